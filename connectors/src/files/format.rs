@@ -1,0 +1,115 @@
+//! What a file format implements.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use overhand_sdk::arrow::array::RecordBatch;
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::futures::TryStreamExt;
+use overhand_sdk::{
+    BatchStream, Error, Estimate, Expr, Options, Result, ScanRequest, Statistics, Support, Table, async_trait,
+};
+
+use super::table::FileTable;
+use super::{StoredFile, Upload};
+
+/// Decoding and encoding for one kind of file. [`FileSource`](super::FileSource) does the rest.
+#[async_trait]
+pub trait FileFormat: Send + Sync + 'static {
+    /// The name that `--format` takes.
+    fn name(&self) -> &str;
+
+    /// Its file extensions, without the dot. Written files get the first.
+    fn extensions(&self) -> &[&str];
+
+    /// The options that [`decoder`](Self::decoder) takes.
+    fn read_options(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The options that [`encoder`](Self::encoder) takes.
+    fn write_options(&self) -> &[&str] {
+        &[]
+    }
+
+    /// Prepares to read `files`, of which there is at least one, with `schema` or the one it finds.
+    async fn decoder(
+        &self,
+        files: &[StoredFile],
+        options: &Options,
+        schema: Option<SchemaRef>,
+    ) -> Result<Arc<dyn FileDecoder>>;
+
+    /// Starts one file. It should refuse a schema that it cannot write.
+    fn encoder(&self, _options: &Options, _schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
+        Err(Error::unsupported(format!("`{}` can be read but not written", self.name())))
+    }
+
+    /// Makes one file of `parts`, which its encoders wrote side by side. By default their rows are
+    /// decoded and encoded again; a format that can copy bytes instead should.
+    async fn join(
+        &self,
+        parts: &[StoredFile],
+        options: &Options,
+        schema: &SchemaRef,
+        out: &mut Upload,
+    ) -> Result<()> {
+        let decoder = self.decoder(parts, options, Some(schema.clone())).await?;
+        let mut batches =
+            Table::new(FileTable::new(parts.to_vec(), decoder)).scan().build()?.stream().await?;
+        let mut encoder = self.encoder(options, schema)?;
+        while let Some(batch) = batches.try_next().await? {
+            out.write(encoder.encode(&batch)?).await?;
+        }
+        out.write(encoder.finish()?).await
+    }
+}
+
+/// Reads the files of one table.
+#[async_trait]
+pub trait FileDecoder: Send + Sync {
+    /// The table's columns.
+    fn schema(&self) -> SchemaRef;
+
+    /// What [`parts`](Self::parts) and [`read`](Self::read) do with `filter`.
+    fn support(&self, _filter: &Expr) -> Support {
+        Support::Unsupported
+    }
+
+    /// The parts of `file` that may hold wanted rows. By default the whole file is one.
+    async fn parts(&self, file: &StoredFile, _request: &ScanRequest) -> Result<Vec<FilePart>> {
+        let mut whole = FilePart::new(0..file.size());
+        whole.statistics.bytes = Estimate::Estimated(file.size());
+        Ok(vec![whole])
+    }
+
+    /// The rows of one part, with the request's columns.
+    async fn read(&self, file: &StoredFile, part: Range<u64>, request: &ScanRequest) -> Result<BatchStream>;
+}
+
+/// A share of a file that can be read on its own.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FilePart {
+    /// Which share, in the format's own unit: bytes, row groups or pages.
+    pub range: Range<u64>,
+    /// What is known of its rows.
+    pub statistics: Statistics,
+}
+
+impl FilePart {
+    /// A part of which nothing more is known.
+    pub fn new(range: Range<u64>) -> Self {
+        Self { range, statistics: Statistics::default() }
+    }
+}
+
+/// Turns batches into the bytes of one file.
+pub trait FileEncoder: Send {
+    /// Takes rows, and returns the bytes that are ready, which may be none.
+    fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes>;
+
+    /// The rest of the file.
+    fn finish(self: Box<Self>) -> Result<Bytes>;
+}

@@ -1,0 +1,71 @@
+//! Parquet.
+
+mod chunks;
+mod decoder;
+mod encoder;
+mod join;
+mod schema;
+mod statistics;
+
+use std::sync::Arc;
+
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::{Error, ErrorKind, Options, Result, async_trait};
+use parquet::errors::ParquetError;
+
+use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile, Upload};
+
+/// The Parquet format. Scans read only the columns asked for, skip row groups by their statistics,
+/// and have a split for each row group.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Parquet;
+
+#[async_trait]
+impl FileFormat for Parquet {
+    fn name(&self) -> &str {
+        "parquet"
+    }
+
+    fn extensions(&self) -> &[&str] {
+        &["parquet", "parq"]
+    }
+
+    fn write_options(&self) -> &[&str] {
+        &encoder::OPTIONS
+    }
+
+    async fn decoder(
+        &self,
+        files: &[StoredFile],
+        _options: &Options,
+        schema: Option<SchemaRef>,
+    ) -> Result<Arc<dyn FileDecoder>> {
+        Ok(Arc::new(decoder::ParquetDecoder::open(files, schema).await?))
+    }
+
+    fn encoder(&self, options: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
+        Ok(Box::new(encoder::ParquetEncoder::new(options, schema)?))
+    }
+
+    async fn join(
+        &self,
+        parts: &[StoredFile],
+        _options: &Options,
+        _schema: &SchemaRef,
+        out: &mut Upload,
+    ) -> Result<()> {
+        join::join(parts, out).await
+    }
+}
+
+fn parquet_error(error: ParquetError) -> Error {
+    match error {
+        ParquetError::NYI(_) => Error::from_cause(ErrorKind::Unsupported, error),
+        ParquetError::External(cause) => match cause.downcast::<Error>() {
+            Ok(ours) => *ours,
+            Err(other) => Error::from_cause(ErrorKind::InvalidData, other),
+        },
+        _ => Error::from_cause(ErrorKind::InvalidData, error),
+    }
+}

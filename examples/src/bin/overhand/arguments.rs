@@ -1,0 +1,130 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser};
+use overhand_sdk::{Output, SaveMode, SortKey};
+use overhand_shuffle::Serializer;
+
+const EXAMPLES: &str = "Examples:
+  overhand run sales.csv --where \"total > 100\" --select shop,total
+  overhand run 'logs/*.parquet' --shuffle-by user --partitions 200 --to by-user
+  overhand run sales.csv --group-by shop --agg \"sum(total) as total\" --sort-by total:desc
+  overhand run 'tpch://lineitem?scale=1' --sort-by l_shipdate --memory 256MiB --to sorted.parquet";
+
+/// Repartition, sort and group CSV and Parquet in bounded memory.
+#[derive(Debug, Parser)]
+#[command(name = "overhand", version, after_help = EXAMPLES)]
+pub(crate) enum Command {
+    /// Run a job
+    #[command(after_help = EXAMPLES)]
+    Run(Box<RunArguments>),
+    /// Show an input's columns and types
+    Schema(InputArguments),
+    /// Show a job's plan, pushdowns and shuffle writers, without running it
+    Explain(Box<RunArguments>),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct InputArguments {
+    /// A file, folder, glob or URL, or - for standard input
+    #[arg(required = true, value_name = "INPUT")]
+    pub(crate) inputs: Vec<String>,
+    /// csv, parquet or tpch [default: by scheme or extension]
+    #[arg(long, value_name = "F", help_heading = "Reading")]
+    pub(crate) format: Option<String>,
+    /// A format's option, such as delimiter=';' or header=false
+    #[arg(long, value_name = "K=V", value_parser = key_value, help_heading = "Reading")]
+    pub(crate) option: Vec<(String, String)>,
+    /// The columns to read, such as "id BIGINT, name TEXT" [default: inferred]
+    #[arg(long, value_name = "COLUMNS", help_heading = "Reading")]
+    pub(crate) schema: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct RunArguments {
+    #[command(flatten)]
+    pub(crate) input: InputArguments,
+
+    /// The columns to keep
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, help_heading = "Rows")]
+    pub(crate) select: Vec<String>,
+    /// The input rows to keep, as a SQL predicate
+    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, help_heading = "Rows")]
+    pub(crate) filter: Option<String>,
+    /// At most this many rows: after a sort, group or distinct, the first of its result
+    #[arg(long, value_name = "N", help_heading = "Rows")]
+    pub(crate) limit: Option<usize>,
+
+    /// Bring rows that agree in these columns into one part
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, help_heading = "Shuffling")]
+    pub(crate) shuffle_by: Vec<String>,
+    /// Order all rows; with --shuffle-by, those of each part
+    #[arg(long, value_name = "A,B:desc", value_delimiter = ',', value_parser = sort_key, help_heading = "Shuffling")]
+    pub(crate) sort_by: Vec<SortKey>,
+    /// Give one row for each value of these columns
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, help_heading = "Shuffling")]
+    pub(crate) group_by: Vec<String>,
+    /// sum, count, min, max or avg of each group, as in "sum(x) as total, count(*) as n"
+    #[arg(long, value_name = "SQL", help_heading = "Shuffling")]
+    pub(crate) agg: Vec<String>,
+    /// Keep one of each set of equal rows
+    #[arg(long, help_heading = "Shuffling")]
+    pub(crate) distinct: bool,
+    /// How many parts; on its own it deals rows out evenly [default: by size]
+    #[arg(long, value_name = "N", help_heading = "Shuffling")]
+    pub(crate) partitions: Option<u32>,
+    /// packed or arrow-ipc
+    #[arg(long, value_name = "NAME", default_value_t, help_heading = "Shuffling")]
+    pub(crate) serializer: Serializer,
+
+    /// A .csv or .parquet file, or else a folder of parts [default: standard output]
+    #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
+    pub(crate) to: Option<String>,
+    /// csv or parquet [default: by extension, else parquet]
+    #[arg(long, value_name = "F", help_heading = "Writing")]
+    pub(crate) to_format: Option<String>,
+    /// A format's option, such as compression=zstd
+    #[arg(long, value_name = "K=V", value_parser = key_value, help_heading = "Writing")]
+    pub(crate) to_option: Vec<(String, String)>,
+    /// Where the output exists: error, overwrite, append or ignore
+    #[arg(long, value_name = "MODE", default_value = "error", help_heading = "Writing")]
+    pub(crate) mode: SaveMode,
+    /// Write the job's figures to this file, as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Writing")]
+    pub(crate) report: Option<PathBuf>,
+
+    /// The budget that all shuffling shares
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Limits")]
+    pub(crate) memory: ByteSize,
+    /// How many tasks run at once [default: all cores]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pub(crate) threads: Option<usize>,
+    /// A folder for shuffle files; repeat it to share the load [default: the temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Limits")]
+    pub(crate) scratch: Vec<PathBuf>,
+}
+
+impl RunArguments {
+    /// `None` for standard output.
+    pub(crate) fn output(&self) -> Option<Output> {
+        let mut output = Output::new(self.to.as_ref().filter(|to| *to != "-")?).mode(self.mode);
+        output.format = self.to_format.clone();
+        output.options = self.to_option.iter().cloned().collect();
+        Some(output)
+    }
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("a column's name is empty")
+}
+
+fn sort_key(text: &str) -> overhand_sdk::Result<SortKey> {
+    text.trim().parse()
+}

@@ -1,0 +1,62 @@
+//! The inputs as a source takes them. Standard input goes to a file first, because finding a
+//! schema and sampling for a sort both read it more than once.
+
+use std::path::Path;
+
+use overhand_sdk::{Error, Input, Location, Result, parse_schema};
+use tempfile::TempPath;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::arguments::InputArguments;
+
+pub(crate) struct Inputs {
+    input: Input,
+    spooled: Option<TempPath>,
+}
+
+impl Inputs {
+    pub(crate) async fn gather(arguments: &InputArguments, folder: &Path) -> Result<Self> {
+        let schema = arguments.schema.as_deref().map(parse_schema).transpose()?;
+        let spooled = match arguments.inputs.iter().any(|input| input == "-") {
+            true => {
+                Some(spool(folder).await.map_err(|error| Error::from(error).at("keeping standard input"))?)
+            }
+            false => None,
+        };
+        let mut locations = arguments.inputs.iter().map(|input| match &spooled {
+            Some(path) if input == "-" => Location::from(&**path),
+            _ => input.into(),
+        });
+        let mut input =
+            Input::new(locations.next().ok_or_else(|| Error::invalid_argument("there is no input"))?);
+        input.more_locations = locations.collect();
+        input.format = arguments.format.clone();
+        input.options = arguments.option.iter().cloned().collect();
+        input.schema = schema;
+        Ok(Self { input, spooled })
+    }
+
+    pub(crate) fn input(&self) -> Input {
+        self.input.clone()
+    }
+
+    /// Words `error` so that it speaks of standard input, not of its copy.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let Some(path) = &self.spooled else { return error };
+        Error::new(error.kind(), error.to_string().replace(&*path.to_string_lossy(), "standard input"))
+    }
+}
+
+/// The copy's extension makes it CSV, unless it starts as Parquet does.
+async fn spool(folder: &Path) -> std::io::Result<TempPath> {
+    let mut stdin = tokio::io::BufReader::with_capacity(1 << 20, tokio::io::stdin());
+    let mut start = Vec::new();
+    (&mut stdin).take(5).read_to_end(&mut start).await?;
+    let suffix = if start == b"PAR1\x15" { ".parquet" } else { ".csv" };
+    let (file, path) =
+        tempfile::Builder::new().prefix("overhand-stdin-").suffix(suffix).tempfile_in(folder)?.into_parts();
+    let mut file = tokio::fs::File::from_std(file);
+    tokio::io::copy_buf(&mut start.as_slice().chain(stdin), &mut file).await?;
+    file.flush().await?;
+    Ok(path)
+}

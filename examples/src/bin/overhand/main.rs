@@ -1,0 +1,123 @@
+//! The `overhand` command.
+
+mod aggregates;
+mod arguments;
+mod inputs;
+mod plan;
+mod print;
+mod progress;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_shuffle::{Dataset, Session};
+use tokio::signal::unix::{SignalKind, signal};
+
+use arguments::{Command, InputArguments, RunArguments};
+use inputs::Inputs;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// What a shell reports for a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    // A panic in a dependency's decoder comes back as an error, which is reported once, below.
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    match run_to_end(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if print::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if error.kind() == ErrorKind::Cancelled => {
+            print::note("cancelled: nothing was committed");
+            ExitCode::from(INTERRUPTED)
+        }
+        Err(error) => {
+            print::note(&format!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_to_end(command: Command) -> Result<()> {
+    // These threads only drive I/O. A job computes on threads of its own.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(runtime.spawn(async move {
+        match command {
+            Command::Run(arguments) => run(*arguments).await,
+            Command::Explain(arguments) => explain(*arguments).await,
+            Command::Schema(arguments) => schema(arguments).await,
+        }
+    }));
+    // A read of standard input may still be waiting, and cannot be interrupted.
+    runtime.shutdown_background();
+    outcome.map_err(|panic| Error::external(panic.to_string()).at("a fault in overhand itself"))?
+}
+
+async fn schema(arguments: InputArguments) -> Result<()> {
+    let inputs = unless_interrupted(Inputs::gather(&arguments, &std::env::temp_dir())).await?;
+    let table = overhand_etl::registry().open(inputs.input()).await;
+    print::schema(&table.map_err(|error| inputs.explain(error))?.schema())
+}
+
+async fn explain(arguments: RunArguments) -> Result<()> {
+    let (_session, dataset, _inputs) = unless_interrupted(open(&arguments)).await?;
+    let destination =
+        arguments.output().map_or("standard output".to_owned(), |output| output.location.to_string());
+    print::text(&format!("{}\nWrite to {destination}\n", dataset.explain().await?))
+}
+
+async fn run(arguments: RunArguments) -> Result<()> {
+    arguments.report.as_deref().map(summary::check_report_path).transpose()?;
+    let (session, dataset, inputs) = unless_interrupted(open(&arguments)).await?;
+    let interrupts = tokio::spawn(cancel_on_interrupt(session.clone()));
+    let bar = progress::Bar::start(&session);
+    let outcome = match arguments.output() {
+        Some(output) => dataset.write(output).await,
+        None => print::rows(dataset, &arguments, &bar).await,
+    };
+    bar.stop().await;
+    // It holds the session, whose scratch folders go only with its last holder.
+    interrupts.abort();
+    let _ = interrupts.await;
+    let report = outcome.map_err(|error| inputs.explain(error))?;
+    print::note(&summary::summary(&report));
+    arguments.report.as_deref().map_or(Ok(()), |path| summary::write_report(&report, path))
+}
+
+async fn open(arguments: &RunArguments) -> Result<(Session, Dataset, Inputs)> {
+    let session = plan::session(arguments)?;
+    let folder = arguments.scratch.first().cloned().unwrap_or_else(std::env::temp_dir);
+    let inputs = Inputs::gather(&arguments.input, &folder).await?;
+    let source = session.read(inputs.input()).await.map_err(|error| inputs.explain(error))?;
+    Ok((session, plan::steps(source, arguments)?, inputs))
+}
+
+async fn interrupt() -> Result<()> {
+    let (mut ctrl_c, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        _ = ctrl_c.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        signalled = interrupt() => signalled.and(Err(Error::new(ErrorKind::Cancelled, "cancelled"))),
+        outcome = work => outcome,
+    }
+}
+
+/// The first signal lets the job clean up. A second one does not wait for it.
+async fn cancel_on_interrupt(session: Session) -> Result<()> {
+    interrupt().await?;
+    session.cancel();
+    interrupt().await?;
+    std::process::exit(INTERRUPTED.into())
+}

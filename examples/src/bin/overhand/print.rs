@@ -1,0 +1,125 @@
+//! Standard output and standard error.
+
+use std::io::{self, IsTerminal, Write};
+
+use overhand_connectors::{Csv, FileFormat, Parquet};
+use overhand_sdk::arrow::datatypes::{DataType, Schema, TimeUnit};
+use overhand_sdk::arrow::util::pretty::pretty_format_batches_with_schema;
+use overhand_sdk::{Error, Options, Result};
+use overhand_shuffle::{Dataset, JobReport};
+
+use crate::arguments::RunArguments;
+use crate::progress::Bar;
+
+const ROWS_SHOWN: usize = 40;
+const MOST_ROWS_SHOWN: usize = 10_000;
+
+/// Whether the reader of standard output has had enough, as `head` does.
+pub(crate) fn is_closed_pipe(error: &Error) -> bool {
+    error.cause_as::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Prints a line on standard error. If that fails there is nowhere left to say so.
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", without_controls(text));
+}
+
+pub(crate) fn text(text: &str) -> Result<()> {
+    bytes(without_controls(text).as_bytes())
+}
+
+fn bytes(bytes: &[u8]) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| Error::from(error).at("standard output"))
+}
+
+/// Data must not be able to steer the terminal.
+fn without_controls(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}")
+}
+
+/// Prints a table on a terminal, and CSV or the format asked for into a pipe.
+pub(crate) async fn rows(dataset: Dataset, arguments: &RunArguments, bar: &Bar) -> Result<JobReport> {
+    let is_terminal = io::stdout().is_terminal();
+    let format: &dyn FileFormat = match arguments.to_format.as_deref().map(str::to_lowercase).as_deref() {
+        None if is_terminal => return table(dataset, arguments.limit, bar).await,
+        None | Some("csv") => &Csv::default(),
+        Some("parquet") if !is_terminal => &Parquet::default(),
+        Some(other) => {
+            return Err(Error::invalid_argument(format!("cannot print `{other}` here"))
+                .with_hint("print csv, or parquet into a pipe, or write with --to"));
+        }
+    };
+    let options: Options = arguments.to_option.iter().cloned().collect();
+    options.allow_only(format.write_options())?;
+    let mut encoder = format.encoder(&options, &dataset.schema())?;
+    let report = dataset.for_each(|batch| {
+        if is_terminal {
+            bar.hide();
+        }
+        tokio::task::block_in_place(|| bytes(&encoder.encode(&batch)?))
+    });
+    let report = report.await?;
+    bytes(&encoder.finish()?).map(|()| report)
+}
+
+async fn table(dataset: Dataset, limit: Option<usize>, bar: &Bar) -> Result<JobReport> {
+    let shown = limit.map_or(ROWS_SHOWN, |limit| limit.min(MOST_ROWS_SHOWN));
+    let (schema, mut batches, mut rows) = (dataset.schema(), Vec::new(), 0);
+    let keep = |batch: overhand_sdk::arrow::array::RecordBatch| {
+        batches.push(batch.slice(0, batch.num_rows().min(shown.saturating_sub(rows))));
+        rows += batch.num_rows();
+        Ok(())
+    };
+    let mut report = dataset.limit(shown + 1).for_each(keep).await?;
+    bar.hide();
+    text(&format!("{}\n", pretty_format_batches_with_schema(schema, &batches)?))?;
+    if rows > shown {
+        note(&format!("These are the first {shown} rows. For more, use --limit, --to or a pipe."));
+        report.rows_written = shown as u64;
+    }
+    Ok(report)
+}
+
+/// One column to a line, in the form that `--schema` takes where there is one.
+pub(crate) fn schema(schema: &Schema) -> Result<()> {
+    let width = schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0);
+    let line = |field: &overhand_sdk::arrow::datatypes::FieldRef| {
+        let constraint = if field.is_nullable() { "" } else { " NOT NULL" };
+        format!(
+            "{:width$}  {}{constraint}\n",
+            field.name(),
+            sql_name(field.data_type()),
+            width = width.min(60)
+        )
+    };
+    text(&schema.fields().iter().map(line).collect::<String>())
+}
+
+fn sql_name(data_type: &DataType) -> String {
+    use DataType as T;
+    let name = match data_type {
+        T::Boolean => "BOOLEAN",
+        T::Int8 => "TINYINT",
+        T::Int16 => "SMALLINT",
+        T::Int32 => "INT",
+        T::Int64 => "BIGINT",
+        T::UInt8 => "TINYINT UNSIGNED",
+        T::UInt16 => "SMALLINT UNSIGNED",
+        T::UInt32 => "INT UNSIGNED",
+        T::UInt64 => "BIGINT UNSIGNED",
+        T::Float32 => "REAL",
+        T::Float64 => "DOUBLE",
+        T::Utf8 | T::LargeUtf8 | T::Utf8View => "TEXT",
+        T::Binary | T::LargeBinary | T::BinaryView => "BINARY",
+        T::Date32 => "DATE",
+        T::Time64(TimeUnit::Microsecond) => "TIME",
+        T::Timestamp(TimeUnit::Nanosecond, None) => "TIMESTAMP(9)",
+        T::Timestamp(TimeUnit::Nanosecond, Some(_)) => "TIMESTAMPTZ(9)",
+        T::Timestamp(_, None) => "TIMESTAMP",
+        T::Timestamp(_, Some(_)) => "TIMESTAMPTZ",
+        T::Decimal128(digits, scale) => return format!("DECIMAL({digits},{scale})"),
+        other => return other.to_string(),
+    };
+    name.to_owned()
+}

@@ -1,0 +1,93 @@
+//! What a finished job did: for people on standard error, and as JSON for `--report`.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use indicatif::HumanCount;
+use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_shuffle::{JobReport, ShuffleReport, ShuffleSizes};
+use serde_json::{Value, json};
+
+const BUCKETS: u64 = 5;
+const BAR_WIDTH: u64 = 24;
+
+pub(crate) fn summary(report: &JobReport) -> String {
+    if report.skipped {
+        return "The output exists, and is left as it is.".to_owned();
+    }
+    let (read, written) = (HumanCount(report.rows_read), HumanCount(report.rows_written));
+    let mut lines =
+        vec![format!("Read {read} rows and wrote {written} in {:.2} s", report.elapsed.as_secs_f64())];
+    for ShuffleReport { writer, serializer, sizes, spills, .. } in &report.shuffles {
+        let spilled = match spills.count {
+            0 => "no spills".to_owned(),
+            1 => format!("1 spill ({})", ByteSize(spills.bytes)),
+            count => format!("{} spills ({})", HumanCount(count), ByteSize(spills.bytes)),
+        };
+        lines.push(format!(
+            "Shuffle: {} writer, {} of {serializer} blocks, {spilled}",
+            writer.kind,
+            ByteSize(sizes.total_bytes())
+        ));
+        lines.push(format!("  why: {}", writer.reason));
+        lines.extend(histogram(sizes));
+    }
+    lines.join("\n")
+}
+
+/// How many partitions have how many rows.
+fn histogram(sizes: &ShuffleSizes) -> Vec<String> {
+    let rows = || sizes.partitions().map(|size| size.rows);
+    let (least, most) = (rows().min().unwrap_or(0), rows().max().unwrap_or(0));
+    let width = (most - least + 1).div_ceil(BUCKETS);
+    let mut counts = vec![0_u64; ((most - least) / width + 1) as usize];
+    rows().for_each(|rows| counts[((rows - least) / width) as usize] += 1);
+    let (tallest, digits) =
+        (counts.iter().copied().max().unwrap_or(0).max(1), HumanCount(most).to_string().len());
+    let line = |(count, bucket): (&u64, u64)| {
+        let from = least + bucket * width;
+        let (from, to) = (HumanCount(from).to_string(), HumanCount(most.min(from + width - 1)).to_string());
+        let bar = "#".repeat((count * BAR_WIDTH).div_ceil(tallest) as usize);
+        format!("    {from:>digits$} to {to:>digits$} | {bar} {}", HumanCount(*count))
+    };
+    std::iter::once("  partitions, by their rows:".to_owned())
+        .chain(counts.iter().zip(0..).map(line))
+        .collect()
+}
+
+/// Fails before the job does any work.
+pub(crate) fn check_report_path(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+        return Err(Error::new(
+            ErrorKind::NotFound,
+            format!("cannot write the report to {}", path.display()),
+        )
+        .with_hint("name a file in a folder that exists"));
+    }
+    Ok(())
+}
+
+pub(crate) fn write_report(report: &JobReport, path: &Path) -> Result<()> {
+    let figures = |shuffles: &[ShuffleReport]| {
+        shuffles.first().map_or(Value::Null, |first| {
+            json!({
+                "writer": first.writer.kind.to_string(),
+                "reason": first.writer.reason,
+                "serializer": first.serializer.to_string(),
+                "partitions": first.sizes.partitions().len(),
+                "bytes_written": shuffles.iter().map(|shuffle| shuffle.sizes.total_bytes()).sum::<u64>(),
+                "spills": shuffles.iter().map(|shuffle| shuffle.spills.count).sum::<u64>(),
+            })
+        })
+    };
+    let json = json!({
+        "rows_read": report.rows_read,
+        "bytes_read": report.bytes_read,
+        "rows_written": report.rows_written,
+        "seconds": report.elapsed.as_secs_f64(),
+        "shuffle": figures(&report.shuffles),
+        "shuffles": report.shuffles.chunks(1).map(figures).collect::<Vec<_>>(),
+    });
+    std::fs::write(path, format!("{json:#}\n")).map_err(|error| Error::from(error).at(path.display()))
+}

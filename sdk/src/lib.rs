@@ -1,0 +1,78 @@
+//! The traits that connect data to Overhand. This crate does no I/O and needs no runtime.
+//!
+//! A source is one trait. The SDK adds projection, filter and limit:
+//!
+//! ```
+//! use overhand_sdk::arrow::array::{Int64Array, RecordBatch};
+//! use overhand_sdk::arrow::datatypes::SchemaRef;
+//! use overhand_sdk::{BatchStream, Result, Table, TableScan, async_trait, batch_stream, parse_schema};
+//! use std::sync::Arc;
+//!
+//! struct Numbers(SchemaRef);
+//!
+//! #[async_trait]
+//! impl TableScan for Numbers {
+//!     fn schema(&self) -> SchemaRef {
+//!         self.0.clone()
+//!     }
+//!
+//!     async fn scan(&self, _partition: usize) -> Result<BatchStream> {
+//!         let numbers = Arc::new(Int64Array::from_iter_values(0..100));
+//!         Ok(batch_stream([RecordBatch::try_new(self.schema(), vec![numbers])]))
+//!     }
+//! }
+//!
+//! # futures::executor::block_on(async {
+//! let table = Table::from_scan(Numbers(parse_schema("n BIGINT")?));
+//! let scan = table.scan().filter("n % 10 = 3".parse()?).limit(4).build()?;
+//! assert_eq!(scan.collect().await?[0].num_rows(), 4);
+//! # Result::Ok(()) }).unwrap();
+//! ```
+//!
+//! | to | implement |
+//! | --- | --- |
+//! | return every row | [`TableScan`] |
+//! | skip columns | [`PrunedScan`] |
+//! | skip rows by simple [`Filter`]s | [`PrunedFilteredScan`] |
+//! | skip rows by any [`Expr`] | [`ExpressionScan`] |
+//! | plan [`Split`]s, with [`Statistics`] | [`ScanPlanner`] |
+//! | write | [`Sink`] |
+//! | be found by name, scheme or extension | [`DataSource`] |
+
+mod error;
+mod expr;
+mod filter;
+mod location;
+mod names;
+mod options;
+mod payload;
+mod registry;
+mod scan;
+mod schema_text;
+mod sink;
+mod sort_key;
+mod source;
+mod statistics;
+mod value;
+
+pub use arrow;
+pub use async_trait::async_trait;
+pub use futures;
+
+pub use error::{Error, ErrorKind, Result};
+pub use expr::{ArithmeticOp, CompareOp, Expr, Predicate, col, lit};
+pub use filter::Filter;
+pub use location::Location;
+pub use names::column_index;
+pub use options::Options;
+pub use registry::Registry;
+pub use scan::{
+    BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, Scan, ScanBuilder, ScanMetrics, ScanPlan,
+    ScanPlanner, ScanRequest, Split, Support, Table, TableScan, batch_stream, limit_stream,
+};
+pub use schema_text::parse_schema;
+pub use sink::{Begin, CommitMessage, JobId, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob};
+pub use sort_key::SortKey;
+pub use source::{DataSource, Input, Output};
+pub use statistics::{ColumnStatistics, Estimate, Statistics};
+pub use value::Value;

@@ -1,0 +1,103 @@
+//! Where data lives.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// A path, glob or URL, as the user gave it.
+///
+/// `Display` and `Debug` leave out a URL's credentials and query, which may hold secrets.
+///
+/// ```
+/// let location = overhand_sdk::Location::from("s3://key:secret@bucket/a.csv?token=x");
+/// assert_eq!(location.scheme(), Some("s3"));
+/// assert_eq!(location.extension(), Some("csv"));
+/// assert_eq!(location.to_string(), "s3://bucket/a.csv");
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct Location(String);
+
+impl Location {
+    /// The whole text, secrets included.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// What stands before `://`, if this is a URL.
+    pub fn scheme(&self) -> Option<&str> {
+        let (scheme, _) = self.0.split_once("://")?;
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+        (scheme.starts_with(|c: char| c.is_ascii_alphabetic()) && scheme.chars().all(allowed))
+            .then_some(scheme)
+    }
+
+    /// What follows the last dot of the last name. A trailing `/` marks a folder, which has none.
+    pub fn extension(&self) -> Option<&str> {
+        let name = self.host_and_path().rsplit('/').next()?;
+        Some(name.rsplit_once('.')?.1)
+    }
+
+    fn host_and_path(&self) -> &str {
+        let Some(scheme) = self.scheme() else {
+            return &self.0;
+        };
+        let rest = &self.0[scheme.len() + "://".len()..];
+        let rest = rest.split_once('?').map_or(rest, |(before, _)| before);
+        // A password may hold an unescaped `/`, so the authority's end is no safe place to stop.
+        let authority = rest.split('/').next().unwrap_or(rest);
+        match rest.rfind('@') {
+            Some(at) if authority.contains([':', '@']) => &rest[at + 1..],
+            _ => rest,
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(scheme) = self.scheme() {
+            write!(f, "{scheme}://")?;
+        }
+        f.write_str(self.host_and_path())
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Location({self})")
+    }
+}
+
+impl From<&str> for Location {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl From<String> for Location {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl From<&String> for Location {
+    fn from(text: &String) -> Self {
+        Self(text.clone())
+    }
+}
+
+impl From<&Path> for Location {
+    fn from(path: &Path) -> Self {
+        Self(path.to_string_lossy().into_owned())
+    }
+}
+
+impl From<&PathBuf> for Location {
+    fn from(path: &PathBuf) -> Self {
+        path.as_path().into()
+    }
+}
+
+impl From<PathBuf> for Location {
+    fn from(path: PathBuf) -> Self {
+        path.as_path().into()
+    }
+}

@@ -1,0 +1,54 @@
+//! Finding things by name, and naming the nearest one when that fails.
+
+use arrow::datatypes::Schema;
+
+use crate::{Error, Result};
+
+const MOST_NAMES_LISTED: usize = 20;
+const LEAST_SIMILARITY: f64 = 0.75;
+
+/// The position of the column called `name`. The error names the nearest column.
+///
+/// ```
+/// let schema = overhand_sdk::parse_schema("id BIGINT, price DOUBLE").unwrap();
+/// let error = overhand_sdk::column_index(&schema, "prise").unwrap_err();
+/// assert_eq!(error.hint(), Some("did you mean `price`?"));
+/// ```
+pub fn column_index(schema: &Schema, name: &str) -> Result<usize> {
+    let names = schema.fields().iter().map(|field| field.name().as_str());
+    let mut matches = names.clone().enumerate().filter(|(_, n)| *n == name);
+    match (matches.next(), matches.next()) {
+        (Some((index, _)), None) => Ok(index),
+        (Some(_), Some(_)) => {
+            Err(Error::invalid_argument(format!("more than one column is called `{name}`"))
+                .with_hint("give the columns different names"))
+        }
+        (None, _) => Err(unknown_name("column", name, names)),
+    }
+}
+
+pub(crate) fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+    let known: Vec<&str> = known.into_iter().collect();
+    let wanted = name.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|candidate| (similarity(&wanted, &candidate.to_lowercase()), candidate))
+        .filter(|(score, _)| *score >= LEAST_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    let hint = match nearest {
+        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
+        None if known.is_empty() => format!("no {what}s are known here"),
+        None if known.len() > MOST_NAMES_LISTED => format!(
+            "the {what}s are {} and {} more",
+            known[..MOST_NAMES_LISTED].join(", "),
+            known.len() - MOST_NAMES_LISTED
+        ),
+        None => format!("the {what}s are {}", known.join(", ")),
+    };
+    Error::invalid_argument(format!("there is no {what} `{name}`")).with_hint(hint)
+}
+
+/// Jaro-Winkler forgives a cut-off ending, and edit distance a missing prefix.
+fn similarity(a: &str, b: &str) -> f64 {
+    strsim::jaro_winkler(a, b).max(strsim::normalized_damerau_levenshtein(a, b))
+}

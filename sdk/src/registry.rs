@@ -1,0 +1,127 @@
+//! Finding the source for a location.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+
+use crate::names::unknown_name;
+use crate::{DataSource, Error, Input, Location, Output, Result, Sink, Table};
+
+/// The format of an output whose location names none, as in Spark.
+const DEFAULT_OUTPUT_FORMAT: &str = "parquet";
+
+/// The sources that a program knows. Where two claim a name, the later one wins.
+#[derive(Clone, Default)]
+pub struct Registry {
+    newest_first: Vec<Arc<dyn DataSource>>,
+}
+
+impl Registry {
+    /// A registry with no sources.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds `source`.
+    #[must_use]
+    pub fn with(mut self, source: impl DataSource + 'static) -> Self {
+        self.newest_first.retain(|known| !known.name().eq_ignore_ascii_case(source.name()));
+        self.newest_first.insert(0, Arc::new(source));
+        self
+    }
+
+    /// The source called `name`, in any letter case.
+    pub fn source(&self, name: &str) -> Result<&Arc<dyn DataSource>> {
+        let found = self.newest_first.iter().find(|s| s.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| unknown_name("format", name, self.names()))
+    }
+
+    /// Opens a table. The source is found by `format`, scheme, extension or content, in that order.
+    pub async fn open(&self, input: impl Into<Input>) -> Result<Table> {
+        let input = input.into();
+        let source = match &input.format {
+            Some(name) => self.source(name)?,
+            None => self.source_of_all(&input).await?,
+        };
+        let options = input.options.allow_only(source.read_options());
+        options.map_err(|error| error.at(format_args!("reading {}", source.name())))?;
+        let table = source.open(&input).await?;
+        match &input.schema {
+            Some(given) if !same_columns(given, &table.schema()) => {
+                let message = format!("`{}` has a schema of its own", source.name());
+                Err(Error::unsupported(message).with_hint("leave the schema out"))
+            }
+            _ => Ok(table),
+        }
+    }
+
+    /// Opens a sink. The source is found by `format`, scheme or extension, and is else Parquet.
+    pub async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
+        let source = match (&output.format, self.claimant(&output.location)) {
+            (Some(name), _) => self.source(name)?,
+            (None, Some(source)) => source,
+            (None, None) => self.source(DEFAULT_OUTPUT_FORMAT)?,
+        };
+        let options = output.options.allow_only(source.write_options());
+        options.map_err(|error| error.at(format_args!("writing {}", source.name())))?;
+        source.sink(output).await
+    }
+
+    async fn source_of_all(&self, input: &Input) -> Result<&Arc<dyn DataSource>> {
+        let first = self.source_of(&input.location).await?;
+        for location in &input.more_locations {
+            let other = self.source_of(location).await?;
+            if other.name() != first.name() {
+                let (a, b) = (first.name(), other.name());
+                let message = format!("{} is {a}, but {location} is {b}", input.location);
+                return Err(Error::invalid_argument(message).with_hint("read one format at a time"));
+            }
+        }
+        Ok(first)
+    }
+
+    async fn source_of(&self, location: &Location) -> Result<&Arc<dyn DataSource>> {
+        if let Some(source) = self.claimant(location) {
+            return Ok(source);
+        }
+        for source in &self.newest_first {
+            if source.recognizes(location).await? {
+                return Ok(source);
+            }
+        }
+        let hint = match self.names().collect::<Vec<_>>() {
+            names if names.is_empty() => "no source is registered: add one to the registry".into(),
+            names => format!("name its format: one of {}", names.join(", ")),
+        };
+        Err(Error::invalid_argument(format!("cannot tell the format of {location}")).with_hint(hint))
+    }
+
+    fn claimant(&self, location: &Location) -> Option<&Arc<dyn DataSource>> {
+        let lists = |claims: &[&str], word: Option<&str>| {
+            word.is_some_and(|word| claims.iter().any(|claim| claim.eq_ignore_ascii_case(word)))
+        };
+        let sources = || self.newest_first.iter();
+        sources()
+            .find(|source| lists(source.schemes(), location.scheme()))
+            .or_else(|| sources().find(|source| lists(source.extensions(), location.extension())))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.newest_first.iter().rev().map(|source| source.name())
+    }
+}
+
+fn same_columns(a: &Schema, b: &Schema) -> bool {
+    let columns = |schema: &Schema| -> Vec<_> {
+        let fields = schema.fields().iter();
+        fields.map(|f| (f.name().clone(), f.data_type().clone())).collect()
+    };
+    columns(a) == columns(b)
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.names()).finish()
+    }
+}

@@ -1,0 +1,11 @@
+//! Reading: the traits that a source implements, and the scan that completes their work.
+
+mod planner;
+mod stream;
+mod table;
+mod tiers;
+
+pub use planner::{ScanMetrics, ScanPlan, ScanPlanner, ScanRequest, Split, Support};
+pub use stream::{BatchStream, batch_stream, limit_stream};
+pub use table::{Scan, ScanBuilder, Table};
+pub use tiers::{ExpressionScan, PrunedFilteredScan, PrunedScan, TableScan};

@@ -1,0 +1,150 @@
+//! The planning trait that every tier leads into.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::payload::Payload;
+use crate::{BatchStream, Expr, Result, SortKey, Statistics};
+
+/// A source that plans its own splits, like Spark's DataSource V2.
+#[async_trait]
+pub trait ScanPlanner: Send + Sync {
+    /// All of the table's columns.
+    fn schema(&self) -> SchemaRef;
+
+    /// What [`read`](Self::read) does with `filter`.
+    fn support(&self, _filter: &Expr) -> Support {
+        Support::Unsupported
+    }
+
+    /// Divides the rows into splits, each row in one.
+    async fn plan(&self, request: &ScanRequest) -> Result<ScanPlan>;
+
+    /// The rows of one split, with the request's columns in the request's order.
+    ///
+    /// The split may have been planned by the same table opened in another process.
+    async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream>;
+}
+
+/// What a source does with a filter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Support {
+    /// It returns only rows that pass, and all of them.
+    Exact,
+    /// It returns all rows that pass, and maybe others. The SDK filters again.
+    Inexact,
+    /// It is not given the filter. The SDK applies it.
+    Unsupported,
+}
+
+/// What a scan asks of a [`ScanPlanner`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ScanRequest {
+    /// The columns to return, as ascending positions in the table's schema. May be empty.
+    pub columns: Vec<usize>,
+    /// The schema of those columns.
+    pub schema: SchemaRef,
+    /// The filters that the source supports. A row must pass all of them.
+    pub filters: Vec<Expr>,
+    /// A split may stop after this many rows. Set only where the source applies every filter.
+    pub limit: Option<usize>,
+    /// Where the source counts what it fetches.
+    pub metrics: ScanMetrics,
+}
+
+/// A scan's counters. Clones share them.
+#[derive(Debug, Clone, Default)]
+pub struct ScanMetrics(Arc<Counters>);
+
+#[derive(Debug, Default)]
+struct Counters {
+    rows: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl ScanMetrics {
+    /// Counts bytes fetched from storage.
+    pub fn add_bytes_read(&self, bytes: u64) {
+        self.0.bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub(super) fn add_rows_read(&self, rows: usize) {
+        self.0.rows.fetch_add(rows as u64, Ordering::Relaxed);
+    }
+
+    /// The bytes that the source has fetched from storage.
+    pub fn bytes_read(&self) -> u64 {
+        self.0.bytes.load(Ordering::Relaxed)
+    }
+
+    /// The rows that the source has returned, before the SDK's own filtering.
+    pub fn rows_read(&self) -> u64 {
+        self.0.rows.load(Ordering::Relaxed)
+    }
+}
+
+/// A share of a table's rows. It may travel between processes: put no secret in it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    content: Payload,
+    statistics: Statistics,
+}
+
+impl Split {
+    /// A split that carries `content`: whatever the source needs to find the rows.
+    pub fn new(content: &impl Serialize) -> Result<Self> {
+        Ok(Self { content: Payload::encode(content)?, statistics: Statistics::default() })
+    }
+
+    /// Adds figures for the rows that reading this split returns.
+    #[must_use]
+    pub fn with_statistics(self, statistics: Statistics) -> Self {
+        Self { statistics, ..self }
+    }
+
+    /// What [`new`](Self::new) was given.
+    pub fn content<T: DeserializeOwned>(&self) -> Result<T> {
+        self.content.decode("split")
+    }
+
+    /// What is known of its rows.
+    pub fn statistics(&self) -> &Statistics {
+        &self.statistics
+    }
+
+    pub(super) fn statistics_mut(&mut self) -> &mut Statistics {
+        &mut self.statistics
+    }
+}
+
+/// The splits of a scan, and what is known of their rows.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ScanPlan {
+    /// The splits, in the table's order.
+    pub splits: Vec<Split>,
+    /// Figures for all rows.
+    pub statistics: Statistics,
+    /// The order of the rows within each split. Empty if unknown.
+    pub ordering: Vec<SortKey>,
+    /// Rows that agree in these columns are in one split. Empty if unknown.
+    pub partitioning: Vec<String>,
+}
+
+impl ScanPlan {
+    /// A plan whose statistics are the sum of its splits'.
+    pub fn new(splits: Vec<Split>) -> Self {
+        Self {
+            statistics: Statistics::sum(splits.iter().map(Split::statistics)),
+            splits,
+            ordering: Vec::new(),
+            partitioning: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! A table and its scans. A scan does whatever the source leaves undone.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use futures::{StreamExt, TryStreamExt, future, stream};
+
+use crate::{
+    BatchStream, Error, ErrorKind, Estimate, Expr, Predicate, Result, ScanMetrics, ScanPlan, ScanPlanner,
+    ScanRequest, Split, Statistics, Support, column_index, limit_stream,
+};
+
+/// A schema, some partitions, and a stream of batches for each. Clones share the source.
+#[derive(Clone)]
+pub struct Table(Arc<dyn ScanPlanner>);
+
+impl Table {
+    /// A table over a source that plans its own splits.
+    pub fn new(planner: impl ScanPlanner + 'static) -> Self {
+        Self(Arc::new(planner))
+    }
+
+    /// All of its columns.
+    pub fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+
+    /// Starts a scan of every row and column.
+    pub fn scan(&self) -> ScanBuilder {
+        ScanBuilder { table: self.clone(), columns: None, filters: Vec::new(), limit: None }
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Table").field(&self.schema()).finish()
+    }
+}
+
+/// Says which rows and columns to scan. Filters apply first, then the limit, in whatever order
+/// they are given.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ScanBuilder {
+    table: Table,
+    columns: Option<Vec<String>>,
+    filters: Vec<Expr>,
+    limit: Option<usize>,
+}
+
+impl ScanBuilder {
+    /// Returns these of the table's columns, in this order.
+    pub fn select(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.columns = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Keeps the rows for which `predicate` is true. It may read any column of the table.
+    pub fn filter(mut self, predicate: Expr) -> Self {
+        self.filters.push(predicate);
+        self
+    }
+
+    /// Returns at most `rows` rows.
+    pub fn limit(mut self, rows: usize) -> Self {
+        self.limit = Some(rows);
+        self
+    }
+
+    /// Checks names and types, and divides the work between the source and the SDK. Reads nothing.
+    pub fn build(self) -> Result<Scan> {
+        let full = self.table.schema();
+        let wanted: Vec<usize> = match &self.columns {
+            Some(names) => names.iter().map(|name| column_index(&full, name)).collect::<Result<_>>()?,
+            None => (0..full.fields().len()).collect(),
+        };
+        let bound = Predicate::new(Expr::And(self.filters), &full)?.expr().clone();
+        let with_support = |filter| {
+            let support = self.table.0.support(&filter);
+            (filter, support)
+        };
+        let filters: Vec<_> = bound.into_conjuncts().into_iter().map(with_support).collect();
+        let all_but = |left_out: Support| -> Vec<Expr> {
+            let kept = filters.iter().filter(|(_, support)| *support != left_out);
+            kept.map(|(filter, _)| filter.clone()).collect()
+        };
+        let left_over = all_but(Support::Exact);
+        let mut fetched: BTreeSet<usize> = wanted.iter().copied().collect();
+        for name in left_over.iter().flat_map(Expr::columns) {
+            fetched.insert(column_index(&full, name)?);
+        }
+        let columns: Vec<usize> = fetched.into_iter().collect();
+        Ok(Scan(Arc::new(Parts {
+            schema: Arc::new(full.project(&wanted)?),
+            output: wanted.iter().map(|w| columns.partition_point(|c| c < w)).collect(),
+            request: ScanRequest {
+                schema: Arc::new(full.project(&columns)?),
+                columns,
+                filters: all_but(Support::Unsupported),
+                limit: self.limit.filter(|_| left_over.is_empty()),
+                metrics: ScanMetrics::default(),
+            },
+            left_over: match left_over.is_empty() {
+                true => None,
+                false => Some(Predicate::new(Expr::And(left_over), &full)?),
+            },
+            filters,
+            limit: self.limit,
+            table: self.table,
+        })))
+    }
+}
+
+/// A checked scan. Its rows are the same whatever tier the source implements.
+#[derive(Debug, Clone)]
+pub struct Scan(Arc<Parts>);
+
+#[derive(Debug)]
+struct Parts {
+    table: Table,
+    request: ScanRequest,
+    filters: Vec<(Expr, Support)>,
+    left_over: Option<Predicate>,
+    /// Positions of the returned columns among the requested ones.
+    output: Vec<usize>,
+    schema: SchemaRef,
+    limit: Option<usize>,
+}
+
+impl Scan {
+    /// The columns that it returns.
+    pub fn schema(&self) -> SchemaRef {
+        self.0.schema.clone()
+    }
+
+    /// What the source is asked for, and the counters of what it has read.
+    pub fn request(&self) -> &ScanRequest {
+        &self.0.request
+    }
+
+    /// Each `AND`ed term of the filters, with what the source does with it.
+    pub fn filters(&self) -> &[(Expr, Support)] {
+        &self.0.filters
+    }
+
+    /// Finds the splits. Statistics, ordering and partitioning describe what this scan returns.
+    pub async fn plan(&self) -> Result<ScanPlan> {
+        let mut plan = self.0.table.0.plan(&self.0.request).await?;
+        self.adjust(&mut plan.statistics);
+        plan.splits.iter_mut().for_each(|split| self.adjust(split.statistics_mut()));
+        let kept = plan.ordering.iter().take_while(|key| self.returns(&key.column));
+        plan.ordering.truncate(kept.count());
+        if !plan.partitioning.iter().all(|column| self.returns(column)) {
+            plan.partitioning.clear();
+        }
+        Ok(plan)
+    }
+
+    /// The rows of one split. The limit holds for each split, so a caller of several must cut again.
+    pub async fn read(&self, split: &Split) -> Result<BatchStream> {
+        let parts = self.0.clone();
+        let batches = parts.table.0.read(split, &parts.request).await?;
+        let complete = move |batch: Result<RecordBatch>| {
+            let mut batch = conform(batch?, &parts.request.schema)?;
+            parts.request.metrics.add_rows_read(batch.num_rows());
+            if let Some(predicate) = &parts.left_over {
+                batch = predicate.filter(&batch)?;
+            }
+            Ok(batch.project(&parts.output)?)
+        };
+        let batches = batches.map(complete).try_filter(|batch| future::ready(batch.num_rows() > 0));
+        Ok(self.limited(batches.boxed()))
+    }
+
+    /// All rows, one split after another.
+    pub async fn stream(&self) -> Result<BatchStream> {
+        let scan = self.clone();
+        let read = move |split| {
+            let scan = scan.clone();
+            async move { scan.read(&split).await }
+        };
+        let splits = stream::iter(self.plan().await?.splits);
+        Ok(self.limited(splits.then(read).try_flatten().boxed()))
+    }
+
+    /// All rows, in memory.
+    pub async fn collect(&self) -> Result<Vec<RecordBatch>> {
+        self.stream().await?.try_collect().await
+    }
+
+    fn limited(&self, batches: BatchStream) -> BatchStream {
+        match self.0.limit {
+            Some(limit) => limit_stream(batches, limit),
+            None => batches,
+        }
+    }
+
+    fn returns(&self, column: &str) -> bool {
+        self.0.schema.column_with_name(column).is_some()
+    }
+
+    fn adjust(&self, statistics: &mut Statistics) {
+        statistics.columns.retain(|name, _| self.returns(name));
+        if self.0.left_over.is_some() {
+            statistics.loosen();
+        }
+        let Some(limit) = self.0.limit.map(|limit| limit as u64) else {
+            return;
+        };
+        let rows = statistics.rows;
+        if !matches!(rows, Estimate::Exact(rows) if rows <= limit) {
+            statistics.loosen();
+            statistics.rows = match rows {
+                Estimate::Exact(_) => Estimate::Exact(limit),
+                _ => Estimate::Estimated(rows.value().map_or(limit, |rows| limit.min(*rows))),
+            };
+        }
+    }
+}
+
+/// Holds a source to the schema that it promised. Columns in another order would be a silent misread.
+pub(super) fn conform(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    if batch.schema_ref() == schema {
+        return Ok(batch);
+    }
+    let names = |schema: &SchemaRef| -> Vec<String> {
+        schema.fields().iter().map(|field| field.name().clone()).collect()
+    };
+    let broken = |why: String| Error::new(ErrorKind::External, format!("the source broke its schema: {why}"));
+    let (returned, asked) = (names(batch.schema_ref()), names(schema));
+    if returned != asked {
+        return Err(broken(format!("it returned {returned:?} when asked for {asked:?}")));
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)
+        .map_err(|why| broken(why.to_string()))
+}

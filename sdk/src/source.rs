@@ -1,0 +1,159 @@
+//! Opening tables and sinks from a location and options.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+
+use crate::{Error, Location, Options, Result, SaveMode, Sink, Table};
+
+/// A kind of data that a [`Registry`](crate::Registry) can find by name, scheme or extension.
+#[async_trait]
+pub trait DataSource: Send + Sync {
+    /// The name that `--format` takes.
+    fn name(&self) -> &str;
+
+    /// The URL schemes that belong to this source alone.
+    fn schemes(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The file extensions that it reads, without the dot.
+    fn extensions(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The options that [`open`](Self::open) takes. The registry refuses all others.
+    fn read_options(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The options that [`sink`](Self::sink) takes. The registry refuses all others.
+    fn write_options(&self) -> &[&str] {
+        &[]
+    }
+
+    /// Whether the data at `location` is this source's, where neither scheme nor extension tells.
+    async fn recognizes(&self, _location: &Location) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Opens a table, with `input.schema` if one is given and else with the schema that it finds.
+    ///
+    /// A source with a fixed schema may ignore a given one: the registry refuses a mismatch.
+    async fn open(&self, input: &Input) -> Result<Table>;
+
+    /// Opens a place to write.
+    async fn sink(&self, _output: &Output) -> Result<Arc<dyn Sink>> {
+        Err(Error::unsupported(format!("`{}` can be read but not written", self.name())))
+    }
+}
+
+/// What to read, and how. Any path or text turns into one.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Input {
+    /// The file, folder, glob or URL.
+    pub location: Location,
+    /// More locations whose rows belong to the same table.
+    pub more_locations: Vec<Location>,
+    /// The source's name. By default the location decides.
+    pub format: Option<String>,
+    /// The source's options.
+    pub options: Options,
+    /// The columns to read. By default the source finds them.
+    pub schema: Option<SchemaRef>,
+}
+
+/// Where to write, and how. Any path or text turns into one.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Output {
+    /// The file, folder or URL.
+    pub location: Location,
+    /// The source's name. By default the location decides.
+    pub format: Option<String>,
+    /// The sink's options.
+    pub options: Options,
+    /// What to do where the output exists.
+    pub mode: SaveMode,
+}
+
+impl Input {
+    /// Reads `location` with default settings.
+    pub fn new(location: impl Into<Location>) -> Self {
+        Self {
+            location: location.into(),
+            more_locations: Vec::new(),
+            format: None,
+            options: Options::default(),
+            schema: None,
+        }
+    }
+
+    /// Reads `location` too, as part of the same table.
+    #[must_use]
+    pub fn and(mut self, location: impl Into<Location>) -> Self {
+        self.more_locations.push(location.into());
+        self
+    }
+
+    /// Gives the schema, in place of an inferred one.
+    #[must_use]
+    pub fn schema(mut self, schema: SchemaRef) -> Self {
+        self.schema = Some(schema);
+        self
+    }
+
+    /// Every location, in the order given.
+    pub fn locations(&self) -> impl Iterator<Item = &Location> {
+        std::iter::once(&self.location).chain(&self.more_locations)
+    }
+}
+
+impl Output {
+    /// Writes to `location` with default settings.
+    pub fn new(location: impl Into<Location>) -> Self {
+        Self {
+            location: location.into(),
+            format: None,
+            options: Options::default(),
+            mode: SaveMode::default(),
+        }
+    }
+
+    /// Says what to do where the output exists.
+    #[must_use]
+    pub fn mode(mut self, mode: SaveMode) -> Self {
+        self.mode = mode;
+        self
+    }
+}
+
+macro_rules! format_and_options {
+    ($($request:ty),*) => {$(
+        impl $request {
+            /// Names the source, such as `csv`.
+            #[must_use]
+            pub fn format(mut self, name: impl Into<String>) -> Self {
+                self.format = Some(name.into());
+                self
+            }
+
+            /// Sets one of the source's options.
+            #[must_use]
+            pub fn option(mut self, key: impl AsRef<str>, value: impl ToString) -> Self {
+                self.options.set(key, value);
+                self
+            }
+        }
+
+        impl<L: Into<Location>> From<L> for $request {
+            fn from(location: L) -> Self {
+                Self::new(location)
+            }
+        }
+    )*};
+}
+
+format_and_options!(Input, Output);

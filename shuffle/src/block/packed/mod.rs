@@ -1,0 +1,37 @@
+//! The `packed` serializer: narrow first, then scatter, then bit-pack.
+//!
+//! | step | file |
+//! | --- | --- |
+//! | take rows in, narrowed | `stage`, `narrow`, `strings`, `dictionary` |
+//! | write a page of values | `ints`, `floats`, `nulls`, `text`, `fsst` |
+//! | read many blocks into one batch | `decode`, `decode_strings` |
+
+mod cursor;
+mod decode;
+mod decode_strings;
+mod dictionary;
+mod floats;
+mod fsst;
+mod ints;
+mod narrow;
+mod nulls;
+mod stage;
+mod strings;
+mod text;
+
+#[cfg(test)]
+mod tests;
+
+pub(crate) use cursor::{Cursor, write_varint};
+pub(crate) use decode::Decoder;
+pub(crate) use ints::{read_ints, write_signed};
+pub(crate) use stage::Stage;
+
+/// The most values in a page. Every page takes at least a byte, which bounds what a block can
+/// make its decoder allocate.
+pub(crate) const PAGE: usize = 8192;
+
+/// The sizes of the pages that hold `count` values.
+fn pages(count: usize) -> impl Iterator<Item = usize> {
+    (0..count).step_by(PAGE).map(move |start| PAGE.min(count - start))
+}

@@ -1,0 +1,320 @@
+//! Rows held narrowed, column by column, until they are arranged and written as blocks.
+//!
+//! A block is its columns in order. A column is pages of up to 8,192 values, each with its nulls
+//! and then the values that are not null.
+
+use overhand_sdk::Result;
+use overhand_sdk::arrow::array::{
+    Array, AsArray, BooleanArray, GenericListArray, OffsetSizeTrait, RecordBatch,
+};
+use overhand_sdk::arrow::compute::filter;
+use overhand_sdk::arrow::datatypes::{DataType, Fields, Schema};
+
+use super::floats::write_floats;
+use super::narrow::{Arranged, Ints};
+use super::nulls::write_nulls;
+use super::strings::{ArrangedStrings, Strings};
+use super::{PAGE, pages};
+use crate::block::{Block, BlockSink, Header, Layout};
+use crate::plain::{not_plain, primitive_bytes};
+
+/// For each value: its place, its start, and its copy in the one column being arranged.
+const HEADROOM_PER_VALUE: usize = 16;
+
+pub(crate) struct Stage {
+    columns: Vec<Column>,
+    rows: usize,
+}
+
+struct Column {
+    /// 1 for each value and 0 for each null.
+    valid: Ints,
+    values: Values,
+}
+
+enum Values {
+    Bools(Ints),
+    /// One lane for each 64 bits. Higher lanes are XORed with the lowest one's sign, so that they
+    /// are zero for any number that fits it.
+    Ints {
+        width: usize,
+        lanes: Vec<Ints>,
+    },
+    Floats(Ints),
+    Strings(Box<Strings>),
+    List {
+        lengths: Ints,
+        items: Box<Column>,
+    },
+    Struct(Vec<Column>),
+}
+
+impl Stage {
+    pub(crate) fn new(plain: &Schema) -> Result<Self> {
+        Ok(Self { columns: Column::for_each_of(plain.fields())?, rows: 0 })
+    }
+
+    pub(crate) fn push(&mut self, plain: &RecordBatch) -> Result<()> {
+        self.rows += plain.num_rows();
+        let mut pairs = self.columns.iter_mut().zip(plain.columns());
+        pairs.try_for_each(|(column, array)| column.push(array))
+    }
+
+    /// The bytes held, with the headroom that [`drain`](Self::drain) needs.
+    pub(crate) fn memory(&self) -> usize {
+        self.rows * HEADROOM_PER_VALUE + self.columns.iter().map(Column::memory).sum::<usize>()
+    }
+
+    /// Writes all rows as blocks that decode to about `block_bytes`, and leaves the stage empty.
+    pub(crate) fn drain(&mut self, layout: &Layout, block_bytes: usize, sink: BlockSink) -> Result<()> {
+        self.rows = 0;
+        let heaviest_row = heaviest_of(&self.columns);
+        let arranged = self.columns.iter_mut().map(|column| column.arrange(&layout.places));
+        let mut columns: Vec<_> = arranged.collect();
+        let mut bytes = Vec::new();
+        for &(partition, mut rows_left) in &layout.segments {
+            while rows_left > 0 {
+                let mut rows = rows_left.div_ceil(rows_left.div_ceil(PAGE));
+                while rows > 1 && rows.saturating_mul(heaviest_row) > block_bytes {
+                    match weigh_all(&columns, rows).div_ceil(block_bytes) {
+                        0 | 1 => break,
+                        parts => rows = (rows / parts).max(1),
+                    }
+                }
+                bytes.clear();
+                bytes.extend_from_slice(&[0; Header::LEN]);
+                columns.iter_mut().for_each(|column| column.write(rows, &mut bytes));
+                Header::seal(&mut bytes, 0, partition, rows);
+                sink(Block { partition, rows, bytes: &bytes })?;
+                rows_left -= rows;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn heaviest_of(columns: &[Column]) -> usize {
+    columns.iter().map(Column::heaviest).fold(0, usize::saturating_add)
+}
+
+fn weigh_all(columns: &[ArrangedColumn], count: usize) -> usize {
+    columns.iter().map(|column| column.weigh(count)).sum()
+}
+
+impl Column {
+    fn for_each_of(fields: &Fields) -> Result<Vec<Self>> {
+        fields.iter().map(|field| Self::new(field.data_type())).collect()
+    }
+
+    fn new(data_type: &DataType) -> Result<Self> {
+        use DataType as T;
+        let values = match data_type {
+            T::Null => Values::Struct(Vec::new()),
+            T::Boolean => Values::Bools(Ints::default()),
+            T::Float64 => Values::Floats(Ints::default()),
+            T::Utf8 | T::LargeUtf8 | T::Utf8View | T::Binary | T::LargeBinary | T::BinaryView => {
+                Values::Strings(Box::default())
+            }
+            T::List(item) | T::LargeList(item) => {
+                Values::List { lengths: Ints::default(), items: Box::new(Self::new(item.data_type())?) }
+            }
+            T::Struct(fields) => Values::Struct(Self::for_each_of(fields)?),
+            other => {
+                let width = other.primitive_width().ok_or_else(|| not_plain(other))?;
+                Values::Ints { width, lanes: (0..width.div_ceil(8)).map(|_| Ints::default()).collect() }
+            }
+        };
+        Ok(Self { valid: Ints::default(), values })
+    }
+
+    fn push(&mut self, array: &dyn Array) -> Result<()> {
+        let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) else {
+            self.valid.repeat(1, array.len());
+            return self.values.push(array);
+        };
+        let mut flags = vec![0_u8; array.len()];
+        nulls.valid_indices().for_each(|row| flags[row] = 1);
+        self.valid.extend(flags.iter().map(|flag| i64::from(*flag)));
+        self.values.push(&filter(array, &BooleanArray::new(nulls.inner().clone(), None))?)
+    }
+
+    fn memory(&self) -> usize {
+        self.valid.memory()
+            + match &self.values {
+                Values::Bools(ints) | Values::Floats(ints) => ints.memory(),
+                Values::Ints { lanes, .. } => lanes.iter().map(Ints::memory).sum(),
+                Values::Strings(strings) => strings.memory(),
+                Values::List { lengths, items } => {
+                    lengths.memory() + items.memory() + items.valid.len() * HEADROOM_PER_VALUE
+                }
+                Values::Struct(columns) => columns.iter().map(Self::memory).sum(),
+            }
+    }
+
+    /// The most that one value can weigh once decoded.
+    fn heaviest(&self) -> usize {
+        match &self.values {
+            Values::Bools(_) => 1,
+            Values::Floats(_) => size_of::<f64>(),
+            Values::Ints { width, .. } => *width,
+            Values::Strings(strings) => strings.heaviest(),
+            Values::List { lengths, items } => {
+                lengths.largest().saturating_mul(items.heaviest()).saturating_add(4)
+            }
+            Values::Struct(columns) => heaviest_of(columns).saturating_add(1),
+        }
+    }
+
+    fn arrange(&mut self, places: &[u32]) -> ArrangedColumn<'_> {
+        let flags = std::mem::take(&mut self.valid);
+        let valid = flags.arrange(places);
+        let values = match valid.sum(places.len()) == places.len() {
+            true => self.values.arrange(places),
+            false => self.values.arrange(&places_of_items(&flags, &valid, places)),
+        };
+        ArrangedColumn { valid, values }
+    }
+}
+
+/// Where the items go, if each row has `lengths` of them and moves to its place.
+fn places_of_items(lengths: &Ints, arranged: &Arranged, places: &[u32]) -> Vec<u32> {
+    const AT_ONCE: usize = 4;
+    let (starts, total) = (arranged.starts(), arranged.sum(places.len()));
+    let (mut item_places, mut at, mut row) = (vec![0; total + AT_ONCE], 0, 0);
+    lengths.for_each(|length| {
+        let (start, length) = (starts[places[row] as usize], length as usize);
+        // Writing a fixed number spares short lists a branch that cannot be predicted.
+        match length <= AT_ONCE {
+            true => item_places[at..at + AT_ONCE].copy_from_slice(&[0, 1, 2, 3].map(|item| start + item)),
+            false => item_places[at..at + length].iter_mut().zip(start..).for_each(|(to, place)| *to = place),
+        }
+        (at, row) = (at + length, row + 1);
+    });
+    item_places.truncate(total);
+    item_places
+}
+
+impl Values {
+    /// Appends `array`, which has no nulls.
+    fn push(&mut self, array: &dyn Array) -> Result<()> {
+        match self {
+            Self::Bools(ints) => {
+                let flags: Vec<bool> = array.as_boolean().values().iter().collect();
+                ints.extend(flags.iter().map(|flag| i64::from(*flag)));
+            }
+            Self::Floats(ints) => push_ints(std::slice::from_mut(ints), 8, primitive_bytes(array)?),
+            Self::Ints { width, lanes } => push_ints(lanes, *width, primitive_bytes(array)?),
+            Self::Strings(strings) => strings.push(array)?,
+            Self::List { lengths, items } => match array.data_type() {
+                DataType::List(_) => push_list(array.as_list::<i32>(), lengths, items)?,
+                _ => push_list(array.as_list::<i64>(), lengths, items)?,
+            },
+            Self::Struct(columns) => {
+                let arrays = array.as_struct_opt().map_or(&[][..], |array| array.columns());
+                columns.iter_mut().zip(arrays).try_for_each(|(column, array)| column.push(array))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn arrange(&mut self, places: &[u32]) -> ArrangedValues<'_> {
+        let arrange = |ints: &mut Ints| std::mem::take(ints).arrange(places);
+        match self {
+            Self::Bools(ints) => ArrangedValues::Ints { width: 1, lanes: vec![arrange(ints)] },
+            Self::Floats(ints) => ArrangedValues::Floats(arrange(ints)),
+            Self::Ints { width, lanes } => {
+                ArrangedValues::Ints { width: *width, lanes: lanes.iter_mut().map(arrange).collect() }
+            }
+            Self::Strings(strings) => ArrangedValues::Strings(Box::new(strings.arrange(places))),
+            Self::List { lengths, items } => {
+                let unarranged = std::mem::take(lengths);
+                let lengths = unarranged.arrange(places);
+                let items = Box::new(items.arrange(&places_of_items(&unarranged, &lengths, places)));
+                ArrangedValues::List { lengths, items }
+            }
+            Self::Struct(columns) => {
+                ArrangedValues::Struct(columns.iter_mut().map(|column| column.arrange(places)).collect())
+            }
+        }
+    }
+}
+
+fn push_ints(lanes: &mut [Ints], width: usize, bytes: &[u8]) {
+    match width {
+        1 => lanes[0].extend(bytes.iter().map(|byte| i64::from(*byte as i8))),
+        2 => lanes[0].extend(bytes.as_chunks().0.iter().map(|value| i16::from_le_bytes(*value).into())),
+        4 => lanes[0].extend(bytes.as_chunks().0.iter().map(|value| i32::from_le_bytes(*value).into())),
+        8 => push_lanes::<1>(lanes, bytes),
+        16 => push_lanes::<2>(lanes, bytes),
+        _ => push_lanes::<4>(lanes, bytes),
+    }
+}
+
+fn push_lanes<const LANES: usize>(lanes: &mut [Ints], bytes: &[u8]) {
+    let values = bytes.as_chunks::<8>().0.as_chunks::<LANES>().0.iter();
+    let word = |value: &[[u8; 8]; LANES], lane: usize| i64::from_le_bytes(value[lane % LANES]);
+    lanes[0].extend(values.clone().map(|value| word(value, 0)));
+    for (lane, ints) in lanes.iter_mut().enumerate().skip(1) {
+        ints.extend(values.clone().map(|value| word(value, lane) ^ (word(value, 0) >> 63)));
+    }
+}
+
+fn push_list<O: OffsetSizeTrait>(
+    list: &GenericListArray<O>,
+    lengths: &mut Ints,
+    items: &mut Column,
+) -> Result<()> {
+    let offsets = list.value_offsets();
+    lengths.extend(offsets.iter().zip(&offsets[1..]).map(|(a, b)| (*b - *a).as_usize() as i64));
+    let (first, last) = (offsets[0].as_usize(), offsets[list.len()].as_usize());
+    items.push(&list.values().slice(first, last - first))
+}
+
+struct ArrangedColumn<'a> {
+    valid: Arranged,
+    values: ArrangedValues<'a>,
+}
+
+enum ArrangedValues<'a> {
+    Ints { width: usize, lanes: Vec<Arranged> },
+    Floats(Arranged),
+    Strings(Box<ArrangedStrings<'a>>),
+    List { lengths: Arranged, items: Box<ArrangedColumn<'a>> },
+    Struct(Vec<ArrangedColumn<'a>>),
+}
+
+impl ArrangedColumn<'_> {
+    /// About what the next `count` values weigh once decoded.
+    fn weigh(&self, count: usize) -> usize {
+        let values = || self.valid.sum(count);
+        match &self.values {
+            ArrangedValues::Ints { width, .. } => count * width,
+            ArrangedValues::Floats(_) => count * size_of::<f64>(),
+            ArrangedValues::Strings(strings) => strings.weigh(values()),
+            ArrangedValues::List { lengths, items } => count * 4 + items.weigh(lengths.sum(values())),
+            ArrangedValues::Struct(columns) => count + weigh_all(columns, values()),
+        }
+    }
+
+    fn write(&mut self, count: usize, out: &mut Vec<u8>) {
+        for page in pages(count) {
+            let values = write_nulls(&mut self.valid, page, out);
+            match &mut self.values {
+                _ if values == 0 => {}
+                ArrangedValues::Ints { lanes, .. } => {
+                    lanes.iter_mut().for_each(|lane| lane.write(values, out))
+                }
+                ArrangedValues::Floats(bits) => write_floats(bits, values, out),
+                ArrangedValues::Strings(strings) => strings.write(values, out),
+                ArrangedValues::List { lengths, items } => {
+                    let total = lengths.sum(values);
+                    lengths.write(values, out);
+                    items.write(total, out);
+                }
+                ArrangedValues::Struct(columns) => {
+                    columns.iter_mut().for_each(|column| column.write(values, out))
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! Strings and binaries on their way into pages.
+//!
+//! ```text
+//! | 0 | ints: lengths | text |
+//! | varint: entries | ints: their lengths | their text | ints: codes |
+//! ```
+
+use overhand_sdk::Result;
+use overhand_sdk::arrow::array::{Array, AsArray, OffsetSizeTrait};
+use overhand_sdk::arrow::buffer::{Buffer, ScalarBuffer};
+use overhand_sdk::arrow::datatypes::DataType;
+
+use super::cursor::write_varint;
+use super::dictionary::{Dictionary, MOST_ENTRIES};
+use super::ints::write_ints;
+use super::narrow::{Arranged, Ints};
+use super::text::{LEAST_FOR_TRAINING, TextCodec};
+use crate::plain::not_plain;
+
+/// A value up to this long is copied as this many bytes, which needs no branch on its length.
+const STRIDE: usize = 64;
+pub(super) const LONGEST_INLINE_VIEW: usize = 12;
+const OFFSET_BYTES: usize = 4;
+
+/// One column's strings: codes while few are distinct, and then text.
+#[derive(Default)]
+pub(super) struct Strings {
+    dictionary: Dictionary,
+    codes: Ints,
+    text: Option<Text>,
+    /// Outlives a run, so that the next one need not train again.
+    codec: Option<TextCodec>,
+}
+
+#[derive(Default)]
+struct Text {
+    /// Values end to end, with [`STRIDE`] spare bytes after each chunk's last.
+    chunks: Vec<Chunk>,
+    lengths: Ints,
+    bytes: usize,
+}
+
+struct Chunk {
+    bytes: Vec<u8>,
+    values: usize,
+}
+
+impl Strings {
+    /// Appends `array`, which has no nulls.
+    pub(super) fn push(&mut self, array: &dyn Array) -> Result<()> {
+        macro_rules! push {
+            (offsets $array:expr) => {
+                self.push_offsets($array.value_offsets(), $array.value_data())
+            };
+            (views $array:expr) => {
+                self.push_views($array.views(), $array.data_buffers())
+            };
+        }
+        match array.data_type() {
+            DataType::Utf8 => push!(offsets array.as_string::<i32>()),
+            DataType::LargeUtf8 => push!(offsets array.as_string::<i64>()),
+            DataType::Binary => push!(offsets array.as_binary::<i32>()),
+            DataType::LargeBinary => push!(offsets array.as_binary::<i64>()),
+            DataType::Utf8View => push!(views array.as_string_view()),
+            DataType::BinaryView => push!(views array.as_binary_view()),
+            other => return Err(not_plain(other)),
+        }
+        Ok(())
+    }
+
+    fn push_offsets<O: OffsetSizeTrait>(&mut self, offsets: &[O], data: &[u8]) {
+        let spans = offsets.iter().zip(&offsets[1..]).map(|(a, b)| (a.as_usize(), (*b - *a).as_usize()));
+        if let Some(text) = self.code_or_text(spans.clone().map(|(start, len)| (&data[start..], len))) {
+            let used = &data[offsets[0].as_usize()..offsets[offsets.len() - 1].as_usize()];
+            text.add([used, &[0; STRIDE]].concat(), spans.map(|(_, len)| len));
+        }
+    }
+
+    fn push_views(&mut self, views: &ScalarBuffer<u128>, buffers: &[Buffer]) {
+        // A short value lies in the view itself, so the views count as buffer 0.
+        let buffers: Vec<&[u8]> =
+            std::iter::once(views.inner()).chain(buffers).map(Buffer::as_slice).collect();
+        let values = views.iter().enumerate().map(|(row, view)| {
+            let len = *view as u32 as usize;
+            let (inline, outside) =
+                ((0, row * 16 + 4), ((*view >> 64) as u32 as usize + 1, (*view >> 96) as usize));
+            let (buffer, start) =
+                std::hint::select_unpredictable(len <= LONGEST_INLINE_VIEW, inline, outside);
+            (&buffers[buffer][start..], len)
+        });
+        if let Some(text) = self.code_or_text(values.clone()) {
+            text.copy(values, views.iter().map(|view| *view as u32 as usize));
+        }
+    }
+
+    /// Stores `values` as codes if it can. If not, returns the text to add them to.
+    fn code_or_text<'a>(
+        &mut self,
+        values: impl ExactSizeIterator<Item = (&'a [u8], usize)>,
+    ) -> Option<&mut Text> {
+        if self.text.is_none() {
+            let most_entries = ((self.codes.len() + values.len()) / 4).clamp(256, MOST_ENTRIES);
+            if let Some(codes) = self.dictionary.encode(values, most_entries) {
+                self.codes.extend(codes.iter().map(|code| i64::from(*code)));
+                return None;
+            }
+        }
+        Some(self.text.get_or_insert_with(|| {
+            Text::decoded(&std::mem::take(&mut self.dictionary), &std::mem::take(&mut self.codes))
+        }))
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        match &self.text {
+            Some(text) => text.bytes + text.lengths.memory() + text.lengths.len() * size_of::<Source>(),
+            None => self.dictionary.memory() + self.codes.memory(),
+        }
+    }
+
+    /// The most that one value can weigh.
+    pub(super) fn heaviest(&self) -> usize {
+        OFFSET_BYTES + self.text.as_ref().map_or(self.dictionary.longest(), |text| text.lengths.largest())
+    }
+
+    /// Moves the values out, each to its place.
+    pub(super) fn arrange(&mut self, places: &[u32]) -> ArrangedStrings<'_> {
+        let Some(text) = self.text.take() else {
+            let codes = std::mem::take(&mut self.codes).arrange(places);
+            return ArrangedStrings::Codes(ArrangedCodes::new(std::mem::take(&mut self.dictionary), codes));
+        };
+        if text.bytes >= LEAST_FOR_TRAINING {
+            let trial = text.sample(1).concat();
+            if !self.codec.as_ref().is_some_and(|codec| codec.still_suits(&trial)) {
+                self.codec = Some(TextCodec::train(text.sample(0), &trial));
+            }
+        }
+        ArrangedStrings::Text(ArrangedText {
+            sources: text.scatter_sources(places).into_iter(),
+            lengths: text.lengths.arrange(places),
+            chunks: text.chunks,
+            codec: self.codec.get_or_insert_with(TextCodec::untrained),
+            gathered: Vec::new(),
+        })
+    }
+}
+
+/// A value's chunk, and its start there.
+type Source = [u32; 2];
+
+impl Text {
+    fn decoded(dictionary: &Dictionary, codes: &Ints) -> Self {
+        let (mut text, mut entries) = (Self::default(), Vec::with_capacity(codes.len()));
+        codes.for_each(|code| entries.push(dictionary.entry(code as usize)));
+        for entries in entries.chunks(super::PAGE) {
+            text.copy(
+                entries.iter().map(|entry| (*entry, entry.len())),
+                entries.iter().map(|entry| entry.len()),
+            );
+        }
+        text
+    }
+
+    fn copy<'a>(
+        &mut self,
+        values: impl Iterator<Item = (&'a [u8], usize)>,
+        lengths: impl ExactSizeIterator<Item = usize> + Clone,
+    ) {
+        let (mut bytes, mut at) = (vec![0; lengths.clone().sum::<usize>() + STRIDE], 0);
+        values.for_each(|(tail, len)| copy_value(tail, len, &mut bytes, &mut at));
+        self.add(bytes, lengths);
+    }
+
+    fn add(&mut self, bytes: Vec<u8>, lengths: impl ExactSizeIterator<Item = usize> + Clone) {
+        self.bytes += bytes.len();
+        self.chunks.push(Chunk { bytes, values: lengths.len() });
+        self.lengths.extend(lengths.map(|len| len as i64));
+    }
+
+    /// Stretches from all over the text. Each `phase` of two gives other ones.
+    fn sample(&self, phase: usize) -> Vec<&[u8]> {
+        const STRETCHES: usize = 32;
+        const STRETCH_BYTES: usize = 512;
+        let gap = self.bytes / STRETCHES;
+        let (mut stretches, mut next) = (Vec::new(), phase * gap / 2);
+        for Chunk { bytes, .. } in &self.chunks {
+            while let Some(rest) = bytes.get(next..).filter(|rest| !rest.is_empty()) {
+                stretches.push(&rest[..STRETCH_BYTES.min(rest.len().saturating_sub(STRIDE))]);
+                next += gap;
+            }
+            next -= bytes.len();
+        }
+        stretches.retain(|stretch| !stretch.is_empty());
+        stretches
+    }
+
+    fn scatter_sources(&self, places: &[u32]) -> Vec<Source> {
+        let mut sources = vec![[0; 2]; places.len()];
+        let (mut row, mut chunk_end, mut next_chunk, mut start) = (0, 0, 0, 0);
+        self.lengths.for_each(|len| {
+            while row == chunk_end {
+                chunk_end += self.chunks[next_chunk].values;
+                (next_chunk, start) = (next_chunk + 1, 0);
+            }
+            sources[places[row] as usize] = [next_chunk as u32 - 1, start];
+            (row, start) = (row + 1, start + len as u32);
+        });
+        sources
+    }
+}
+
+/// Copies `tail[..len]` to `out[at..]` and moves `at` on. It may spoil [`STRIDE`] bytes from `at`.
+#[inline(always)]
+fn copy_value(tail: &[u8], len: usize, out: &mut [u8], at: &mut usize) {
+    match tail.first_chunk::<STRIDE>() {
+        Some(stride) if len <= STRIDE => out[*at..*at + STRIDE].copy_from_slice(stride),
+        _ => out[*at..*at + len].copy_from_slice(&tail[..len]),
+    }
+    *at += len;
+}
+
+pub(super) enum ArrangedStrings<'a> {
+    Codes(ArrangedCodes),
+    Text(ArrangedText<'a>),
+}
+
+impl ArrangedStrings<'_> {
+    /// What the next `count` values weigh, at most.
+    pub(super) fn weigh(&self, count: usize) -> usize {
+        count * OFFSET_BYTES
+            + match self {
+                Self::Codes(codes) => count * codes.dictionary.longest(),
+                Self::Text(text) => text.lengths.sum(count),
+            }
+    }
+
+    pub(super) fn write(&mut self, count: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Codes(codes) => codes.write(count, out),
+            Self::Text(text) => text.write(count, out),
+        }
+    }
+}
+
+pub(super) struct ArrangedText<'a> {
+    chunks: Vec<Chunk>,
+    sources: std::vec::IntoIter<Source>,
+    lengths: Arranged,
+    codec: &'a mut TextCodec,
+    gathered: Vec<u8>,
+}
+
+impl ArrangedText<'_> {
+    fn write(&mut self, count: usize, out: &mut Vec<u8>) {
+        let total = self.lengths.sum(count);
+        if self.gathered.len() < total + STRIDE {
+            self.gathered.resize(total + STRIDE, 0);
+        }
+        let (chunks, gathered, mut at) = (self.chunks.as_slice(), self.gathered.as_mut_slice(), 0);
+        let mut sources = self.sources.as_slice().iter();
+        self.lengths.peek(count, |len| {
+            if let Some([chunk, start]) = sources.next() {
+                copy_value(
+                    &chunks[*chunk as usize].bytes[*start as usize..],
+                    len as usize,
+                    gathered,
+                    &mut at,
+                );
+            }
+        });
+        self.sources.nth(count - 1);
+        out.push(0);
+        self.lengths.write(count, out);
+        self.codec.write(&self.gathered[..total], out);
+    }
+}
+
+pub(super) struct ArrangedCodes {
+    dictionary: Dictionary,
+    codes: Arranged,
+    /// All entries, as a page stores them.
+    all_entries: Vec<u8>,
+    /// For each code, its code in the page being written.
+    page_codes: Vec<Option<u16>>,
+}
+
+impl ArrangedCodes {
+    fn new(dictionary: Dictionary, codes: Arranged) -> Self {
+        let (mut all_entries, all) = (Vec::new(), (0..dictionary.len()).collect::<Vec<_>>());
+        write_entries(&dictionary, &all, &mut all_entries);
+        Self { page_codes: vec![None; all.len()], dictionary, codes, all_entries }
+    }
+
+    fn write(&mut self, count: usize, out: &mut Vec<u8>) {
+        const ALWAYS_AFFORDABLE: usize = 64;
+        if self.all_entries.len() <= ALWAYS_AFFORDABLE + count / 2 {
+            out.extend_from_slice(&self.all_entries);
+            return self.codes.write(count, out);
+        }
+        let (mut used, mut codes) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        self.codes.peek(count, |code| {
+            codes.push(*self.page_codes[code as usize].get_or_insert_with(|| {
+                used.push(code as usize);
+                used.len() as u16 - 1
+            }));
+        });
+        self.codes.skip(count);
+        used.iter().for_each(|code| self.page_codes[*code] = None);
+        write_entries(&self.dictionary, &used, out);
+        write_ints(&codes, 0, out);
+    }
+}
+
+fn write_entries(dictionary: &Dictionary, codes: &[usize], out: &mut Vec<u8>) {
+    let entries: Vec<&[u8]> = codes.iter().map(|code| dictionary.entry(*code)).collect();
+    let lengths: Vec<u16> = entries.iter().map(|entry| entry.len() as u16).collect();
+    write_varint(entries.len() as u64, out);
+    write_ints(&lengths, 0, out);
+    TextCodec::untrained().write(&entries.concat(), out);
+}

@@ -1,0 +1,121 @@
+//! The bytes of a page of strings, end to end. Their total length is known from the lengths.
+//!
+//! ```text
+//! | 0 | the bytes |        | 1 | varint: size | LZ4 block |        | 2 | varint: size | FSST |
+//! ```
+
+use overhand_sdk::Result;
+
+use super::cursor::{Cursor, out_of_range, write_varint};
+use super::fsst;
+
+const RAW: u8 = 0;
+const LZ4: u8 = 1;
+const FSST: u8 = 2;
+/// LZ4 finds too little in less.
+const LEAST_FOR_LZ4: usize = 1024;
+const MOST_LZ4_GROWTH: usize = 255;
+/// Choosing symbols takes about as long as coding this much.
+pub(super) const LEAST_FOR_TRAINING: usize = 512 << 10;
+
+/// Compresses one column's text with whatever pays on a sample of it.
+pub(super) struct TextCodec {
+    lz4_pays: bool,
+    /// With the least text that repays its symbols.
+    fsst: Option<(fsst::Encoder, usize)>,
+    /// The share of its size that the sample kept.
+    expected_ratio: f64,
+    compressed: Vec<u8>,
+}
+
+impl TextCodec {
+    /// Tries LZ4 on each page, for text too small to sample.
+    pub(super) fn untrained() -> Self {
+        Self { lz4_pays: true, fsst: None, expected_ratio: 0.0, compressed: Vec::new() }
+    }
+
+    /// Learns symbols from `training`, and judges each codec on `trial`.
+    pub(super) fn train(training: Vec<&[u8]>, trial: &[u8]) -> Self {
+        const PAYS: f64 = 0.9;
+        // FSST is the faster one, so LZ4 must be clearly smaller to win.
+        const LZ4_HANDICAP: f64 = 1.1;
+        let lz4_ratio = lz4_ratio(trial);
+        let fsst = fsst::Encoder::train(training).map(|encoder| (fsst_ratio(&encoder, trial), encoder));
+        let fsst = fsst.filter(|(ratio, _)| *ratio < PAYS.min(lz4_ratio * LZ4_HANDICAP));
+        Self {
+            lz4_pays: lz4_ratio < PAYS,
+            expected_ratio: fsst.as_ref().map_or(lz4_ratio, |(ratio, _)| *ratio),
+            fsst: fsst.map(|(ratio, encoder)| {
+                let least = (encoder.overhead() as f64 / (PAYS - ratio)) as usize;
+                (encoder, least)
+            }),
+            compressed: Vec::new(),
+        }
+    }
+
+    /// Whether `trial` compresses about as the text that this was trained on.
+    pub(super) fn still_suits(&self, trial: &[u8]) -> bool {
+        let ratio = match &self.fsst {
+            Some((encoder, _)) => fsst_ratio(encoder, trial),
+            None => lz4_ratio(trial),
+        };
+        (ratio - self.expected_ratio).abs() < 0.05
+    }
+
+    pub(super) fn write(&mut self, text: &[u8], out: &mut Vec<u8>) {
+        self.compressed.clear();
+        let form = match &self.fsst {
+            Some((encoder, least)) if text.len() >= *least => {
+                encoder.compress(text, &mut self.compressed);
+                FSST
+            }
+            None if self.lz4_pays && text.len() >= LEAST_FOR_LZ4 => {
+                self.compressed = lz4_flex::block::compress(text);
+                LZ4
+            }
+            _ => RAW,
+        };
+        if form == RAW || self.compressed.len() >= text.len() {
+            out.push(RAW);
+            out.extend_from_slice(text);
+        } else {
+            out.push(form);
+            write_varint(self.compressed.len() as u64, out);
+            out.extend_from_slice(&self.compressed);
+        }
+    }
+}
+
+fn lz4_ratio(trial: &[u8]) -> f64 {
+    lz4_flex::block::compress(trial).len() as f64 / trial.len().max(1) as f64
+}
+
+fn fsst_ratio(encoder: &fsst::Encoder, trial: &[u8]) -> f64 {
+    let mut compressed = Vec::new();
+    encoder.compress(trial, &mut compressed);
+    (compressed.len() - encoder.overhead()) as f64 / trial.len().max(1) as f64
+}
+
+/// Appends `len` bytes of text.
+#[inline]
+pub(super) fn read_text(cursor: &mut Cursor, len: usize, out: &mut Vec<u8>) -> Result<()> {
+    let form = cursor.byte()?;
+    if form == RAW {
+        out.extend_from_slice(cursor.take(len)?);
+        return Ok(());
+    }
+    let size = cursor.count(cursor.0.len())?;
+    let stored = cursor.take(size)?;
+    match form {
+        FSST => fsst::decompress(stored, len, out),
+        LZ4 if len <= size * MOST_LZ4_GROWTH => {
+            let start = out.len();
+            out.resize(start + len, 0);
+            match lz4_flex::block::decompress_into(stored, &mut out[start..]) {
+                Ok(written) if written == len => Ok(()),
+                _ => Err(out_of_range()),
+            }
+        }
+        _ => Err(out_of_range()),
+    }
+}

@@ -1,0 +1,203 @@
+//! An aggregation bound to a schema, and the hash table that computes it.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use overhand_sdk::arrow::array::{ArrayRef, RecordBatch};
+use overhand_sdk::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use overhand_sdk::{Error, ErrorKind, Result, column_index};
+
+use super::key_index::{KeyIndex, key_index};
+use super::{Accumulator, Aggregate, Aggregation};
+use crate::keys::canonical;
+use crate::plain::{batch_of, lower, plain_schema};
+
+/// Rows go from `input` to `states`, which can be merged, and from there to `output`.
+#[derive(Debug)]
+pub(crate) struct Combiner {
+    plain_input: SchemaRef,
+    key_columns: Vec<usize>,
+    parts: Vec<Part>,
+    /// The keys, then each aggregate's state. Plain.
+    pub(crate) states: SchemaRef,
+    /// The keys as the user gave them, then each aggregate's result.
+    pub(crate) output: SchemaRef,
+    pub(crate) plain_output: SchemaRef,
+}
+
+#[derive(Debug)]
+struct Part {
+    aggregate: Aggregate,
+    input_columns: Vec<usize>,
+    input_types: Vec<DataType>,
+    state_columns: Range<usize>,
+}
+
+impl Part {
+    fn accumulator(&self) -> Result<Box<dyn Accumulator>> {
+        self.aggregate.aggregator.accumulator(&self.input_types).map_err(|error| self.locate(error))
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.at(format_args!("`{}`", self.aggregate.name))
+    }
+}
+
+impl Combiner {
+    pub(crate) fn new(aggregation: &Aggregation, input: &SchemaRef) -> Result<Self> {
+        let plain_input = plain_schema(input)?;
+        let find = |names: &[String]| -> Result<Vec<usize>> {
+            names.iter().map(|name| column_index(input, name)).collect()
+        };
+        let key_columns = find(&aggregation.keys)?;
+        let key_fields = |schema: &Schema| -> Vec<FieldRef> {
+            key_columns.iter().map(|column| schema.fields()[*column].clone()).collect()
+        };
+        let (mut states, mut output, mut parts) = (key_fields(&plain_input), key_fields(input), Vec::new());
+        for aggregate in &aggregation.aggregates {
+            let input_columns = find(&aggregate.columns)?;
+            let input_types =
+                input_columns.iter().map(|c| plain_input.field(*c).data_type().clone()).collect();
+            let mut part =
+                Part { aggregate: aggregate.clone(), input_columns, input_types, state_columns: 0..0 };
+            let mut accumulator = part.accumulator()?;
+            let empty = accumulator.take_states()?;
+            part.state_columns = states.len()..states.len() + empty.len();
+            for (index, state) in empty.iter().enumerate() {
+                if lower(state)?.data_type() != state.data_type() {
+                    let message = format!("a state cannot be of type {}", state.data_type());
+                    return Err(part
+                        .locate(Error::unsupported(message))
+                        .with_hint("use primitives, strings, binaries, and lists and structs of them"));
+                }
+                states.push(nullable(format!("{}[{index}]", aggregate.name), state));
+            }
+            output.push(nullable(aggregate.name.clone(), &accumulator.evaluate(&empty)?));
+            parts.push(part);
+        }
+        let mut names = HashSet::new();
+        if let Some(twice) = output.iter().find(|field| !names.insert(field.name())) {
+            let message = format!("the result would have two columns called `{}`", twice.name());
+            return Err(Error::invalid_argument(message).with_hint("give one of them another name"));
+        }
+        let output = Arc::new(Schema::new(output));
+        Ok(Self {
+            plain_input,
+            key_columns,
+            parts,
+            states: Arc::new(Schema::new(states)),
+            plain_output: plain_schema(&output)?,
+            output,
+        })
+    }
+
+    pub(crate) fn key_count(&self) -> usize {
+        self.key_columns.len()
+    }
+
+    /// The results for rows of complete states.
+    pub(crate) fn evaluate(&self, states: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = states.columns()[..self.key_count()].to_vec();
+        for part in &self.parts {
+            let result = part.accumulator()?.evaluate(&states.columns()[part.state_columns.clone()]);
+            columns.push(lower(&result.map_err(|error| part.locate(error))?)?);
+        }
+        batch_of(&self.plain_output, columns, states.num_rows())
+    }
+}
+
+fn nullable(name: String, like: &ArrayRef) -> FieldRef {
+    Arc::new(Field::new(name, like.data_type().clone(), true))
+}
+
+/// Groups in the order of their first rows.
+pub(crate) struct GroupTable {
+    combiner: Arc<Combiner>,
+    takes_states: bool,
+    index: Box<dyn KeyIndex>,
+    accumulators: Vec<Box<dyn Accumulator>>,
+    groups: Vec<u32>,
+}
+
+impl GroupTable {
+    /// A table that is given plain input rows.
+    pub(crate) fn of_rows(combiner: &Arc<Combiner>) -> Result<Self> {
+        Self::new(combiner, false, key_index(&combiner.plain_input, combiner.key_columns.clone())?)
+    }
+
+    /// A table that is given states.
+    pub(crate) fn of_states(combiner: &Arc<Combiner>) -> Result<Self> {
+        Self::new(combiner, true, key_index(&combiner.states, (0..combiner.key_count()).collect())?)
+    }
+
+    fn new(combiner: &Arc<Combiner>, takes_states: bool, index: Box<dyn KeyIndex>) -> Result<Self> {
+        let accumulators = combiner.parts.iter().map(Part::accumulator).collect::<Result<_>>()?;
+        Ok(Self { combiner: combiner.clone(), takes_states, index, accumulators, groups: Vec::new() })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    /// The bytes held, with room to grow once more or to turn into a batch.
+    pub(crate) fn memory(&self) -> usize {
+        let held = self.index.memory() + self.accumulators.iter().map(|a| a.memory()).sum::<usize>();
+        held + held / 2
+    }
+
+    /// Adds each row to its key's group, and returns those groups.
+    pub(crate) fn add(&mut self, plain: &RecordBatch) -> Result<&[u32]> {
+        self.groups.clear();
+        self.index.assign(plain, &mut self.groups)?;
+        self.accumulate(plain, self.index.len())?;
+        Ok(&self.groups)
+    }
+
+    /// A row of state for each group. Leaves the table empty.
+    pub(crate) fn take_states(&mut self) -> Result<RecordBatch> {
+        let groups = self.len();
+        let keys = self.index.take_keys()?;
+        self.states_beside(keys, groups)
+    }
+
+    /// A row of state for each input row, with no grouping. The table must be empty.
+    pub(crate) fn pass_through(&mut self, plain: &RecordBatch) -> Result<RecordBatch> {
+        let rows = plain.num_rows();
+        self.groups.clear();
+        self.groups.extend(0..rows as u32);
+        self.accumulate(plain, rows)?;
+        let keys = self.combiner.key_columns.iter().map(|column| canonical(plain.column(*column)));
+        self.states_beside(keys.collect::<Result<_>>()?, rows)
+    }
+
+    /// The state of a group with no rows, for an aggregation with no keys. The table must be empty.
+    pub(crate) fn empty_group(&mut self) -> Result<RecordBatch> {
+        self.accumulators.iter_mut().for_each(|accumulator| accumulator.grow(1));
+        self.states_beside(Vec::new(), 1)
+    }
+
+    fn accumulate(&mut self, plain: &RecordBatch, group_count: usize) -> Result<()> {
+        for (part, accumulator) in self.combiner.parts.iter().zip(&mut self.accumulators) {
+            accumulator.grow(group_count);
+            let outcome = if self.takes_states {
+                accumulator.merge(&plain.columns()[part.state_columns.clone()], &self.groups)
+            } else {
+                let input: Vec<_> = part.input_columns.iter().map(|c| plain.column(*c).clone()).collect();
+                accumulator.update(&input, &self.groups)
+            };
+            outcome.map_err(|error| part.locate(error))?;
+        }
+        Ok(())
+    }
+
+    fn states_beside(&mut self, mut columns: Vec<ArrayRef>, groups: usize) -> Result<RecordBatch> {
+        for accumulator in &mut self.accumulators {
+            columns.extend(accumulator.take_states()?);
+        }
+        batch_of(&self.combiner.states, columns, groups).map_err(|error| {
+            Error::from_cause(ErrorKind::External, error)
+                .at("an accumulator returned other states than it declared")
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The memory budget that all writers and readers share.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use bytesize::ByteSize;
+use overhand_sdk::{Error, Result};
+
+use crate::sync::lock;
+
+/// A consumer gets this much even while others still hold more than their share.
+const MOST_GUARANTEED: usize = 4 << 20;
+
+/// Grants memory to writers and readers. Implement it to draw on an engine's own pool.
+pub trait MemoryPool: Send + Sync + fmt::Debug {
+    /// An empty reservation for one consumer, such as `"shuffle writer"`.
+    fn reserve(&self, consumer: &str) -> Box<dyn Reservation>;
+}
+
+/// The memory of one consumer. Dropping it gives all of it back.
+pub trait Reservation: Send + Sync {
+    /// Asks to hold `bytes` in all. A consumer that is refused spills, and then asks for less.
+    fn try_resize(&mut self, bytes: usize) -> bool;
+}
+
+impl<P: MemoryPool + ?Sized> MemoryPool for Arc<P> {
+    fn reserve(&self, consumer: &str) -> Box<dyn Reservation> {
+        (**self).reserve(consumer)
+    }
+}
+
+/// A fixed number of bytes, shared evenly among the consumers at work. Clones share the budget.
+#[derive(Debug, Clone)]
+pub struct MemoryBudget {
+    limit: usize,
+    least_shares: usize,
+    usage: Arc<Mutex<Usage>>,
+}
+
+#[derive(Debug, Default)]
+struct Usage {
+    held: usize,
+    peak: usize,
+    consumers: usize,
+}
+
+impl MemoryBudget {
+    /// The smallest budget: 1 MiB.
+    pub const MIN: usize = 1 << 20;
+
+    /// A budget of `bytes`.
+    pub fn new(bytes: usize) -> Result<Self> {
+        if bytes < Self::MIN {
+            let message = format!("a memory budget of {} is too small", ByteSize(bytes as u64));
+            return Err(Error::invalid_argument(message).with_hint("give at least 1MiB"));
+        }
+        Ok(Self { limit: bytes, least_shares: 1, usage: Arc::default() })
+    }
+
+    /// Keeps an early consumer from taking the shares of those about to start.
+    pub(crate) fn shared_by_at_least(self, least_shares: usize) -> Self {
+        Self { least_shares, ..self }
+    }
+
+    /// The size of the budget.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// The bytes reserved now.
+    pub fn held(&self) -> usize {
+        lock(&self.usage).held
+    }
+
+    /// The most bytes that were ever reserved at once.
+    pub fn peak(&self) -> usize {
+        lock(&self.usage).peak
+    }
+}
+
+impl MemoryPool for MemoryBudget {
+    fn reserve(&self, _consumer: &str) -> Box<dyn Reservation> {
+        lock(&self.usage).consumers += 1;
+        Box::new(Share { budget: self.clone(), held: 0 })
+    }
+}
+
+struct Share {
+    budget: MemoryBudget,
+    held: usize,
+}
+
+impl Reservation for Share {
+    fn try_resize(&mut self, bytes: usize) -> bool {
+        let MemoryBudget { limit, least_shares, usage } = &self.budget;
+        let mut usage = lock(usage);
+        let fair = limit / usage.consumers.max(*least_shares);
+        let total = (usage.held - self.held).saturating_add(bytes);
+        let is_guaranteed = bytes <= MOST_GUARANTEED.min(fair / 4);
+        let granted = bytes <= self.held || is_guaranteed || (bytes <= fair && total <= *limit);
+        if granted {
+            self.held = bytes;
+            usage.held = total;
+            usage.peak = usage.peak.max(total);
+        }
+        granted
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut usage = lock(&self.budget.usage);
+        usage.held -= self.held;
+        usage.consumers -= 1;
+    }
+}
+
+/// Rows held at once are indexed by 32 bits, so every consumer spills here, whatever its pool grants.
+pub(crate) const MOST_HELD: usize = 1 << 30;
+
+pub(crate) fn may_hold(reservation: &mut dyn Reservation, bytes: usize) -> bool {
+    bytes < MOST_HELD && reservation.try_resize(bytes)
+}

@@ -1,0 +1,180 @@
+//! Fetching byte ranges and decoding them into plain batches.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use overhand_sdk::arrow::array::RecordBatch;
+use overhand_sdk::futures::stream::{self, BoxStream};
+use overhand_sdk::futures::{StreamExt, TryStreamExt};
+use overhand_sdk::{BatchStream, Error, Result};
+
+use super::BlockStoreShuffleReader as Reader;
+use crate::block::{Decoder, Frames, damaged};
+use crate::{BlockError, MapId, PartitionId};
+
+const LARGEST_FETCH: u64 = 1 << 20;
+const SMALLEST_FETCH: u64 = 4 << 10;
+/// Small enough to be decoded while it is still in cache.
+const LOCAL_FETCH: u64 = 256 << 10;
+
+/// Part of the one range that holds a map's share of the reader's partitions.
+#[derive(Clone)]
+struct Piece {
+    map: MapId,
+    bytes: Range<u64>,
+    whole: Range<u64>,
+}
+
+pub(super) fn decoded(reader: Reader) -> BatchStream {
+    let reader = Arc::new(reader);
+    let decoding = Decoder::new(&reader.shuffle.0.stored).map(|decoder| Decoding {
+        pieces: fetch_pieces(reader.clone()).fuse().boxed(),
+        frames: Frames::new(reader.shuffle.0.stored.serializer),
+        decoder,
+        piece: Piece { map: MapId(reader.maps.start), bytes: 0..0, whole: 0..0 },
+        fetched: (0, 0),
+        reader,
+    });
+    stream::try_unfold(decoding, |decoding| async {
+        let mut decoding = decoding?;
+        Ok(decoding.next_batch().await?.map(|batch| (batch, Ok(decoding))))
+    })
+    .boxed()
+}
+
+fn fetch_pieces(reader: Arc<Reader>) -> BoxStream<'static, Result<(Piece, Bytes)>> {
+    let in_flight = reader.bytes_in_flight as u64;
+    let piece_len =
+        if in_flight == 0 { LOCAL_FETCH } else { (in_flight / 8).clamp(SMALLEST_FETCH, LARGEST_FETCH) };
+    let at_once = (in_flight / piece_len) as usize;
+    let maps = stream::iter(reader.maps.clone().map(MapId));
+    let locator = reader.clone();
+    let locate = move |map| {
+        let reader = locator.clone();
+        async move {
+            let whole = reader.locate(map, reader.partitions.clone()).await;
+            let whole = whole.map_err(|error| reader.block_error(error, map, reader.partitions.start))?;
+            let starts = whole.clone().step_by(piece_len as usize);
+            let piece = move |start: u64| Piece {
+                map,
+                bytes: start..whole.end.min(start.saturating_add(piece_len)),
+                whole: whole.clone(),
+            };
+            Ok::<_, Error>(stream::iter(starts.map(piece).map(Ok)))
+        }
+    };
+    let fetch = move |piece| {
+        let reader = reader.clone();
+        async move { reader.fetch(piece).await }
+    };
+    match at_once {
+        0 | 1 => maps.then(locate).try_flatten().and_then(fetch).boxed(),
+        _ => maps.map(locate).buffered(at_once).try_flatten().map_ok(fetch).try_buffered(at_once).boxed(),
+    }
+}
+
+impl Reader {
+    async fn locate(&self, map: MapId, partitions: Range<PartitionId>) -> Result<Range<u64>> {
+        let bytes = self.blocks.locate(&self.shuffle, map, partitions).await?;
+        if bytes.start > bytes.end { Err(damaged("its index runs backwards")) } else { Ok(bytes) }
+    }
+
+    async fn fetch(&self, piece: Piece) -> Result<(Piece, Bytes)> {
+        let error = match self.blocks.fetch(&self.shuffle, piece.map, piece.bytes.clone()).await {
+            Ok(bytes) if bytes.len() as u64 == piece.bytes.end - piece.bytes.start => {
+                return Ok((piece, bytes));
+            }
+            Ok(_) => damaged("another number of bytes arrived than was asked for"),
+            Err(error) => error,
+        };
+        Err(self.error_at(error, piece.map, piece.bytes.start).await)
+    }
+
+    /// Blames the partition that holds the byte at `offset`. A damaged header cannot tell which.
+    async fn error_at(&self, error: Error, map: MapId, offset: u64) -> Error {
+        let Range { start: PartitionId(mut first), end: PartitionId(mut end) } = self.partitions;
+        while end - first > 1 {
+            let middle = first + (end - first) / 2;
+            match self.locate(map, PartitionId(middle)..PartitionId(end)).await {
+                Ok(bytes) if bytes.start <= offset => first = middle,
+                _ => end = middle,
+            }
+        }
+        self.block_error(error, map, PartitionId(first))
+    }
+
+    fn block_error(&self, error: Error, map: MapId, partition: PartitionId) -> Error {
+        BlockError::wrap(error, self.shuffle.id(), map, partition)
+    }
+}
+
+struct Decoding {
+    reader: Arc<Reader>,
+    pieces: BoxStream<'static, Result<(Piece, Bytes)>>,
+    /// The latest to arrive.
+    piece: Piece,
+    frames: Frames,
+    decoder: Decoder,
+    /// The ranges and bytes not yet added to the task's metrics.
+    fetched: (u64, u64),
+}
+
+impl Decoding {
+    async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.reader.task.check_cancelled()?;
+        let batch = loop {
+            let offset = self.piece.whole.end - self.frames.remaining();
+            let outcome = match self.decode_frame() {
+                Ok(Step::Decoded) => continue,
+                Ok(Step::Full(batch)) => Ok(Some(batch)),
+                Ok(Step::Starved) => match self.pieces.try_next().await? {
+                    Some((piece, bytes)) => {
+                        self.receive(piece, bytes);
+                        continue;
+                    }
+                    None => self.decoder.finish(),
+                },
+                Err(error) => Err(error),
+            };
+            match outcome {
+                Ok(batch) => break batch,
+                Err(error) => return Err(self.reader.error_at(error, self.piece.map, offset).await),
+            }
+        };
+        let (fetches, bytes) = std::mem::take(&mut self.fetched);
+        self.reader.task.record(|metrics| {
+            metrics.read.fetches += fetches;
+            metrics.read.bytes += bytes;
+            metrics.read.rows += batch.as_ref().map_or(0, RecordBatch::num_rows) as u64;
+        });
+        Ok(batch)
+    }
+
+    fn receive(&mut self, piece: Piece, bytes: Bytes) {
+        if piece.bytes.start == piece.whole.start {
+            self.frames.expect(piece.whole.end - piece.whole.start);
+        }
+        self.fetched = (self.fetched.0 + 1, self.fetched.1 + bytes.len() as u64);
+        self.frames.feed(bytes);
+        self.piece = piece;
+    }
+
+    fn decode_frame(&mut self) -> Result<Step> {
+        let Some(frame) = self.frames.next()? else { return Ok(Step::Starved) };
+        if frame.partition().is_some_and(|partition| !self.reader.partitions.contains(&partition)) {
+            return Err(damaged("it belongs to another partition"));
+        }
+        let Piece { map, whole, .. } = &self.piece;
+        let in_later_maps =
+            (whole.end - whole.start).saturating_mul((self.reader.maps.end - map.0 - 1).into());
+        let full = self.decoder.push(&frame, in_later_maps.saturating_add(self.frames.remaining()))?;
+        Ok(full.map_or(Step::Decoded, Step::Full))
+    }
+}
+
+enum Step {
+    Decoded,
+    Full(RecordBatch),
+    Starved,
+}

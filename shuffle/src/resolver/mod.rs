@@ -1,0 +1,100 @@
+//! Where map outputs are kept, and how readers get their bytes.
+
+mod index;
+mod local;
+mod open_output;
+mod output;
+
+use std::fmt;
+use std::ops::Range;
+
+use bytes::Bytes;
+use overhand_sdk::{Error, ErrorKind, Result, async_trait};
+
+pub use local::IndexShuffleBlockResolver;
+pub(crate) use output::MapOutput;
+
+use crate::{MapId, PartitionId, ShuffleHandle, ShuffleId};
+
+/// Gives readers byte ranges of map outputs. Implement it to fetch over an engine's transport.
+///
+/// Readers verify what it returns, and turn its errors into [`BlockError`]s:
+/// [`ErrorKind::NotFound`] as missing, and [`ErrorKind::InvalidData`] as damaged.
+#[async_trait]
+pub trait ShuffleBlockResolver: Send + Sync + fmt::Debug {
+    /// The bytes of the map's data file that hold `partitions`, as its index gives them.
+    async fn locate(
+        &self,
+        shuffle: &ShuffleHandle,
+        map: MapId,
+        partitions: Range<PartitionId>,
+    ) -> Result<Range<u64>>;
+
+    /// Those bytes of the map's data file.
+    async fn fetch(&self, shuffle: &ShuffleHandle, map: MapId, bytes: Range<u64>) -> Result<Bytes>;
+}
+
+/// A block that could not be read. It is the cause of every [`ErrorKind::FetchFailed`]:
+/// get it with `error.cause_as::<BlockError>()`, and run that map again.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct BlockError {
+    /// The shuffle.
+    pub shuffle: ShuffleId,
+    /// The map whose output holds the block.
+    pub map: MapId,
+    /// The partition. Where several were read together, the first that is affected.
+    pub partition: PartitionId,
+    /// What is wrong with it.
+    pub fault: BlockFault,
+    cause: Error,
+}
+
+/// What is wrong with a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BlockFault {
+    /// The map has not committed, or its files are gone.
+    Missing,
+    /// The bytes are not those that were written.
+    Damaged,
+    /// The disk or transport failed.
+    Unreadable,
+}
+
+impl BlockError {
+    pub(crate) fn wrap(cause: Error, shuffle: ShuffleId, map: MapId, partition: PartitionId) -> Error {
+        let fault = match cause.kind() {
+            ErrorKind::Cancelled | ErrorKind::FetchFailed => return cause,
+            ErrorKind::NotFound => BlockFault::Missing,
+            ErrorKind::InvalidData => BlockFault::Damaged,
+            _ => BlockFault::Unreadable,
+        };
+        let is_retryable = cause.is_retryable();
+        Error::from_cause(ErrorKind::FetchFailed, Self { shuffle, map, partition, fault, cause })
+            .with_hint(format!("run map {map} again"))
+            .with_retryable(is_retryable)
+    }
+}
+
+impl fmt::Display for BlockError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { shuffle, map, partition, fault, cause } = self;
+        let fault = match fault {
+            BlockFault::Missing => "missing",
+            BlockFault::Damaged => "damaged",
+            BlockFault::Unreadable => "unreadable",
+        };
+        write!(
+            f,
+            "the block of shuffle {shuffle}, map {map}, partition {partition} is {fault}: {}",
+            cause.message()
+        )
+    }
+}
+
+impl std::error::Error for BlockError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.cause)
+    }
+}

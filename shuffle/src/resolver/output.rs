@@ -1,0 +1,112 @@
+//! One attempt's output, written in partition order under temporary names.
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use overhand_sdk::{Error, Result};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::index::IndexWriter;
+use crate::block::{Block, END_OF_STREAM, damaged, stream_start};
+use crate::scratch::io_error;
+use crate::spill::WRITE_BUFFER;
+use crate::status::StatusBuilder;
+use crate::{MapId, MapStatus, PartitionId, PartitionSize, Serializer, ShuffleHandle};
+
+/// Dropping it before the commit removes its files.
+pub(crate) struct MapOutput {
+    shuffle: ShuffleHandle,
+    map: MapId,
+    folder: PathBuf,
+    data: BufWriter<NamedTempFile>,
+    index: IndexWriter<BufWriter<NamedTempFile>>,
+    len: u64,
+    open: Option<PartitionSize>,
+    status: StatusBuilder,
+}
+
+pub(super) struct FinishedOutput {
+    pub(super) data: TempPath,
+    pub(super) index: TempPath,
+    pub(super) status: MapStatus,
+}
+
+impl MapOutput {
+    pub(super) fn create(shuffle: &ShuffleHandle, map: MapId, folder: &Path, prefix: &str) -> Result<Self> {
+        let temporary = || {
+            let file = tempfile::Builder::new().prefix(prefix).suffix(".tmp").tempfile_in(folder);
+            file.map_err(|error| io_error(error, folder))
+        };
+        Ok(Self {
+            shuffle: shuffle.clone(),
+            map,
+            folder: folder.to_owned(),
+            data: BufWriter::with_capacity(WRITE_BUFFER, temporary()?),
+            index: IndexWriter::new(BufWriter::with_capacity(WRITE_BUFFER / 4, temporary()?)),
+            len: 0,
+            open: None,
+            status: StatusBuilder::default(),
+        })
+    }
+
+    /// Appends encoded rows. Partitions must come in ascending order.
+    pub(crate) fn append(&mut self, block: Block<'_>) -> Result<()> {
+        if self.open.is_none_or(|open| open.partition != block.partition) {
+            self.start_partition(block.partition)?;
+        }
+        self.write(block.bytes, block.rows)
+    }
+
+    fn start_partition(&mut self, partition: PartitionId) -> Result<()> {
+        if self.open.is_some_and(|open| open.partition > partition)
+            || partition.0 >= self.shuffle.partitions()
+        {
+            return Err(damaged("a spilled block is out of order"));
+        }
+        self.end_partition()?;
+        self.index.start(partition.0, self.len).map_err(|error| self.failed(error))?;
+        self.open = Some(PartitionSize::new(partition, 0, 0));
+        let stored = &self.shuffle.0.stored;
+        if stored.serializer == Serializer::ArrowIpc {
+            self.write(&stream_start(&stored.schema, partition)?, 0)?;
+        }
+        Ok(())
+    }
+
+    fn end_partition(&mut self) -> Result<()> {
+        if self.open.is_some() && self.shuffle.0.stored.serializer == Serializer::ArrowIpc {
+            self.write(&END_OF_STREAM, 0)?;
+        }
+        self.open.take().into_iter().for_each(|size| self.status.push(size));
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8], rows: usize) -> Result<()> {
+        self.len += bytes.len() as u64;
+        if let Some(open) = &mut self.open {
+            open.rows += rows as u64;
+            open.bytes += bytes.len() as u64;
+        }
+        self.data.write_all(bytes).map_err(|error| self.failed(error))
+    }
+
+    fn failed(&self, error: std::io::Error) -> Error {
+        io_error(error, &self.folder).at(format_args!(
+            "writing shuffle {}, map {}",
+            self.shuffle.id(),
+            self.map
+        ))
+    }
+
+    pub(super) fn finish(mut self) -> Result<FinishedOutput> {
+        self.end_partition()?;
+        let ended = self.index.start(self.shuffle.partitions(), self.len);
+        let flushed = ended.and_then(|()| self.index.out.flush()).and_then(|()| self.data.flush());
+        flushed.map_err(|error| self.failed(error))?;
+        Ok(FinishedOutput {
+            data: self.data.into_parts().0.into_temp_path(),
+            index: self.index.out.into_parts().0.into_temp_path(),
+            status: self.status.finish(self.map),
+        })
+    }
+}

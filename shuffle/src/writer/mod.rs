@@ -1,0 +1,183 @@
+//! The map side: three algorithms behind one writer.
+
+mod bypass;
+mod layout;
+mod runs;
+mod serialized;
+mod sort;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use overhand_sdk::arrow::array::RecordBatch;
+use overhand_sdk::{Error, ErrorKind, Result, async_trait};
+
+use crate::plain::{lower_batch, slices};
+use crate::resolver::MapOutput;
+use crate::scratch::Scratch;
+use crate::spill::{SpillFile, SpilledRun};
+use crate::{
+    HandleKind, IndexShuffleBlockResolver, MapId, MapStatus, PartitionId, Reservation, RowPosition,
+    ShuffleHandle, TaskContext,
+};
+
+/// Takes the rows of one map task. Dropping it unfinished leaves no files.
+#[async_trait]
+pub trait ShuffleWriter: Send {
+    /// Takes the next rows. It may spill, and blocks its thread while it computes or writes.
+    async fn write(&mut self, batch: &RecordBatch) -> Result<()>;
+
+    /// Commits the output. If an earlier attempt has committed, that one stands and is described.
+    async fn finish(self: Box<Self>) -> Result<MapStatus>;
+}
+
+/// What sets the three writers apart.
+trait Algorithm: Send {
+    fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()>;
+
+    fn finish(self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()>;
+}
+
+/// What an algorithm works with.
+struct Site {
+    shuffle: ShuffleHandle,
+    task: TaskContext,
+    resolver: Arc<IndexShuffleBlockResolver>,
+    reservation: Box<dyn Reservation>,
+    spill_file: Option<SpillFile>,
+}
+
+impl Site {
+    fn scratch(&self) -> &Scratch {
+        &self.resolver.scratch
+    }
+
+    fn may_hold(&mut self, bytes: usize) -> bool {
+        crate::memory::may_hold(self.reservation.as_mut(), bytes)
+    }
+
+    /// Spills what `write` appends as one run, and gives back all memory.
+    fn spill(&mut self, write: impl FnOnce(&mut SpillFile) -> Result<()>) -> Result<SpilledRun> {
+        let file = SpillFile::in_slot(&mut self.spill_file, &self.resolver.scratch)?;
+        write(file)?;
+        let run = file.end_run()?;
+        self.task.record(|metrics| metrics.write.spills.add(1, run.len()));
+        self.reservation.try_resize(0);
+        Ok(run)
+    }
+}
+
+/// Checks, slices and partitions batches for whichever algorithm the handle names.
+pub(crate) struct MapWriter {
+    map: MapId,
+    rows: u64,
+    site: Site,
+    /// `None` after an error, when some rows may be missing.
+    algorithm: Option<Box<dyn Algorithm>>,
+    is_registered: Box<dyn Fn() -> Result<()> + Send>,
+}
+
+impl MapWriter {
+    pub(crate) fn new(
+        shuffle: &ShuffleHandle,
+        map: MapId,
+        task: &TaskContext,
+        resolver: Arc<IndexShuffleBlockResolver>,
+        is_registered: Box<dyn Fn() -> Result<()> + Send>,
+    ) -> Result<Self> {
+        let algorithm: Box<dyn Algorithm> = match shuffle.choice().kind {
+            HandleKind::BypassMergeSort => Box::new(bypass::BypassMergeSortShuffleWriter::new(shuffle)?),
+            HandleKind::Serialized => Box::new(serialized::UnsafeShuffleWriter::new(shuffle)?),
+            HandleKind::Base => Box::new(sort::SortShuffleWriter::new(shuffle)?),
+        };
+        let site = Site {
+            shuffle: shuffle.clone(),
+            task: task.clone(),
+            resolver,
+            reservation: task.reserve("shuffle writer"),
+            spill_file: None,
+        };
+        Ok(Self { map, rows: 0, site, algorithm: Some(algorithm), is_registered })
+    }
+
+    fn take_algorithm(&mut self) -> Result<Box<dyn Algorithm>> {
+        self.site.task.check_cancelled()?;
+        self.algorithm.take().ok_or_else(|| {
+            Error::invalid_argument(format!("the writer of map {} has failed before", self.map))
+                .with_hint("get a new writer, and write all of the map's rows again")
+        })
+    }
+
+    fn check_columns(&self, batch: &RecordBatch) -> Result<()> {
+        let columns = |fields: &overhand_sdk::arrow::datatypes::Fields| -> Vec<String> {
+            fields.iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect()
+        };
+        let (given, expected) = (batch.schema_ref().fields(), self.site.shuffle.dependency().schema.fields());
+        let mut pairs = given.iter().zip(expected);
+        if given.len() == expected.len()
+            && pairs.all(|(a, b)| a.name() == b.name() && a.data_type() == b.data_type())
+        {
+            return Ok(());
+        }
+        let (given, expected) = (columns(given).join(", "), columns(expected).join(", "));
+        Err(Error::invalid_argument(format!(
+            "the batch has columns ({given}), but the shuffle has ({expected})"
+        )))
+    }
+
+    fn partitions_of(&self, batch: &RecordBatch) -> Result<Vec<PartitionId>> {
+        let partitioner = &self.site.shuffle.dependency().partitioner;
+        let ids = partitioner.assign(batch, RowPosition::new(self.map, self.rows))?;
+        let (largest, count) =
+            (ids.iter().fold(0, |largest, id| id.0.max(largest)), partitioner.partitions());
+        let problem = if ids.len() != batch.num_rows() {
+            format!("{} ids for {} rows", ids.len(), batch.num_rows())
+        } else if largest >= count {
+            format!("partition {largest} of {count}")
+        } else {
+            return Ok(ids);
+        };
+        Err(Error::new(ErrorKind::External, format!("the partitioner returned {problem}")))
+    }
+}
+
+#[async_trait]
+impl ShuffleWriter for MapWriter {
+    async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let started = Instant::now();
+        let mut algorithm = self.take_algorithm()?;
+        self.check_columns(batch)?;
+        for slice in slices(batch) {
+            self.site.task.check_cancelled()?;
+            let slice = slice?;
+            let plain = lower_batch(&slice, &self.site.shuffle.0.plain_input)?;
+            algorithm.insert(&plain, &self.partitions_of(&slice)?, &mut self.site)?;
+            self.rows += slice.num_rows() as u64;
+        }
+        self.algorithm = Some(algorithm);
+        self.site.task.record(|metrics| {
+            metrics.write.input_rows += batch.num_rows() as u64;
+            metrics.write.time += started.elapsed();
+        });
+        Ok(())
+    }
+
+    async fn finish(mut self: Box<Self>) -> Result<MapStatus> {
+        let started = Instant::now();
+        let algorithm = self.take_algorithm()?;
+        let site = &mut self.site;
+        (self.is_registered)()?;
+        let mut output = site.resolver.create(&site.shuffle, self.map)?;
+        algorithm.finish(site, &mut output)?;
+        site.task.check_cancelled()?;
+        // From here on, unregistering removes the output's files, whether committed or not.
+        (self.is_registered)()?;
+        let status = site.resolver.commit(&site.shuffle, output)?;
+        site.task.record(|metrics| {
+            metrics.write.rows += status.rows();
+            metrics.write.bytes += status.bytes();
+            metrics.write.time += started.elapsed();
+        });
+        Ok(status)
+    }
+}

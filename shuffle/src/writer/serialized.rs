@@ -1,0 +1,34 @@
+//! The writer for many partitions.
+
+use overhand_sdk::Result;
+use overhand_sdk::arrow::array::RecordBatch;
+
+use super::runs::SortedRuns;
+use super::{Algorithm, Site};
+use crate::resolver::MapOutput;
+use crate::{PartitionId, ShuffleHandle};
+
+/// Holds as many narrowed rows as its memory allows, so that blocks stay large, and radix-sorts
+/// them by partition. Spilled runs are merged by copying their bytes. It keeps nothing for each
+/// partition. The name is Spark's: there is no unsafe code in it.
+pub(super) struct UnsafeShuffleWriter(SortedRuns);
+
+impl UnsafeShuffleWriter {
+    pub(super) fn new(shuffle: &ShuffleHandle) -> Result<Self> {
+        SortedRuns::new(&shuffle.0.stored).map(Self)
+    }
+}
+
+impl Algorithm for UnsafeShuffleWriter {
+    fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()> {
+        self.0.push(plain, partitions)?;
+        if !site.may_hold(self.0.memory()) {
+            self.0.spill(site)?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()> {
+        self.0.finish_by_copying(site, output)
+    }
+}
