@@ -164,7 +164,7 @@ macro_rules! with_stored {
 }
 
 fn test_stored(array: &ArrayRef, test: impl Fn(i256) -> bool) -> Result<BooleanArray> {
-    Ok(with_stored!(array, |typed, widen| { BooleanArray::from_unary(typed, |stored| test(widen(stored))) }))
+    Ok(with_stored!(array, |typed, widen| BooleanArray::from_unary(typed, |stored| test(widen(stored)))))
 }
 
 fn scaled(array: &ArrayRef, factor: Option<i256>) -> Result<Decimal256Array> {
