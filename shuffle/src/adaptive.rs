@@ -11,8 +11,9 @@ use crate::{MapStatus, PartitionId, PartitionSize, ReadRange, ShuffleHandle};
 /// Clones are cheap.
 #[derive(Debug, Clone)]
 pub struct ShuffleSizes {
-    rows: Arc<Vec<u64>>,
-    bytes: Arc<Vec<u64>>,
+    /// In ascending order. An empty partition takes no room.
+    filled: Arc<[PartitionSize]>,
+    partitions: u32,
     maps: u32,
     statuses: Arc<[MapStatus]>,
 }
@@ -23,26 +24,37 @@ impl ShuffleSizes {
         let mut statuses: Vec<_> = statuses.into_iter().collect();
         statuses.sort_by_key(MapStatus::map);
         statuses.dedup_by_key(|status| status.map());
-        let partitions = shuffle.partitions() as usize;
-        let (mut rows, mut bytes) = (vec![0_u64; partitions], vec![0_u64; partitions]);
-        for size in statuses.iter().flat_map(MapStatus::partitions) {
-            let at = size.partition.0 as usize;
-            if let Some((rows, bytes)) = rows.get_mut(at).zip(bytes.get_mut(at)) {
-                (*rows, *bytes) = (rows.saturating_add(size.rows), bytes.saturating_add(size.bytes));
-            }
+        let (mut totals, partitions) = (foldhash::HashMap::default(), shuffle.partitions());
+        for size in
+            statuses.iter().flat_map(MapStatus::partitions).filter(|size| size.partition.0 < partitions)
+        {
+            let total = totals.entry(size.partition).or_insert(PartitionSize::new(size.partition, 0, 0));
+            (total.rows, total.bytes) =
+                (total.rows.saturating_add(size.rows), total.bytes.saturating_add(size.bytes));
         }
-        Self { rows: rows.into(), bytes: bytes.into(), maps: shuffle.maps(), statuses: statuses.into() }
+        let mut filled: Vec<_> = totals.into_values().collect();
+        filled.sort_unstable_by_key(|size| size.partition);
+        Self { filled: filled.into(), partitions, maps: shuffle.maps(), statuses: statuses.into() }
+    }
+
+    /// The partitions in `range` that have rows.
+    pub(crate) fn filled(&self, range: &Range<PartitionId>) -> &[PartitionSize] {
+        let before = |bound| self.filled.partition_point(|size| size.partition < bound);
+        &self.filled[before(range.start)..before(range.end)]
     }
 
     /// The size of `partition`, over all maps.
     pub fn partition(&self, partition: PartitionId) -> PartitionSize {
-        let of = |sizes: &[u64]| sizes.get(partition.0 as usize).copied().unwrap_or(0);
-        PartitionSize::new(partition, of(&self.rows), of(&self.bytes))
+        let found = self.filled.binary_search_by_key(&partition, |size| size.partition);
+        found.map_or(PartitionSize::new(partition, 0, 0), |at| self.filled[at])
     }
 
     /// The size of each partition, empty ones included.
     pub fn partitions(&self) -> impl ExactSizeIterator<Item = PartitionSize> + '_ {
-        (0..self.rows.len() as u32).map(|partition| self.partition(PartitionId(partition)))
+        let mut filled = self.filled.iter().copied().peekable();
+        (0..self.partitions).map(PartitionId).map(move |partition| {
+            filled.next_if(|size| size.partition == partition).unwrap_or(PartitionSize::new(partition, 0, 0))
+        })
     }
 
     /// The stored bytes of all partitions.
@@ -54,7 +66,19 @@ impl ShuffleSizes {
     ///
     /// The ranges cover every partition once, in order, and none is split, so keys stay together.
     pub fn coalesce(&self, target_bytes: NonZeroU64) -> Vec<ReadRange> {
-        even_ranges(&self.bytes, target_bytes).into_iter().map(ReadRange::partitions).collect()
+        self.coalesce_within(0..self.partitions, target_bytes)
+    }
+
+    fn coalesce_within(&self, within: Range<u32>, target_bytes: NonZeroU64) -> Vec<ReadRange> {
+        let filled = self.filled(&(PartitionId(within.start)..PartitionId(within.end)));
+        let shares = even_ranges(&filled.iter().map(|size| size.bytes).collect::<Vec<_>>(), target_bytes);
+        let cuts = shares.iter().skip(1).map(|share| filled[share.start as usize].partition.0);
+        let bounds: Vec<u32> = [within.start].into_iter().chain(cuts).chain([within.end]).collect();
+        bounds
+            .windows(2)
+            .filter(|pair| pair[0] < pair[1])
+            .map(|pair| ReadRange::partitions(pair[0]..pair[1]))
+            .collect()
     }
 
     /// As [`coalesce`](Self::coalesce), but a skewed partition is read in several ranges of maps.
@@ -62,11 +86,11 @@ impl ShuffleSizes {
     ///
     /// The rows of one key may then be in several ranges, as a join or a plain write allows.
     pub fn split_skewed(&self, target_bytes: NonZeroU64) -> Vec<ReadRange> {
-        let mut sizes = self.bytes.to_vec();
-        let middle = (sizes.len() - 1) / 2;
-        let median = *sizes.select_nth_unstable(middle).1;
+        let mut sizes: Vec<u64> = self.filled.iter().map(|size| size.bytes).collect();
+        let middle = ((self.partitions as usize - 1) / 2).checked_sub(self.partitions as usize - sizes.len());
+        let median = middle.map_or(0, |middle| *sizes.select_nth_unstable(middle).1);
         let least_skewed = median.saturating_mul(5).max(target_bytes.get().saturating_mul(2));
-        let skewed = self.partitions().filter(|size| size.bytes > least_skewed);
+        let skewed = self.filled.iter().filter(|size| size.bytes > least_skewed);
         let mut by_map: BTreeMap<_, _> =
             skewed.map(|size| (size.partition, vec![0; self.maps as usize])).collect();
         for status in self.statuses.iter().filter(|status| status.map().0 < self.maps) {
@@ -76,18 +100,14 @@ impl ShuffleSizes {
                 }
             }
         }
-        let between = |start: u32, end: u32| {
-            let ranges = even_ranges(&self.bytes[start as usize..end as usize], target_bytes).into_iter();
-            ranges.map(move |range| ReadRange::partitions(start + range.start..start + range.end))
-        };
         let (mut plan, mut next) = (Vec::new(), 0);
         for (partition, bytes) in by_map {
-            plan.extend(between(next, partition.0));
+            plan.extend(self.coalesce_within(next..partition.0, target_bytes));
             let maps = even_ranges(&bytes, target_bytes).into_iter();
             plan.extend(maps.map(|maps| ReadRange::from(partition).of_maps(maps)));
             next = partition.0 + 1;
         }
-        plan.extend(between(next, self.bytes.len() as u32));
+        plan.extend(self.coalesce_within(next..self.partitions, target_bytes));
         plan
     }
 }

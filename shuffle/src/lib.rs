@@ -53,6 +53,7 @@ mod task;
 mod writer;
 
 pub use bytes;
+pub use object_store;
 pub use overhand_sdk as sdk;
 pub use overhand_sdk::{
     BatchStream, Error, ErrorKind, Result, SortKey, arrow, async_trait, col, futures, lit,
@@ -64,15 +65,13 @@ pub use combine::{Accumulator, Aggregate, Aggregation, Aggregator, avg, count, c
 pub use dataset::{Dataset, JobReport, Progress, Session, SessionBuilder, ShuffleReport};
 pub use dependency::{HandleKind, ShuffleDependency, ShuffleHandle, WriterChoice};
 pub use ids::{MapId, PartitionId, ShuffleId};
-pub use manager::{
-    ShuffleConfig, ShuffleManager, ShuffleManagers, ShuffleStorage, SortShuffleManager, write_map,
-};
+pub use manager::{ShuffleConfig, ShuffleManager, ShuffleManagers, SortShuffleManager, write_map};
 pub use memory::{MemoryBudget, MemoryPool, Reservation};
 pub use partition::{
     HashPartitioner, Partitioner, RangePartitioner, RangeSample, RoundRobinPartitioner, RowPosition,
 };
 pub use reader::{BlockStoreShuffleReader, ReadRange};
-pub use resolver::{BlockError, BlockFault, IndexShuffleBlockResolver, ShuffleBlockResolver};
+pub use resolver::{BlockError, BlockFault, IndexShuffleBlockResolver, ShuffleBlockResolver, ShuffleStorage};
 pub use status::{MapStatus, PartitionSize};
 pub use task::{ReadMetrics, Spills, TaskContext, TaskMetrics, WriteMetrics};
 pub use writer::ShuffleWriter;

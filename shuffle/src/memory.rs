@@ -115,6 +115,57 @@ impl Drop for Share {
     }
 }
 
+/// One reservation that many holders share, so that they count as one consumer.
+#[derive(Clone, Default)]
+pub(crate) struct SharedReservation(Arc<Mutex<(OpenReservation, usize)>>);
+
+/// `None` while nothing is held, so that no share is kept from others.
+type OpenReservation = Option<Box<dyn Reservation>>;
+
+/// One holder's part of a [`SharedReservation`]. Dropping it gives that back.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    shared: SharedReservation,
+    pool: Arc<dyn MemoryPool>,
+    bytes: usize,
+}
+
+impl SharedReservation {
+    /// An empty lease. The reservation is opened in `pool`, unless it is open already.
+    pub(crate) fn lease(&self, pool: Arc<dyn MemoryPool>) -> Lease {
+        Lease { shared: self.clone(), pool, bytes: 0 }
+    }
+}
+
+impl fmt::Debug for SharedReservation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedReservation").field(&lock(&self.0).1).finish()
+    }
+}
+
+impl Lease {
+    pub(crate) fn try_grow(&mut self, bytes: usize) -> bool {
+        let (reservation, held) = &mut *lock(&self.shared.0);
+        let granted =
+            reservation.get_or_insert_with(|| self.pool.reserve("shuffle output")).try_resize(*held + bytes);
+        if granted {
+            (*held, self.bytes) = (*held + bytes, self.bytes + bytes);
+        }
+        granted
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (reservation, held) = &mut *lock(&self.shared.0);
+        *held -= self.bytes;
+        match reservation {
+            Some(reservation) if *held > 0 => _ = reservation.try_resize(*held),
+            _ => *reservation = None,
+        }
+    }
+}
+
 /// Rows held at once are indexed by 32 bits, so every consumer spills here, whatever its pool grants.
 pub(crate) const MOST_HELD: usize = 1 << 30;
 

@@ -130,6 +130,10 @@ impl TaskContext {
         Self { cancellation: self.cancellation.child_token(), metrics: Arc::default(), ..self.clone() }
     }
 
+    pub(crate) fn pool(&self) -> Arc<dyn MemoryPool> {
+        self.memory.clone()
+    }
+
     pub(crate) fn cancellation(&self) -> &CancellationToken {
         &self.cancellation
     }

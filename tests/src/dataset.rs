@@ -51,7 +51,8 @@ async fn a_chain_of_steps_matches_a_plain_computation() {
         let (total, count) = expected.entry(name).or_default();
         (*total, *count) = (*total + 2 * id, *count + 1);
     }
-    let expected: Vec<_> = expected.iter().rev().map(|(name, (total, n))| format!("{name}|{total}|{n}")).collect();
+    let expected: Vec<_> =
+        expected.iter().rev().map(|(name, (total, n))| format!("{name}|{total}|{n}")).collect();
 
     let (session, scratch) = session();
     let kept = session.table(table()).filter_sql("key < 500").unwrap().select(["name", "id"]).unwrap();
@@ -74,7 +75,8 @@ async fn a_sort_is_total_across_its_parts() {
     let ((session, _scratch), out) = (session(), TempDir::new().unwrap());
     let ordered = session.table(table()).sort([SortKey::asc("key"), SortKey::desc("id")]).unwrap();
     for (name, partitions) in [("four", 4), ("one.parquet", 3)] {
-        let report = ordered.clone().partitions(partitions).unwrap().write(out.path().join(name)).await.unwrap();
+        let report =
+            ordered.clone().partitions(partitions).unwrap().write(out.path().join(name)).await.unwrap();
         assert_eq!((report.rows_read, report.rows_written), (ROWS as u64, ROWS as u64));
         assert!(lines(&read(out.path().join(name)).await.unwrap()) == expected, "{name}");
     }
@@ -87,18 +89,51 @@ async fn parts_are_numbered_by_sparks_hash_and_the_count_decides_the_writer() {
     let (session, _scratch) = session();
     for (partitions, writer) in [(200, HandleKind::BypassMergeSort), (201, HandleKind::Serialized)] {
         let out = TempDir::new().unwrap();
-        let shuffled = session.table(table()).repartition_by(["name"]).unwrap().partitions(partitions).unwrap();
+        let shuffled =
+            session.table(table()).repartition_by(["name"]).unwrap().partitions(partitions).unwrap();
         let report = shuffled.write(out.path()).await.unwrap();
         assert_eq!(report.shuffles[0].writer.kind, writer);
         let mut found = 0;
         for name in files_in(out.path()).iter().filter(|name| name.starts_with("part-")) {
             for batch in read(out.path().join(name)).await.unwrap() {
                 let hashes = HashPartitioner::new(["name"], partitions).hashes(&batch).unwrap();
-                assert!(hashes.iter().all(|hash| format!("{:05}", hash.rem_euclid(partitions as i32)) == name[5..10]));
+                assert!(
+                    hashes
+                        .iter()
+                        .all(|hash| format!("{:05}", hash.rem_euclid(partitions as i32)) == name[5..10])
+                );
                 found += batch.num_rows();
             }
         }
         assert_eq!(found, ROWS as usize);
+    }
+}
+
+#[tokio::test]
+async fn with_no_count_small_partitions_are_joined_and_a_rebalance_divides_a_hot_one() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut part = |_| {
+        vec![batch!(
+            "key" => Int64Array::from_iter_values((0..50_000).map(|row| if row % 10 == 0 { row } else { -1 })),
+            "noise" => Int64Array::from_iter_values((0..50_000).map(|_| random.i64(..))),
+        )]
+    };
+    let parts: Vec<_> = (0..8).map(&mut part).collect();
+    let session = Session::builder(overhand_etl::registry()).threads(8).build().unwrap();
+    let all = session.table(Table::from_batches(parts[0][0].schema(), parts));
+    for (shuffled, parts_with_hot_key) in
+        [(all.clone().repartition_by(["key"]), 1..2), (all.rebalance_by(["key"]), 4..9)]
+    {
+        let out = TempDir::new().unwrap();
+        assert_eq!(shuffled.unwrap().write(out.path()).await.unwrap().rows_written, 400_000);
+        let (files, mut hot) = (files_in(out.path()), 0);
+        for name in &files[1..] {
+            let batches = read(out.path().join(name)).await.unwrap();
+            hot += usize::from(
+                batches.iter().any(|batch| batch["key"].as_primitive::<Int64Type>().values().contains(&-1)),
+            );
+        }
+        assert!(files.len() < 14 && parts_with_hot_key.contains(&hot), "{hot} of {files:?}");
     }
 }
 
@@ -109,7 +144,10 @@ async fn distinct_and_whole_table_aggregates() {
     let names = rows(all.clone().select(["name"]).unwrap().distinct()).await;
     assert_eq!(sorted(names), (0..7).map(|n| format!("name {n}")).collect::<Vec<_>>());
     assert_eq!(rows(all.clone().aggregate([count_rows(), max("id")])).await, ["60000|59999"]);
-    assert_eq!(rows(all.filter_sql("id < 0").unwrap().aggregate([count_rows(), max("id")])).await, ["0|NULL"]);
+    assert_eq!(
+        rows(all.filter_sql("id < 0").unwrap().aggregate([count_rows(), max("id")])).await,
+        ["0|NULL"]
+    );
 }
 
 #[tokio::test]
@@ -144,10 +182,12 @@ async fn a_failure_or_panic_in_a_function_leaves_nothing() {
     let shuffled = session.table(table()).repartition(8).unwrap();
     for panics in [false, true] {
         let calls = AtomicUsize::new(0);
-        let failing = shuffled.clone().map_batches(shuffled.schema(), move |batch| match calls.fetch_add(1, Ordering::Relaxed) {
-            5 if panics => panic!("boom"),
-            5 => Err(Error::external("boom")),
-            _ => Ok(batch),
+        let failing = shuffled.clone().map_batches(shuffled.schema(), move |batch| {
+            match calls.fetch_add(1, Ordering::Relaxed) {
+                5 if panics => panic!("boom"),
+                5 => Err(Error::external("boom")),
+                _ => Ok(batch),
+            }
         });
         fails(failing.write(out.path().join("t")).await, &["boom"]);
         assert_eq!(std::fs::read_dir(out.path()).unwrap().count(), 0);
@@ -195,7 +235,8 @@ async fn cancelling_stops_a_job_that_waits_for_its_source() {
 #[tokio::test]
 async fn tasks_run_side_by_side_and_leave_the_runtime_free() {
     let ((session, _scratch), timer_fired) = (session(), Arc::new(std::sync::OnceLock::new()));
-    let (all, barrier, waited_for) = (session.table(table()), std::sync::Barrier::new(3), timer_fired.clone());
+    let (all, barrier, waited_for) =
+        (session.table(table()), std::sync::Barrier::new(3), timer_fired.clone());
     let blocking = all.clone().map_batches(all.schema(), move |batch| {
         barrier.wait();
         waited_for.wait();

@@ -2,10 +2,11 @@
 
 mod chunks;
 mod decoder;
-mod encoder;
+
 mod join;
 mod schema;
 mod statistics;
+mod write;
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ impl FileFormat for Parquet {
     }
 
     fn write_options(&self) -> &[&str] {
-        &encoder::OPTIONS
+        &write::OPTIONS
     }
 
     async fn decoder(
@@ -45,7 +46,7 @@ impl FileFormat for Parquet {
     }
 
     fn encoder(&self, options: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
-        Ok(Box::new(encoder::ParquetEncoder::new(options, schema)?))
+        Ok(Box::new(write::ParquetEncoder::new(options, schema)?))
     }
 
     async fn join(

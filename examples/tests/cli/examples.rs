@@ -24,7 +24,10 @@ fn engine() {
 #[test]
 fn etl() {
     let desk = Desk::new();
-    assert_eq!(example(&desk, "etl", "'tpch://lineitem?scale=0.01' parts.parquet"), "60175 rows in, 2000 out\n");
+    assert_eq!(
+        example(&desk, "etl", "'tpch://lineitem?scale=0.01' parts.parquet"),
+        "60175 rows in, 2000 out\n"
+    );
     let flags = "--where \"l_shipdate >= '1995-01-01'\" --agg 'count(*) as lines'";
     assert_eq!(
         desk.output_of("overhand run parts.parquet --agg 'sum(lines) as lines'"),

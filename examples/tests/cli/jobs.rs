@@ -32,8 +32,12 @@ fn the_operation_count_and_serializer_decide_the_writer() {
         ("--shuffle-by key --partitions 201 --serializer arrow-ipc", "sort"),
         ("--group-by id,key --agg 'sum(key) as q'", "sort"),
     ] {
-        let summary = desk.run(&format!("overhand run big.csv {flags} --to out --mode overwrite --report report.json"));
-        assert_has(&summary.stderr, &["Read 1,000 rows and wrote 1,000", &format!("{writer} writer"), "why: ", "no spills", "###"]);
+        let summary =
+            desk.run(&format!("overhand run big.csv {flags} --to out --mode overwrite --report report.json"));
+        assert_has(
+            &summary.stderr,
+            &["Read 1,000 rows and wrote 1,000", &format!("{writer} writer"), "why: ", "no spills", "###"],
+        );
         let report = desk.report();
         assert_eq!((&report["shuffle"]["writer"], &report["shuffle"]["spills"]), (&writer.into(), &0.into()));
         assert_eq!((&report["rows_read"], &report["rows_written"]), (&1000.into(), &1000.into()));
@@ -63,7 +67,10 @@ fn schema_and_explain_run_nothing() {
     assert_eq!(desk.output_of("overhand schema sales.csv"), "shop   TEXT\nitem   TEXT\ncents  BIGINT\n");
     desk.output_of("overhand run sales.csv --to s.parquet");
     let plan = desk.output_of("overhand explain s.parquet --where 'cents > 5' --group-by shop --to out");
-    assert_has(&plan, &["columns: shop, cents (2 of 3)", "cents > 5 (pushed down", "writer: sort (", "Write to out"]);
+    assert_has(
+        &plan,
+        &["columns: shop, cents (2 of 3)", "cents > 5 (pushed down", "writer: sort (", "Write to out"],
+    );
     assert!(!desk.path("out").exists());
 }
 

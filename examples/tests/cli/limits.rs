@@ -46,7 +46,9 @@ fn stalled_job(desk: &Desk) -> Child {
 fn ctrl_c_cleans_up() {
     let desk = Desk::with_rows(200_000);
     let child = stalled_job(&desk);
-    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+    );
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), desk.temporary_entries()), (Some(130), 0));
 }

@@ -34,8 +34,14 @@ impl Desk {
 
     /// Adds `big.csv`, whose `id`s count from 0.
     fn with_rows(rows: u64) -> Self {
-        let (desk, line) = (Self::new(), |id: u64| format!("{id},{},{:x}\n", id * 7919 % 5003, id.wrapping_mul(u64::MAX / 17)));
-        std::fs::write(desk.path("big.csv"), format!("id,key,text\n{}", (0..rows).map(line).collect::<String>())).unwrap();
+        let (desk, line) = (Self::new(), |id: u64| {
+            format!("{id},{},{:x}\n", id * 7919 % 5003, id.wrapping_mul(u64::MAX / 17))
+        });
+        std::fs::write(
+            desk.path("big.csv"),
+            format!("id,key,text\n{}", (0..rows).map(line).collect::<String>()),
+        )
+        .unwrap();
         desk
     }
 
@@ -48,7 +54,9 @@ impl Desk {
         let folder = std::path::Path::new(BINARY).parent().unwrap().display();
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).current_dir(self.folder.path()).env("TMPDIR", self.temporary.path());
-        shell.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap())).env_remove("RUST_BACKTRACE");
+        shell
+            .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+            .env_remove("RUST_BACKTRACE");
         shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         shell
     }
@@ -70,7 +78,10 @@ impl Desk {
     #[track_caller]
     fn fails(&self, line: &str, phrases: &[&str]) {
         let Outcome { code, stderr, .. } = self.run(line);
-        assert!(matches!(code, Some(1 | 2)) && !stderr.contains("panicked"), "{line} ended with {code:?}\n{stderr}");
+        assert!(
+            matches!(code, Some(1 | 2)) && !stderr.contains("panicked"),
+            "{line} ended with {code:?}\n{stderr}"
+        );
         assert_has(&stderr, phrases);
     }
 

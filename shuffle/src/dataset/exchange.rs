@@ -1,6 +1,5 @@
 //! Running one shuffle of a dataset, and dividing its output among tasks.
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
@@ -13,8 +12,9 @@ use super::plan::{Distribution, Exchange};
 use super::stages::{Parts, even_share};
 use crate::sync::lock;
 use crate::{
-    HashPartitioner, MapId, PartitionId, Partitioner, RangeSample, RoundRobinPartitioner, Serializer,
-    ShuffleDependency, ShuffleHandle, ShuffleManager, ShuffleSizes, Spills, TaskContext, write_map,
+    HashPartitioner, MapId, PartitionId, PartitionSize, Partitioner, RangeSample, ReadRange,
+    RoundRobinPartitioner, Serializer, ShuffleDependency, ShuffleHandle, ShuffleManager, ShuffleSizes,
+    Spills, TaskContext, write_map,
 };
 
 /// As in Spark.
@@ -48,7 +48,9 @@ impl Exchange {
     ) -> Result<ShuffleDependency> {
         let partitions = self.shuffle_partitions(input_bytes);
         let partitioner: Arc<dyn Partitioner> = match &self.by {
-            Distribution::Hash(columns) => Arc::new(HashPartitioner::new(columns, partitions)),
+            Distribution::Hash(columns) | Distribution::Rebalance(columns) => {
+                Arc::new(HashPartitioner::new(columns, partitions))
+            }
             Distribution::Range => {
                 Arc::new(RangeSample::new(schema, self.ordering.clone(), partitions)?.into_partitioner())
             }
@@ -65,25 +67,35 @@ impl Exchange {
         })
     }
 
-    /// The shuffle partitions of each part.
+    /// The number of each part that has rows, and what it reads.
     fn parts(
         &self,
         shuffle: &ShuffleHandle,
         sizes: &ShuffleSizes,
         threads: usize,
-    ) -> impl Fn(usize) -> Range<u32> + use<> {
-        let each = self.partitions.map(|parts| (shuffle.partitions() / parts).max(1));
-        let target = even_share(sizes.total_bytes(), PART_BYTES, threads as u64);
-        let joined = if each.is_none() { sizes.coalesce(target) } else { Vec::new() };
-        let count = shuffle.partitions();
-        move |part| match (each, joined.get(part)) {
-            (Some(each), _) => {
-                (part as u32).saturating_mul(each).min(count)
-                    ..(part as u32 + 1).saturating_mul(each).min(count)
-            }
-            (None, Some(range)) => range.partitions.start.0..range.partitions.end.0,
-            (None, None) => count..count,
-        }
+    ) -> Vec<(usize, ReadRange)> {
+        let Some(parts) = self.partitions else {
+            let target = even_share(sizes.total_bytes(), PART_BYTES, threads as u64);
+            let ranges =
+                if self.may_split_keys() { sizes.split_skewed(target) } else { sizes.coalesce(target) };
+            return ranges
+                .into_iter()
+                .filter(|range| !sizes.filled(&range.partitions).is_empty())
+                .enumerate()
+                .collect();
+        };
+        let each = (shuffle.partitions() / parts).max(1);
+        let filled = sizes.filled(&(PartitionId(0)..PartitionId(shuffle.partitions())));
+        let mut numbers: Vec<u32> = filled.iter().map(|size| size.partition.0 / each).collect();
+        numbers.dedup();
+        numbers
+            .into_iter()
+            .map(|part| (part as usize, ReadRange::partitions(part * each..(part + 1) * each)))
+            .collect()
+    }
+
+    fn may_split_keys(&self) -> bool {
+        matches!(self.by, Distribution::Rebalance(_))
     }
 }
 
@@ -129,17 +141,19 @@ pub(super) async fn run_exchange(
     };
     lock(&job.ledger).shuffles.push((report, output.spills.clone()));
 
+    let bytes = input_bytes.filter(|_| exchange.aggregation.is_none());
     // With no keys, even no rows give a result.
-    let is_global = exchange.aggregation.as_ref().is_some_and(|aggregation| aggregation.keys().is_empty());
-    let partitions_of = exchange.parts(&output.shuffle, &sizes, job.threads());
-    let has_rows = move |partition: &u32| is_global || sizes.partition(PartitionId(*partition)).rows > 0;
-    let all = (0..).map(|part| (part, partitions_of(part))).take_while(|(_, range)| !range.is_empty());
-    let numbers: Vec<usize> =
-        all.filter(|(_, range)| range.clone().any(|p| has_rows(&p))).map(|(part, _)| part).collect();
-    Ok(Parts::new(numbers, input_bytes.filter(|_| exchange.aggregation.is_none()), move |part, task| {
-        let (output, task) = (output.clone(), task.clone());
-        let partitions: Vec<u32> = partitions_of(part).filter(&has_rows).collect();
-        stream::iter(partitions).flat_map(move |partition| output.read(PartitionId(partition), &task)).boxed()
+    if exchange.aggregation.as_ref().is_some_and(|aggregation| aggregation.keys().is_empty()) {
+        return Ok(Parts::new([0], bytes, move |_, task| output.read(PartitionId(0).into(), task)));
+    }
+    let (numbers, ranges): (Vec<_>, Vec<_>) =
+        exchange.parts(&output.shuffle, &sizes, job.threads()).into_iter().unzip();
+    Ok(Parts::new(numbers, bytes, move |index, task| {
+        // Each partition has a reader of its own, so that it sorts or combines in cache.
+        let (output, task, range): (_, _, &ReadRange) = (output.clone(), task.clone(), &ranges[index]);
+        let alone = |size: &PartitionSize| ReadRange { maps: range.maps.clone(), ..size.partition.into() };
+        let each: Vec<_> = sizes.filled(&range.partitions).iter().map(alone).collect();
+        stream::iter(each).flat_map(move |range| output.read(range, &task)).boxed()
     }))
 }
 
@@ -151,9 +165,9 @@ struct Output {
 }
 
 impl Output {
-    fn read(&self, partition: PartitionId, task: &TaskContext) -> BatchStream {
+    fn read(&self, range: ReadRange, task: &TaskContext) -> BatchStream {
         let (task, spills, mut counted) = (task.child(), self.spills.clone(), Spills::default());
-        let reader = self.manager.reader(&self.shuffle, partition.into(), &task);
+        let reader = self.manager.reader(&self.shuffle, range, &task);
         let count_spills = move |_: &_| {
             let now = task.metrics().read.spills;
             lock(&spills).add(now.count - counted.count, now.bytes - counted.bytes);

@@ -119,6 +119,13 @@ impl Dataset {
         self.exchange(Distribution::Hash(names(columns)), Vec::new(), None)
     }
 
+    /// As [`repartition_by`](Self::repartition_by), but a partition far larger than the others is
+    /// divided, so that a hot key does not hold up one task or make one huge file. It is Spark's
+    /// `REBALANCE` hint. With a count of [`partitions`](Self::partitions), none is divided.
+    pub fn rebalance_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        self.exchange(Distribution::Rebalance(names(columns)), Vec::new(), None)
+    }
+
     /// Sends each row where `partitioner` says.
     pub fn repartition_with(self, partitioner: impl Partitioner + 'static) -> Result<Self> {
         let partitions = partitioner.partitions();

@@ -56,6 +56,8 @@ pub(super) struct Exchange {
 #[derive(Debug, Clone)]
 pub(super) enum Distribution {
     Hash(Vec<String>),
+    /// By hash, but a skewed partition may be divided.
+    Rebalance(Vec<String>),
     /// By the exchange's ordering.
     Range,
     RoundRobin,
@@ -145,6 +147,9 @@ impl fmt::Debug for Action {
                     f.write_str("Shuffle into one partition")
                 }
                 Distribution::Hash(columns) => write!(f, "Shuffle by hash of {}", columns.join(", ")),
+                Distribution::Rebalance(columns) => {
+                    write!(f, "Shuffle by hash of {}, dividing skewed partitions", columns.join(", "))
+                }
                 Distribution::Range => f.write_str("Shuffle by range, from a sample of the keys"),
                 Distribution::RoundRobin => f.write_str("Shuffle round robin"),
                 Distribution::Custom(partitioner) => write!(f, "Shuffle by {partitioner:?}"),

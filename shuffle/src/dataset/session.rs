@@ -10,8 +10,8 @@ use overhand_sdk::{Error, Input, Registry, Result, Table};
 use super::{Dataset, Progress};
 use crate::sync::lock;
 use crate::{
-    MemoryBudget, MemoryPool, Serializer, ShuffleConfig, ShuffleId, ShuffleManager, SortShuffleManager,
-    TaskContext,
+    MemoryBudget, MemoryPool, Serializer, ShuffleConfig, ShuffleId, ShuffleManager, ShuffleStorage,
+    SortShuffleManager, TaskContext,
 };
 
 const DEFAULT_MEMORY: usize = 1 << 30;
@@ -111,6 +111,11 @@ impl SessionBuilder {
     /// The folders for shuffle files and spills.
     pub fn scratch(self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { config: self.config.with_scratch(folders), ..self }
+    }
+
+    /// Where shuffles keep their output. By default that is the scratch folders.
+    pub fn storage(self, storage: ShuffleStorage) -> Self {
+        Self { config: self.config.with_storage(storage), ..self }
     }
 
     /// How shuffles store their rows.

@@ -44,14 +44,14 @@ impl Parts {
 
     /// The rows of the partition at `index` of [`numbers`](Self::numbers).
     pub(super) fn open(&self, index: usize, task: &TaskContext) -> BatchStream {
-        (self.open)(self.numbers[index], task)
+        (self.open)(index, task)
     }
 
     fn map(self, change: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static) -> Self {
         let (open, change) = (self.open, Arc::new(change));
-        let open: Open = Arc::new(move |number, task| {
+        let open: Open = Arc::new(move |index, task| {
             let change = change.clone();
-            open(number, task).map(move |batch| change(batch?)).boxed()
+            open(index, task).map(move |batch| change(batch?)).boxed()
         });
         Self { open, ..self }
     }

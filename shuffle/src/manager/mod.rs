@@ -15,7 +15,7 @@ pub use sort::SortShuffleManager;
 
 use crate::{
     HandleKind, MapId, MapStatus, ReadRange, ShuffleBlockResolver, ShuffleDependency, ShuffleHandle,
-    ShuffleId, ShuffleWriter, TaskContext,
+    ShuffleId, ShuffleStorage, ShuffleWriter, TaskContext,
 };
 
 /// Moves rows from map tasks to partitions. [`SortShuffleManager`] is the one that ships.
@@ -71,7 +71,10 @@ pub async fn write_map(
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ShuffleConfig {
-    /// Where files go.
+    /// The folders for shuffle files and spills, which share the load. The manager makes a private
+    /// folder in each. Those go when it does, or, after a crash, when the next one starts.
+    pub scratch: Vec<PathBuf>,
+    /// Where map outputs go.
     pub storage: ShuffleStorage,
     /// The most partitions for which the bypass writer is chosen: 200, as in Spark.
     pub bypass_merge_threshold: u32,
@@ -79,22 +82,11 @@ pub struct ShuffleConfig {
     pub forced_writer: Option<HandleKind>,
 }
 
-/// Where a manager keeps its files.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ShuffleStorage {
-    /// In a private folder inside each of these, which share the load. The private folders go when
-    /// the manager does, or, after a crash, when the next one starts.
-    Scratch(Vec<PathBuf>),
-    /// Straight in this folder, where other processes that register the same shuffle find them.
-    /// They stay until it is unregistered.
-    Shared(PathBuf),
-}
-
 impl Default for ShuffleConfig {
     fn default() -> Self {
         Self {
-            storage: ShuffleStorage::Scratch(vec![std::env::temp_dir()]),
+            scratch: vec![std::env::temp_dir()],
+            storage: ShuffleStorage::Scratch,
             bypass_merge_threshold: 200,
             forced_writer: None,
         }
@@ -102,16 +94,16 @@ impl Default for ShuffleConfig {
 }
 
 impl ShuffleConfig {
-    /// Keeps files in private folders inside `folders`. By default that is the system's temporary folder.
+    /// Sets [`scratch`](Self::scratch). By default that is the system's temporary folder.
     #[must_use]
     pub fn with_scratch(self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self { storage: ShuffleStorage::Scratch(folders.into_iter().map(Into::into).collect()), ..self }
+        Self { scratch: folders.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Keeps files in `folder`, shared with other processes.
+    /// Sets [`storage`](Self::storage).
     #[must_use]
-    pub fn with_shared_folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { storage: ShuffleStorage::Shared(folder.into()), ..self }
+    pub fn with_storage(self, storage: ShuffleStorage) -> Self {
+        Self { storage, ..self }
     }
 
     /// Sets [`bypass_merge_threshold`](Self::bypass_merge_threshold).

@@ -7,13 +7,11 @@ use std::sync::{Arc, Mutex};
 use overhand_sdk::{BatchStream, Error, ErrorKind, Result, async_trait};
 
 use super::choose_writer;
-use crate::scratch::Scratch;
 use crate::sync::lock;
 use crate::writer::MapWriter;
 use crate::{
     BlockStoreShuffleReader, IndexShuffleBlockResolver, MapId, ReadRange, ShuffleBlockResolver,
-    ShuffleConfig, ShuffleDependency, ShuffleHandle, ShuffleId, ShuffleManager, ShuffleStorage,
-    ShuffleWriter, TaskContext,
+    ShuffleConfig, ShuffleDependency, ShuffleHandle, ShuffleId, ShuffleManager, ShuffleWriter, TaskContext,
 };
 
 /// Spark's sort shuffle: each map leaves one data file, ordered by partition, and one index.
@@ -50,17 +48,9 @@ fn stopped() -> Error {
 impl SortShuffleManager {
     /// Starts a manager, and makes its folders.
     pub fn new(config: ShuffleConfig) -> Result<Self> {
-        let scratch = match &config.storage {
-            ShuffleStorage::Scratch(folders) if folders.is_empty() => {
-                return Err(Error::invalid_argument("a shuffle manager needs at least one scratch folder"));
-            }
-            ShuffleStorage::Scratch(folders) => Scratch::private(folders),
-            ShuffleStorage::Shared(folder) => Scratch::shared(folder),
-        };
-        let scratch = scratch.map_err(|error| error.at("cannot use the scratch folder"))?;
         Ok(Self {
+            resolver: Arc::new(IndexShuffleBlockResolver::new(&config.scratch, &config.storage)?),
             config,
-            resolver: Arc::new(IndexShuffleBlockResolver::new(scratch)),
             shuffles: Arc::new(Shuffles(Mutex::new(Some(HashMap::new())))),
         })
     }
@@ -114,7 +104,7 @@ impl ShuffleManager for SortShuffleManager {
     async fn unregister_shuffle(&self, id: ShuffleId) -> Result<bool> {
         let was_registered =
             lock(&self.shuffles.0).as_mut().and_then(|shuffles| shuffles.remove(&id)).is_some();
-        self.resolver.remove(id)?;
+        self.resolver.remove(id).await?;
         Ok(was_registered)
     }
 
@@ -124,7 +114,9 @@ impl ShuffleManager for SortShuffleManager {
 
     async fn stop(&self) -> Result<()> {
         let shuffles = lock(&self.shuffles.0).take().unwrap_or_default();
-        shuffles.into_keys().try_for_each(|id| self.resolver.remove(id))?;
+        for id in shuffles.into_keys() {
+            self.resolver.remove(id).await?;
+        }
         self.resolver.scratch.remove()
     }
 }

@@ -101,7 +101,8 @@ impl BlockStoreShuffleReader {
         }
         let (shuffle, task) = (shuffle.clone(), task.clone());
         // Local reads block, so a second one in flight would only wait in memory.
-        Ok(Self { shuffle, partitions, maps, task, blocks: local.clone(), local, bytes_in_flight: 0 })
+        let bytes_in_flight = if local.is_remote() { DEFAULT_BYTES_IN_FLIGHT } else { 0 };
+        Ok(Self { shuffle, partitions, maps, task, blocks: local.clone(), local, bytes_in_flight })
     }
 
     /// Fetches through `blocks` instead, with up to 8 MiB in flight.

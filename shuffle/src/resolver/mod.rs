@@ -4,17 +4,52 @@ mod index;
 mod local;
 mod open_output;
 mod output;
+mod outputs;
+mod remote;
+mod spool;
+mod stored;
 
 use std::fmt;
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use object_store::ObjectStore;
 use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
-pub use local::IndexShuffleBlockResolver;
 pub(crate) use output::MapOutput;
+pub use outputs::IndexShuffleBlockResolver;
 
 use crate::{MapId, PartitionId, ShuffleHandle, ShuffleId};
+
+/// Where a manager keeps map outputs. Spills always go to its folders.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub enum ShuffleStorage {
+    /// In its scratch folders.
+    #[default]
+    Scratch,
+    /// In memory, and in its scratch folders what does not fit. All outputs together are one
+    /// consumer of the writing tasks' pool.
+    Memory,
+    /// Straight in this folder, where other processes that register the same shuffle find them.
+    /// They stay until it is unregistered.
+    SharedFolder(PathBuf),
+    /// As `SharedFolder`, under this path of a store. The store must support conditional puts.
+    ObjectStore(Arc<dyn ObjectStore>, object_store::path::Path),
+}
+
+/// Fails once the task is cancelled or its shuffle is unregistered.
+pub(crate) type IsWanted<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+/// `None` for an output that is missing or damaged, and so may be replaced.
+fn unless_spoiled<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidData) => Ok(None),
+        other => other.map(Some),
+    }
+}
 
 /// Gives readers byte ranges of map outputs. Implement it to fetch over an engine's transport.
 ///

@@ -4,9 +4,9 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use overhand_sdk::{Error, Result};
-use tempfile::{NamedTempFile, TempPath};
 
 use super::index::IndexWriter;
+use super::spool::Spool;
 use crate::block::{Block, END_OF_STREAM, damaged, stream_start};
 use crate::scratch::io_error;
 use crate::spill::WRITE_BUFFER;
@@ -18,35 +18,31 @@ pub(crate) struct MapOutput {
     shuffle: ShuffleHandle,
     map: MapId,
     folder: PathBuf,
-    data: BufWriter<NamedTempFile>,
-    index: IndexWriter<BufWriter<NamedTempFile>>,
+    data: BufWriter<Spool>,
+    index: IndexWriter<BufWriter<Spool>>,
     len: u64,
     open: Option<PartitionSize>,
     status: StatusBuilder,
 }
 
 pub(super) struct FinishedOutput {
-    pub(super) data: TempPath,
-    pub(super) index: TempPath,
+    pub(super) data: Spool,
+    pub(super) index: Spool,
     pub(super) status: MapStatus,
 }
 
 impl MapOutput {
-    pub(super) fn create(shuffle: &ShuffleHandle, map: MapId, folder: &Path, prefix: &str) -> Result<Self> {
-        let temporary = || {
-            let file = tempfile::Builder::new().prefix(prefix).suffix(".tmp").tempfile_in(folder);
-            file.map_err(|error| io_error(error, folder))
-        };
-        Ok(Self {
+    pub(super) fn new(shuffle: &ShuffleHandle, map: MapId, folder: &Path, data: Spool, index: Spool) -> Self {
+        Self {
             shuffle: shuffle.clone(),
             map,
             folder: folder.to_owned(),
-            data: BufWriter::with_capacity(WRITE_BUFFER, temporary()?),
-            index: IndexWriter::new(BufWriter::with_capacity(WRITE_BUFFER / 4, temporary()?)),
+            data: BufWriter::with_capacity(WRITE_BUFFER, data),
+            index: IndexWriter::new(BufWriter::with_capacity(WRITE_BUFFER / 4, index)),
             len: 0,
             open: None,
             status: StatusBuilder::default(),
-        })
+        }
     }
 
     /// Appends encoded rows. Partitions must come in ascending order.
@@ -104,8 +100,8 @@ impl MapOutput {
         let flushed = ended.and_then(|()| self.index.out.flush()).and_then(|()| self.data.flush());
         flushed.map_err(|error| self.failed(error))?;
         Ok(FinishedOutput {
-            data: self.data.into_parts().0.into_temp_path(),
-            index: self.index.out.into_parts().0.into_temp_path(),
+            data: self.data.into_parts().0,
+            index: self.index.out.into_parts().0,
             status: self.status.finish(self.map),
         })
     }

@@ -74,7 +74,7 @@ pub(crate) struct MapWriter {
     site: Site,
     /// `None` after an error, when some rows may be missing.
     algorithm: Option<Box<dyn Algorithm>>,
-    is_registered: Box<dyn Fn() -> Result<()> + Send>,
+    is_registered: Box<dyn Fn() -> Result<()> + Send + Sync>,
 }
 
 impl MapWriter {
@@ -83,7 +83,7 @@ impl MapWriter {
         map: MapId,
         task: &TaskContext,
         resolver: Arc<IndexShuffleBlockResolver>,
-        is_registered: Box<dyn Fn() -> Result<()> + Send>,
+        is_registered: Box<dyn Fn() -> Result<()> + Send + Sync>,
     ) -> Result<Self> {
         let algorithm: Box<dyn Algorithm> = match shuffle.choice().kind {
             HandleKind::BypassMergeSort => Box::new(bypass::BypassMergeSortShuffleWriter::new(shuffle)?),
@@ -167,12 +167,12 @@ impl ShuffleWriter for MapWriter {
         let algorithm = self.take_algorithm()?;
         let site = &mut self.site;
         (self.is_registered)()?;
-        let mut output = site.resolver.create(&site.shuffle, self.map)?;
+        let mut output = site.resolver.create(&site.shuffle, self.map, &site.task)?;
         algorithm.finish(site, &mut output)?;
-        site.task.check_cancelled()?;
-        // From here on, unregistering removes the output's files, whether committed or not.
-        (self.is_registered)()?;
-        let status = site.resolver.commit(&site.shuffle, output)?;
+        let (task, is_registered) = (&site.task, &self.is_registered);
+        let is_wanted = || task.check_cancelled().and_then(|()| is_registered());
+        site.reservation.try_resize(0);
+        let status = site.resolver.commit(&site.shuffle, output, &is_wanted).await?;
         site.task.record(|metrics| {
             metrics.write.rows += status.rows();
             metrics.write.bytes += status.bytes();

@@ -65,7 +65,10 @@ async fn a_late_value_of_another_type_names_its_line_and_the_cure() {
 #[tokio::test]
 async fn quotes_keep_line_breaks_and_tell_empty_text_from_null() {
     assert_eq!(rows("a,b\n1,\"x\n2,y\"\n").await.unwrap(), ["1|x\n2,y"]);
-    assert_eq!(rows("a,b\n1,\"\"\n2,\n3,\"say \"\"hi\"\"\"\n").await.unwrap(), ["1|", "2|NULL", "3|say \"hi\""]);
+    assert_eq!(
+        rows("a,b\n1,\"\"\n2,\n3,\"say \"\"hi\"\"\"\n").await.unwrap(),
+        ["1|", "2|NULL", "3|say \"hi\""]
+    );
     assert_eq!(rows("a,b\n1,5\" nail\n2,x\n").await.unwrap(), ["1|5\" nail", "2|x"]);
 }
 

@@ -72,7 +72,12 @@ impl FileFormat for Octets {
         &["bin"]
     }
 
-    async fn decoder(&self, _: &[StoredFile], _: &Options, _: Option<SchemaRef>) -> Result<Arc<dyn FileDecoder>> {
+    async fn decoder(
+        &self,
+        _: &[StoredFile],
+        _: &Options,
+        _: Option<SchemaRef>,
+    ) -> Result<Arc<dyn FileDecoder>> {
         Ok(Arc::new(Self))
     }
 

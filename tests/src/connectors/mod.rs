@@ -3,6 +3,7 @@
 mod csv;
 mod folders;
 mod parquet;
+mod parquet_pages;
 mod writes;
 
 use std::path::PathBuf;

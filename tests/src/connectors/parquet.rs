@@ -81,7 +81,8 @@ async fn statistics_never_prune_a_match() {
     assert_eq!(matching(with_null(), usual(), "x != 2").await, ["1"]);
     assert_eq!(matching(with_null(), usual(), "x > 0.5 AND x < 1.5").await, ["1"]);
     for word in ["aéé", "azz", "bzz"] {
-        let (words, cut) = (StringArray::from(vec!["aéé", "azz", "bzz"]), usual().set_statistics_truncate_length(Some(2)));
+        let (words, cut) =
+            (StringArray::from(vec!["aéé", "azz", "bzz"]), usual().set_statistics_truncate_length(Some(2)));
         assert_eq!(matching(words, cut, &format!("x = '{word}'")).await, [word]);
     }
 }
@@ -94,7 +95,10 @@ async fn files_are_merged_by_name_and_never_narrowed() {
     write(&[first], folder.path().join("1.parquet")).await.unwrap();
     write(&[second], folder.path().join("2.parquet")).await.unwrap();
     assert_eq!(lines(&read(folder.path()).await.unwrap()), ["1|x|NULL", "1099511627776|NULL|true"]);
-    fails(read(Input::new(folder.path()).schema(parse_schema("a INT").unwrap())).await, &["2.parquet", "`a`"]);
+    fails(
+        read(Input::new(folder.path()).schema(parse_schema("a INT").unwrap())).await,
+        &["2.parquet", "`a`"],
+    );
 
     write(&[batch!("a" => StringArray::from(vec!["1"]))], folder.path().join("3.parquet")).await.unwrap();
     fails(read(folder.path()).await, &["`a`", "3.parquet"]);

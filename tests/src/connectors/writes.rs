@@ -43,13 +43,19 @@ async fn the_four_modes() {
         let path = folder.path().join(name);
         let save = async |numbers: &[i64], mode| write(&parts(numbers), Output::new(&path).mode(mode)).await;
         save(&[1, 2], SaveMode::Error).await.unwrap();
-        assert_eq!(fails(save(&[3], SaveMode::Error).await, &[name, "overwrite"]).kind(), ErrorKind::AlreadyExists);
+        assert_eq!(
+            fails(save(&[3], SaveMode::Error).await, &[name, "overwrite"]).kind(),
+            ErrorKind::AlreadyExists
+        );
         assert!(save(&[3], SaveMode::Ignore).await.unwrap().skipped);
         assert_eq!(rows_at(&path).await, "1 2");
         save(&[3], SaveMode::Overwrite).await.unwrap();
         assert_eq!(rows_at(&path).await, "3");
         let appended = save(&[4], SaveMode::Append).await;
-        assert_eq!((appended.is_ok(), rows_at(&path).await.as_str()), if name == "parts" { (true, "3 4") } else { (false, "3") });
+        assert_eq!(
+            (appended.is_ok(), rows_at(&path).await.as_str()),
+            if name == "parts" { (true, "3 4") } else { (false, "3") }
+        );
     }
 }
 
@@ -117,12 +123,21 @@ impl fmt::Display for Dying {
 
 #[async_trait]
 impl ObjectStore for Dying {
-    async fn put_opts(&self, at: &Path, bytes: store::PutPayload, options: store::PutOptions) -> store::Result<store::PutResult> {
+    async fn put_opts(
+        &self,
+        at: &Path,
+        bytes: store::PutPayload,
+        options: store::PutOptions,
+    ) -> store::Result<store::PutResult> {
         self.change()?;
         self.store.put_opts(at, bytes, options).await
     }
 
-    async fn put_multipart_opts(&self, at: &Path, options: store::PutMultipartOptions) -> store::Result<Box<dyn store::MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        at: &Path,
+        options: store::PutMultipartOptions,
+    ) -> store::Result<Box<dyn store::MultipartUpload>> {
         self.change()?;
         self.store.put_multipart_opts(at, options).await
     }
@@ -131,9 +146,13 @@ impl ObjectStore for Dying {
         self.store.get_opts(at, options).await
     }
 
-    fn delete_stream(&self, files: BoxStream<'static, store::Result<Path>>) -> BoxStream<'static, store::Result<Path>> {
+    fn delete_stream(
+        &self,
+        files: BoxStream<'static, store::Result<Path>>,
+    ) -> BoxStream<'static, store::Result<Path>> {
         let own = self.clone();
-        self.store.delete_stream(files.and_then(move |file| future::ready(own.change().map(|()| file))).boxed())
+        self.store
+            .delete_stream(files.and_then(move |file| future::ready(own.change().map(|()| file))).boxed())
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, store::Result<store::ObjectMeta>> {
@@ -156,8 +175,11 @@ async fn an_overwrite_killed_at_any_step_leaves_the_old_rows_or_the_new_and_can_
     let mut seen = Vec::new();
     for changes in 0.. {
         let store = Arc::new(InMemory::new());
-        let over = |store: Arc<dyn ObjectStore>| registry_over(Stores::default().with("memory://bucket", store));
-        let overwrite = async |store, numbers: &[i64]| write_with(over(store), &parts(numbers), Output::new(URL).mode(SaveMode::Overwrite)).await;
+        let over =
+            |store: Arc<dyn ObjectStore>| registry_over(Stores::default().with("memory://bucket", store));
+        let overwrite = async |store, numbers: &[i64]| {
+            write_with(over(store), &parts(numbers), Output::new(URL).mode(SaveMode::Overwrite)).await
+        };
         let rows = async || {
             let scan = over(store.clone()).open(URL).await.unwrap().scan().build().unwrap();
             sorted(lines(&scan.collect().await.unwrap())).join(" ")
@@ -168,7 +190,11 @@ async fn an_overwrite_killed_at_any_step_leaves_the_old_rows_or_the_new_and_can_
         seen.push(rows().await);
 
         overwrite(store.clone(), &[6]).await.unwrap();
-        assert_eq!((rows().await.as_str(), store.list(None).count().await), ("6", 2), "after {changes} changes");
+        assert_eq!(
+            (rows().await.as_str(), store.list(None).count().await),
+            ("6", 2),
+            "after {changes} changes"
+        );
         if outcome.is_ok() {
             break;
         }

@@ -9,7 +9,10 @@ fn sizes(bytes: &[&[u64]]) -> ShuffleSizes {
     let rig = Rig::new(by_key(&numbered(0..0), bytes[0].len() as u32), bytes.len(), None);
     let status = |(bytes, map): (&&[u64], u32)| {
         let sizes = bytes.iter().zip(0..).filter(|(bytes, _)| **bytes > 0);
-        MapStatus::new(MapId(map), sizes.map(|(bytes, partition)| PartitionSize::new(PartitionId(partition), 1, *bytes)))
+        MapStatus::new(
+            MapId(map),
+            sizes.map(|(bytes, partition)| PartitionSize::new(PartitionId(partition), 1, *bytes)),
+        )
     };
     ShuffleSizes::new(&rig.shuffle, bytes.iter().zip(0..).map(status))
 }
@@ -27,7 +30,8 @@ fn small_partitions_are_joined_and_none_is_split() {
 fn a_skewed_partition_is_split_by_maps() {
     let map: &[u64] = &[5, 5, 100, 5, 5];
     let hot = |maps| ReadRange::partitions(2..3).of_maps(maps);
-    let expected = [ReadRange::partitions(0..2), hot(0..1), hot(1..2), hot(2..3), ReadRange::partitions(3..5)];
+    let expected =
+        [ReadRange::partitions(0..2), hot(0..1), hot(1..2), hot(2..3), ReadRange::partitions(3..5)];
     assert_eq!(sizes(&[map; 3]).split_skewed(TARGET), expected);
     let large_but_even: &[u64] = &[300, 300];
     assert_eq!(sizes(&[large_but_even; 2]).split_skewed(TARGET), [0..1, 1..2].map(ReadRange::partitions));
@@ -36,7 +40,8 @@ fn a_skewed_partition_is_split_by_maps() {
 #[test]
 fn a_status_is_exact_and_takes_about_two_bytes_a_partition() {
     let mut random = fastrand::Rng::with_seed(1);
-    let size = |partition| PartitionSize::new(PartitionId(partition), random.u64(45..105), random.u64(1_500..2_500));
+    let size =
+        |partition| PartitionSize::new(PartitionId(partition), random.u64(45..105), random.u64(1_500..2_500));
     let expected: Vec<_> = (0..10_000).map(size).collect();
     let status = MapStatus::new(MapId(3), expected.clone());
     assert_eq!(status.partitions().collect::<Vec<_>>(), expected);

@@ -10,7 +10,8 @@ use crate::support::{array, fails, lines, sorted};
 fn over(values: impl Array + 'static, aggregate: Aggregate) -> Result<(String, DataType)> {
     let rows = batch!("x" => values);
     let dependency = ShuffleDependency::new(rows.schema(), HashPartitioner::new([""; 0], 1));
-    let dependency = dependency.with_aggregator(Aggregation::new([""; 0], [aggregate])).with_map_side_combine(true);
+    let dependency =
+        dependency.with_aggregator(Aggregation::new([""; 0], [aggregate])).with_map_side_combine(true);
     let rig = Rig::new(dependency, rows.num_rows(), None);
     (0..rows.num_rows()).try_for_each(|row| rig.write(row as u32, [rows.slice(row, 1)]).map(drop))?;
     let result = rig.read(PartitionId(0))?;
@@ -31,16 +32,23 @@ fn results_have_sparks_types_and_values() {
     assert_eq!(over(bytes(), min("x")).unwrap(), is("-4", DataType::Int8));
     assert_eq!(over(Int32Array::from(vec![1, 2]), avg("x")).unwrap(), is("1.5", DataType::Float64));
     assert_eq!(over(Float32Array::from(vec![0.5, 2.0]), sum("x")).unwrap(), is("2.5", DataType::Float64));
-    assert_eq!(over(Float64Array::from(vec![-f64::NAN, 9.0]), max("x")).unwrap(), is("NaN", DataType::Float64));
+    assert_eq!(
+        over(Float64Array::from(vec![-f64::NAN, 9.0]), max("x")).unwrap(),
+        is("NaN", DataType::Float64)
+    );
     assert_eq!(over(decimals(&[150, 25], 15, 2), sum("x")).unwrap(), is("1.75", DataType::Decimal128(25, 2)));
-    assert_eq!(over(decimals(&[-100, -100, 0], 15, 2), avg("x")).unwrap(), is("-0.666667", DataType::Decimal128(19, 6)));
+    assert_eq!(
+        over(decimals(&[-100, -100, 0], 15, 2), avg("x")).unwrap(),
+        is("-0.666667", DataType::Decimal128(19, 6))
+    );
     assert_eq!(over(UInt64Array::from(vec![u64::MAX - 1, 1]), sum("x")).unwrap().0, u64::MAX.to_string());
 }
 
 #[test]
 fn no_rows_or_only_nulls_give_one_row_of_null_or_zero() {
     for rows in [0, 2] {
-        let results = [sum("x"), avg("x"), min("x"), count("x")].map(|aggregate| over(Int64Array::new_null(rows), aggregate).unwrap().0);
+        let results = [sum("x"), avg("x"), min("x"), count("x")]
+            .map(|aggregate| over(Int64Array::new_null(rows), aggregate).unwrap().0);
         assert_eq!(results, ["NULL", "NULL", "NULL", "0"]);
     }
 }
@@ -59,7 +67,10 @@ fn overflow_is_an_error_but_only_of_the_result() {
     ] {
         assert_eq!(fails(outcome, &["`sum(x)`", "overflows"]).kind(), ErrorKind::Overflow);
     }
-    assert_eq!(over(Int64Array::from(vec![i64::MAX, 5, -9]), sum("x")).unwrap().0, (i64::MAX - 4).to_string());
+    assert_eq!(
+        over(Int64Array::from(vec![i64::MAX, 5, -9]), sum("x")).unwrap().0,
+        (i64::MAX - 4).to_string()
+    );
     assert_eq!(over(decimals(&[nines, nines, -nines], 38, 0), sum("x")).unwrap().0, nines.to_string());
     assert_eq!(over(Int64Array::from(vec![i64::MAX; 2]), avg("x")).unwrap().0, "9.223372036854776e18");
 }
@@ -79,7 +90,12 @@ impl Accumulator for BitOr {
     }
 
     fn update(&mut self, input: &[ArrayRef], groups: &[u32]) -> Result<()> {
-        input[0].as_primitive::<Int64Type>().values().iter().zip(groups).for_each(|(bits, group)| self.0[*group as usize] |= bits);
+        input[0]
+            .as_primitive::<Int64Type>()
+            .values()
+            .iter()
+            .zip(groups)
+            .for_each(|(bits, group)| self.0[*group as usize] |= bits);
         Ok(())
     }
 
@@ -110,7 +126,9 @@ fn a_users_aggregator_runs_on_both_sides() {
 fn combining_stores_fewer_rows_and_stops_where_keys_are_distinct() {
     for (distinct, stored) in [(1_000, 1_000..1_001), (150_000, 290_000..300_001)] {
         let rows = batch!("key" => Int64Array::from_iter_values((0..300_000).map(|row| row % distinct)));
-        let dependency = by_key(&rows, 4).with_aggregator(Aggregation::new(["key"], [count_rows()])).with_map_side_combine(true);
+        let dependency = by_key(&rows, 4)
+            .with_aggregator(Aggregation::new(["key"], [count_rows()]))
+            .with_map_side_combine(true);
         let rig = Rig::new(dependency, 1, None);
         assert!(stored.contains(&rig.write(0, [rows]).unwrap().rows()));
         let expected = (0..distinct).map(|key| format!("{key}|{}", 300_000 / distinct)).collect();

@@ -25,8 +25,13 @@ fn a_flipped_bit_anywhere_in_the_data_names_its_block() {
             let mut damaged = clean.clone();
             damaged[at] ^= 1 << (at % 8);
             fs::write(rig.data_file(1), damaged).unwrap();
-            let error = fails(rig.read(rig.everything()), &["shuffle 7, map 1, partition", "run map 1 again"]);
-            assert_eq!(block_of(&error), (ShuffleId(7), MapId(1), partition, BlockFault::Damaged), "byte {at}");
+            let error =
+                fails(rig.read(rig.everything()), &["shuffle 7, map 1, partition", "run map 1 again"]);
+            assert_eq!(
+                block_of(&error),
+                (ShuffleId(7), MapId(1), partition, BlockFault::Damaged),
+                "byte {at}"
+            );
         }
         fs::write(rig.data_file(1), clean).unwrap();
         assert_eq!(lines(&rig.read(rig.everything()).unwrap()).len(), 20, "mended bytes are read afresh");
@@ -36,7 +41,9 @@ fn a_flipped_bit_anywhere_in_the_data_names_its_block() {
 #[test]
 fn a_damaged_index_never_loses_rows_in_silence() {
     let entries = 5;
-    let flips = (0..entries * 64).map(|bit| Box::new(move |index: &mut Vec<u8>| index[bit / 8] ^= 1 << (bit % 8)) as Box<dyn Fn(&mut Vec<u8>)>);
+    let flips = (0..entries * 64).map(|bit| {
+        Box::new(move |index: &mut Vec<u8>| index[bit / 8] ^= 1 << (bit % 8)) as Box<dyn Fn(&mut Vec<u8>)>
+    });
     let others: [Box<dyn Fn(&mut Vec<u8>)>; 4] = [
         Box::new(|index| index.fill(0)),
         Box::new(|index| index.truncate(8)),
@@ -56,7 +63,8 @@ fn a_damaged_index_never_loses_rows_in_silence() {
 
 #[test]
 fn a_missing_or_cut_output_names_its_block_and_a_rerun_cures_it() {
-    let cut = |rig: &Rig| fs::File::options().write(true).open(rig.data_file(1)).unwrap().set_len(10).unwrap();
+    let cut =
+        |rig: &Rig| fs::File::options().write(true).open(rig.data_file(1)).unwrap().set_len(10).unwrap();
     let harms: [(&dyn Fn(&Rig), _); 3] = [
         (&|rig| fs::remove_file(rig.data_file(1)).unwrap(), BlockFault::Missing),
         (&|rig| fs::remove_file(rig.index_file(1)).unwrap(), BlockFault::Missing),
@@ -70,7 +78,10 @@ fn a_missing_or_cut_output_names_its_block_and_a_rerun_cures_it() {
 
         rig.write(1, [numbered(40..80)]).unwrap();
         harm(&rig);
-        assert_eq!(block_of(&rig.read(PartitionId(3)).unwrap_err()), (ShuffleId(7), MapId(1), PartitionId(3), fault));
+        assert_eq!(
+            block_of(&rig.read(PartitionId(3)).unwrap_err()),
+            (ShuffleId(7), MapId(1), PartitionId(3), fault)
+        );
         rig.write(1, [numbered(40..80)]).unwrap();
         assert_eq!(lines(&rig.read_each().concat()).len(), 80);
     }
@@ -94,7 +105,10 @@ fn unregistering_dropping_cancelling_or_failing_leaves_no_files() {
         assert_eq!(block_on(cancelled.finish()).unwrap_err().kind(), ErrorKind::Cancelled);
 
         let mut failed = started(&rig.task);
-        fails(block_on(failed.write(&batch!("key" => Int32Array::from(vec![1])))), &["(key Int32)", "(key Int64, text Utf8)"]);
+        fails(
+            block_on(failed.write(&batch!("key" => Int32Array::from(vec![1])))),
+            &["(key Int32)", "(key Int64, text Utf8)"],
+        );
         fails(block_on(failed.finish()), &["failed before"]);
         assert_eq!(rig.files(), [""; 0]);
 
@@ -131,8 +145,14 @@ fn a_wrong_dependency_is_refused_when_it_is_registered() {
     fails(register(0, with(Arc::new(HashPartitioner::new(["kye"], 2)))), &["did you mean `key`"]);
     fails(register(0, by_key(&rows, 2).with_key_ordering(["txet"])), &["did you mean `text`"]);
     fails(register(0, by_key(&rows, 2).with_aggregator(counted.clone())), &["spread a group"]);
-    fails(register(0, with(Arc::new(RoundRobinPartitioner::new(2))).with_aggregator(counted)), &["spread a group"]);
-    fails(register(0, by_key(&rows, 2).with_serializer(Serializer::ArrowIpc)), &["cannot force", "not relocatable"]);
+    fails(
+        register(0, with(Arc::new(RoundRobinPartitioner::new(2))).with_aggregator(counted)),
+        &["spread a group"],
+    );
+    fails(
+        register(0, by_key(&rows, 2).with_serializer(Serializer::ArrowIpc)),
+        &["cannot force", "not relocatable"],
+    );
     fails(rig.manager.writer(&rig.shuffle, MapId(1), &rig.task), &["no map 1"]);
     fails(MemoryBudget::new(1000), &["too small", "1MiB"]);
 }

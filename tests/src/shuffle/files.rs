@@ -11,7 +11,13 @@ use super::*;
 use crate::support::{fails, lines, row_count, sorted};
 
 fn offsets(rig: &Rig, map: u32) -> Vec<u64> {
-    fs::read(rig.index_file(map)).unwrap().as_chunks().0.iter().map(|entry| u64::from_be_bytes(*entry)).collect()
+    fs::read(rig.index_file(map))
+        .unwrap()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|entry| u64::from_be_bytes(*entry))
+        .collect()
 }
 
 #[test]
@@ -19,7 +25,10 @@ fn each_map_leaves_one_data_file_and_sparks_index() {
     for writer in WRITERS {
         let rig = Rig::new(by_key(&numbered(0..0), 300), 2, Some(writer)).with_task(Stingy::task(1.0, 0));
         let statuses = rig.write_all(&[vec![numbered(0..40), numbered(40..90)], vec![]]);
-        assert_eq!(rig.files(), ["shuffle_7_0_0.data", "shuffle_7_0_0.index", "shuffle_7_1_0.data", "shuffle_7_1_0.index"]);
+        assert_eq!(
+            rig.files(),
+            ["shuffle_7_0_0.data", "shuffle_7_0_0.index", "shuffle_7_1_0.data", "shuffle_7_1_0.index"]
+        );
         assert_eq!(offsets(&rig, 1), [0; 301]);
 
         let mut expected = vec![0; 301];
@@ -68,7 +77,10 @@ fn the_first_valid_attempt_wins() {
 fn a_reader_takes_a_range_of_partitions_and_of_maps() {
     let rig = Rig::new(by_key(&numbered(0..0), 8), 3, None);
     rig.write_all(&[0, 100, 200].map(|start| vec![numbered(start..start + 100)]));
-    assert_eq!(sorted(lines(&rig.read(rig.everything().of_maps(1..2)).unwrap())), lines(&[numbered(100..200)]));
+    assert_eq!(
+        sorted(lines(&rig.read(rig.everything().of_maps(1..2)).unwrap())),
+        lines(&[numbered(100..200)])
+    );
     assert_eq!(rig.task.metrics().read.fetches, 1, "adjacent partitions are one fetch");
     let (joined, each) = (rig.read(ReadRange::partitions(2..5)).unwrap(), rig.read_each());
     assert_eq!(sorted(lines(&joined)), sorted(lines(&each[2..5].concat())));
@@ -86,7 +98,12 @@ struct Slow {
 
 #[async_trait]
 impl ShuffleBlockResolver for Slow {
-    async fn locate(&self, shuffle: &ShuffleHandle, map: MapId, partitions: Range<PartitionId>) -> Result<Range<u64>> {
+    async fn locate(
+        &self,
+        shuffle: &ShuffleHandle,
+        map: MapId,
+        partitions: Range<PartitionId>,
+    ) -> Result<Range<u64>> {
         self.inner.locate(shuffle, map, partitions).await
     }
 
@@ -104,8 +121,14 @@ fn an_engines_transport_has_bounded_bytes_in_flight() {
     for serializer in [Serializer::Packed, Serializer::ArrowIpc] {
         let rig = Rig::new(by_key(&numbered(0..0), 1).with_serializer(serializer), 2, None);
         rig.write_all(&[vec![numbered(0..20_000)], vec![numbered(20_000..40_000)]]);
-        let slow = Arc::new(Slow { inner: rig.manager.block_resolver(), in_flight: 0.into(), peak: 0.into() });
-        let reader = BlockStoreShuffleReader::new(&rig.shuffle, rig.everything(), &rig.task, rig.manager.index_resolver());
+        let slow =
+            Arc::new(Slow { inner: rig.manager.block_resolver(), in_flight: 0.into(), peak: 0.into() });
+        let reader = BlockStoreShuffleReader::new(
+            &rig.shuffle,
+            rig.everything(),
+            &rig.task,
+            rig.manager.index_resolver(),
+        );
         let batches = reader.unwrap().with_resolver(slow.clone()).with_bytes_in_flight(32 << 10).read();
         assert_eq!(lines(&block_on(batches.try_collect::<Vec<_>>()).unwrap()), lines(&[numbered(0..40_000)]));
         assert!((8 << 10..=32 << 10).contains(&slow.peak.load(Ordering::SeqCst)), "{slow:?}");
@@ -116,7 +139,10 @@ fn an_engines_transport_has_bounded_bytes_in_flight() {
 fn managers_that_share_a_folder_read_each_others_maps() {
     let folder = TempDir::new().unwrap();
     let [writing, reading] = [(); 2].map(|()| {
-        let manager = SortShuffleManager::new(ShuffleConfig::default().with_shared_folder(folder.path())).unwrap();
+        let manager = SortShuffleManager::new(
+            ShuffleConfig::default().with_storage(ShuffleStorage::SharedFolder(folder.path().into())),
+        )
+        .unwrap();
         let shuffle = manager.register_shuffle(ShuffleId(7), 1, by_key(&numbered(0..0), 5)).unwrap();
         Rig { manager, shuffle, task: Stingy::task(0.0, 0), scratch: TempDir::new().unwrap() }
     });

@@ -8,6 +8,7 @@ mod partitioners;
 mod pitfalls;
 mod property;
 mod spark;
+mod storage;
 
 use std::sync::{Arc, Mutex};
 
@@ -65,10 +66,14 @@ struct Rig {
 
 impl Rig {
     fn new(dependency: ShuffleDependency, maps: usize, writer: Option<HandleKind>) -> Self {
-        let scratch = TempDir::new().unwrap();
-        let mut config = ShuffleConfig::default().with_scratch([scratch.path()]);
+        let mut config = ShuffleConfig::default();
         config.forced_writer = writer;
-        let manager = SortShuffleManager::new(config).unwrap();
+        Self::configured(dependency, maps, config)
+    }
+
+    fn configured(dependency: ShuffleDependency, maps: usize, config: ShuffleConfig) -> Self {
+        let scratch = TempDir::new().unwrap();
+        let manager = SortShuffleManager::new(config.with_scratch([scratch.path()])).unwrap();
         let shuffle = manager.register_shuffle(ShuffleId(7), maps as u32, dependency).unwrap();
         Self { manager, shuffle, task: Stingy::task(0.0, 0), scratch }
     }

@@ -22,7 +22,11 @@ fn the_remainder_is_exact_for_any_partition_count() {
     let rows = numbered(0..3000);
     for partitions in [1, 3, 200, 16_777_217, i32::MAX as u32, u32::MAX] {
         let partitioner = HashPartitioner::new(["key"], partitions);
-        let plain = partitioner.hashes(&rows).unwrap().into_iter().map(|hash| i64::from(hash).rem_euclid(partitions.into()) as u32);
+        let plain = partitioner
+            .hashes(&rows)
+            .unwrap()
+            .into_iter()
+            .map(|hash| i64::from(hash).rem_euclid(partitions.into()) as u32);
         assert_eq!(ids(&partitioner, &rows), plain.collect::<Vec<_>>());
     }
 }
@@ -44,9 +48,11 @@ fn a_key_equal_to_a_bound_goes_to_the_lower_partition() {
 
 #[test]
 fn one_repeated_key_stays_in_one_range_and_within_the_budget() {
-    let rows = batch!("key" => Int64Array::from_value(5, 150_000), "n" => Int64Array::from_iter_values(0..150_000));
+    let rows =
+        batch!("key" => Int64Array::from_value(5, 150_000), "n" => Int64Array::from_iter_values(0..150_000));
     let budget = MemoryBudget::new(MemoryBudget::MIN).unwrap();
-    let dependency = ShuffleDependency::new(rows.schema(), ranges(std::slice::from_ref(&rows), 8)).with_key_ordering(["key"]);
+    let dependency = ShuffleDependency::new(rows.schema(), ranges(std::slice::from_ref(&rows), 8))
+        .with_key_ordering(["key"]);
     let rig = Rig::new(dependency, 1, None).with_task(TaskContext::new(budget.clone()));
     assert_eq!(rig.write(0, [rows.clone()]).unwrap().partitions().count(), 1);
     assert_eq!(lines(&rig.read(PartitionId(0)).unwrap()), lines(&[rows]));
@@ -56,7 +62,8 @@ fn one_repeated_key_stays_in_one_range_and_within_the_budget() {
 
 #[test]
 fn round_robin_is_even_and_a_retry_in_another_order_loses_nothing() {
-    let rig = Rig::new(ShuffleDependency::new(numbered(0..0).schema(), RoundRobinPartitioner::new(7)), 1, None);
+    let rig =
+        Rig::new(ShuffleDependency::new(numbered(0..0).schema(), RoundRobinPartitioner::new(7)), 1, None);
     assert!(!rig.shuffle.dependency().partitioner.is_repeatable());
     rig.write(0, [numbered(100..103), numbered(103..170)]).unwrap();
     let mut read: Vec<_> = (0..3).map(|partition| rig.read(PartitionId(partition)).unwrap()).collect();
@@ -85,7 +92,8 @@ impl Partitioner for KeyAsId {
 
 #[test]
 fn a_users_partitioner_is_followed_and_checked() {
-    let rig = |skipped| Rig::new(ShuffleDependency::new(numbered(0..0).schema(), KeyAsId { skipped }), 1, None);
+    let rig =
+        |skipped| Rig::new(ShuffleDependency::new(numbered(0..0).schema(), KeyAsId { skipped }), 1, None);
     let sound = rig(0);
     sound.write(0, [numbered(0..3)]).unwrap();
     assert_eq!(lines(&sound.read(PartitionId(2)).unwrap()), ["2|row number 2"]);

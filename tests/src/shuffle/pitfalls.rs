@@ -13,7 +13,8 @@ fn hashes(key: ArrayRef) -> Vec<i32> {
 }
 
 fn in_lists(items: ArrayRef, length: usize) -> ArrayRef {
-    let (item, lists) = (Arc::new(Field::new_list_field(items.data_type().clone(), true)), items.len() / length);
+    let (item, lists) =
+        (Arc::new(Field::new_list_field(items.data_type().clone(), true)), items.len() / length);
     array(ListArray::new(item, OffsetBuffer::from_repeated_length(length, lists), items, None))
 }
 
@@ -47,13 +48,16 @@ fn a_strings_partition_does_not_depend_on_its_encoding() {
 #[test]
 fn null_structs_are_one_key_whatever_they_hide() {
     let fields = vec![Field::new("hidden", DataType::Int32, true)].into();
-    let key = StructArray::new(fields, vec![array(Int32Array::from(vec![1, 2]))], Some(NullBuffer::new_null(2)));
+    let key =
+        StructArray::new(fields, vec![array(Int32Array::from(vec![1, 2]))], Some(NullBuffer::new_null(2)));
     assert_eq!(counted(batch!("key" => key)), ["NULL|2"]);
 }
 
 #[test]
 fn a_slice_costs_only_its_own_rows_and_bytes() {
-    let text = StringArray::from_iter((0..50_000).map(|row| (row % 3 > 0).then(|| format!("the text of row {row}"))));
+    let text = StringArray::from_iter(
+        (0..50_000).map(|row| (row % 3 > 0).then(|| format!("the text of row {row}"))),
+    );
     let whole = batch!("key" => text.clone(), "view" => cast(&text, &DataType::Utf8View).unwrap(), "list" => in_lists(array(text), 1));
     for (writer, serializer) in SETUPS {
         let rig = Rig::new(by_key(&whole, 1).with_serializer(serializer), 1, Some(writer));
@@ -67,9 +71,14 @@ fn the_row_count_survives_with_no_columns_no_rows_or_no_maps() {
     let options = RecordBatchOptions::new().with_row_count(Some(10));
     let no_columns = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &options).unwrap();
     let empty_struct = batch!("nothing" => StructArray::new_empty_fields(10, None));
-    for (rows, (writer, serializer)) in [no_columns, empty_struct].iter().flat_map(|rows| SETUPS.map(|setup| (rows, setup))) {
-        for (maps, expected) in [(vec![vec![rows.clone(); 2]], 20), (vec![vec![rows.slice(0, 0)]], 0), (vec![], 0)] {
-            let dependency = ShuffleDependency::new(rows.schema(), RoundRobinPartitioner::new(3)).with_serializer(serializer);
+    for (rows, (writer, serializer)) in
+        [no_columns, empty_struct].iter().flat_map(|rows| SETUPS.map(|setup| (rows, setup)))
+    {
+        for (maps, expected) in
+            [(vec![vec![rows.clone(); 2]], 20), (vec![vec![rows.slice(0, 0)]], 0), (vec![], 0)]
+        {
+            let dependency = ShuffleDependency::new(rows.schema(), RoundRobinPartitioner::new(3))
+                .with_serializer(serializer);
             let rig = Rig::new(dependency, maps.len(), Some(writer)).with_task(Stingy::task(0.5, 3));
             rig.write_all(&maps);
             assert_eq!(row_count(&rig.read_each().concat()), expected);
@@ -80,7 +89,8 @@ fn the_row_count_survives_with_no_columns_no_rows_or_no_maps() {
 #[test]
 fn bytes_written_follow_the_data_not_the_buffers_that_views_share() {
     let mut random = fastrand::Rng::with_seed(1);
-    let texts = (0..8_000).map(|_| std::iter::repeat_with(|| random.alphanumeric()).take(100).collect::<String>());
+    let texts =
+        (0..8_000).map(|_| std::iter::repeat_with(|| random.alphanumeric()).take(100).collect::<String>());
     let views = array(StringViewArray::from_iter_values(texts));
     let rows = batch!("key" => views.clone(), "nested" => in_lists(views, 1));
     for (writer, serializer) in SETUPS {
@@ -116,12 +126,17 @@ fn one_string_viewed_many_times_stays_within_the_budget_and_comes_back_in_many_b
 fn different_int8_dictionaries_never_overflow_their_keys() {
     let map = |start: usize| {
         let values = StringArray::from_iter_values((start..start + 100).map(|value| value.to_string()));
-        let keys = array(DictionaryArray::<Int8Type>::new(Int8Array::from_iter_values(0..100), array(values)));
+        let keys =
+            array(DictionaryArray::<Int8Type>::new(Int8Array::from_iter_values(0..100), array(values)));
         batch!("key" => keys.clone(), "nested" => in_lists(keys, 1))
     };
     let batches = vec![map(100), map(200), map(300)];
     for (writer, serializer) in SETUPS {
-        let rig = Rig::new(by_key(&batches[0], 1).with_serializer(serializer).with_key_ordering(["key"]), 1, Some(writer));
+        let rig = Rig::new(
+            by_key(&batches[0], 1).with_serializer(serializer).with_key_ordering(["key"]),
+            1,
+            Some(writer),
+        );
         rig.write(0, batches.clone()).unwrap();
         assert_eq!(lines(&rig.read(PartitionId(0)).unwrap()), lines(&batches));
     }
@@ -167,7 +182,10 @@ fn sixteen_million_partitions_cost_only_their_index_entries() {
 #[test]
 fn nesting_past_the_limit_is_refused() {
     let deep = (0..33).fold(DataType::Int8, |inner, _| DataType::new_list(inner, true));
-    let dependency = ShuffleDependency::new(Arc::new(Schema::new(vec![Field::new("deep", deep, true)])), RoundRobinPartitioner::new(1));
+    let dependency = ShuffleDependency::new(
+        Arc::new(Schema::new(vec![Field::new("deep", deep, true)])),
+        RoundRobinPartitioner::new(1),
+    );
     let manager = SortShuffleManager::new(ShuffleConfig::default()).unwrap();
     fails(manager.register_shuffle(ShuffleId(0), 1, dependency), &["`deep`", "32 levels"]);
 }

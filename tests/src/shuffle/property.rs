@@ -31,10 +31,12 @@ impl Case {
             0 => Field::new("key", flat[seed as usize / 2 % flat.len()].clone(), true),
             _ => random::field(&mut random, "key", 2),
         };
-        let fields = vec![key, random::field(&mut random, "value", 3), Field::new("number", DataType::Int32, true)];
+        let fields =
+            vec![key, random::field(&mut random, "value", 3), Field::new("number", DataType::Int32, true)];
         let schema = Arc::new(Schema::new(fields));
         let map = |random: &mut Rng| {
-            let sizes: Vec<usize> = (0..random.usize(..4)).map(|_| random::pick(random, &[0, 1, 9, 70, 330])).collect();
+            let sizes: Vec<usize> =
+                (0..random.usize(..4)).map(|_| random::pick(random, &[0, 1, 9, 70, 330])).collect();
             sizes.into_iter().map(|rows| random::batch(random, &schema, rows)).collect()
         };
         let maps = (0..random.usize(1..4)).map(|_| map(&mut random)).collect();
@@ -62,7 +64,8 @@ impl Case {
         let task = Stingy::task(random::pick(&mut self.random, &[0.0, 0.4, 1.0]), self.random.u64(..));
         self.label += &format!(", {writer}, {serializer}");
         println!("{}", self.label);
-        let rig = Rig::new(dependency.with_serializer(serializer), self.maps.len(), Some(writer)).with_task(task);
+        let rig =
+            Rig::new(dependency.with_serializer(serializer), self.maps.len(), Some(writer)).with_task(task);
         let sizes = ShuffleSizes::new(&rig.shuffle, rig.write_all(&self.maps));
         let partitions = rig.read_each();
         assert!(partitions.iter().flatten().all(|batch| batch.schema() == rig.shuffle.output_schema()));
@@ -75,7 +78,9 @@ impl Case {
 
 /// The IPC format has no way to write a dictionary of dictionaries.
 fn is_writable_as_ipc(schema: &Schema) -> bool {
-    ["Int8", "UInt16", "Int64"].iter().all(|key| !schema.to_string().contains(&format!("Dictionary({key}, Dictionary")))
+    ["Int8", "UInt16", "Int64"]
+        .iter()
+        .all(|key| !schema.to_string().contains(&format!("Dictionary({key}, Dictionary")))
 }
 
 #[test]
@@ -101,10 +106,12 @@ fn ranges_with_an_ordering_give_a_total_order() {
         // Arrow orders nulls inside nested values by the direction, as the reference does only ascending.
         let is_flat = random::flat_types().contains(case.schema.field(0).data_type());
         let descending = is_flat && case.random.bool();
-        let keys = [if descending { SortKey::desc("key") } else { SortKey::asc("key") }, SortKey::asc("number")];
+        let keys =
+            [if descending { SortKey::desc("key") } else { SortKey::asc("key") }, SortKey::asc("number")];
         let mut sample = RangeSample::new(&case.schema, keys.clone(), case.partitions).unwrap();
         case.maps.iter().flatten().for_each(|batch| sample.add(batch).unwrap());
-        let dependency = ShuffleDependency::new(case.schema.clone(), sample.into_partitioner()).with_key_ordering(keys);
+        let dependency =
+            ShuffleDependency::new(case.schema.clone(), sample.into_partitioner()).with_key_ordering(keys);
 
         let mut expected = case.rows();
         expected.sort_by(|a, b| {
@@ -118,25 +125,33 @@ fn ranges_with_an_ordering_give_a_total_order() {
 #[test]
 fn groups_match_the_reference_with_and_without_map_side_combine() {
     for mut case in seeds().map(Case::new) {
-        let aggregation = Aggregation::new(["key"], [count_rows(), count("number"), sum("number"), min("value"), max("value")]);
-        let dependency = case.dependency().with_aggregator(aggregation).with_map_side_combine(case.random.bool());
+        let aggregation = Aggregation::new(
+            ["key"],
+            [count_rows(), count("number"), sum("number"), min("value"), max("value")],
+        );
+        let dependency =
+            case.dependency().with_aggregator(aggregation).with_map_side_combine(case.random.bool());
 
         let mut groups: BTreeMap<Cell, Vec<Row>> = BTreeMap::new();
         case.rows().into_iter().for_each(|row| groups.entry(row[0].canonical()).or_default().push(row));
         let expected = groups.into_iter().map(|(key, rows)| {
-            let valid = |column: usize| rows.iter().map(move |row| row[column].canonical()).filter(|cell| *cell != Cell::Null);
+            let valid = |column: usize| {
+                rows.iter().map(move |row| row[column].canonical()).filter(|cell| *cell != Cell::Null)
+            };
             let add = |a, b| match (a, b) {
                 (Cell::Integer(a), Cell::Integer(b)) => Cell::Integer(a + b),
                 other => panic!("{other:?}"),
             };
             let counts = [rows.len(), valid(2).count()].map(|count| Cell::integer(count as i64));
-            let others = [valid(2).reduce(add), valid(1).min(), valid(1).max()].map(|cell| cell.unwrap_or(Cell::Null));
+            let others =
+                [valid(2).reduce(add), valid(1).min(), valid(1).max()].map(|cell| cell.unwrap_or(Cell::Null));
             [&[key][..], &counts, &others].concat()
         });
         let expected: Vec<Row> = expected.collect();
         let types = |column: usize| case.schema.field(column).data_type().to_string();
         // The extreme of a type that is rewritten comes in its plain form, which has other cells.
-        let compared = if ["Union", "Struct()"].iter().any(|rewritten| types(1).contains(rewritten)) { 4 } else { 6 };
+        let compared =
+            if ["Union", "Struct()"].iter().any(|rewritten| types(1).contains(rewritten)) { 4 } else { 6 };
         let cut = |rows: Vec<Row>| sorted(rows.into_iter().map(|row| row[..compared].to_vec()).collect());
         assert!(cut(case.run(dependency).concat()) == cut(expected), "{}", case.label);
     }

@@ -45,7 +45,9 @@ pub(crate) fn rows_of(batches: &[RecordBatch]) -> Vec<Row> {
     for batch in batches {
         batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
         let columns: Vec<_> = batch.columns().iter().map(|column| cells_of(column)).collect();
-        rows.extend((0..batch.num_rows()).map(|row| columns.iter().map(|cells| cells[row].clone()).collect()));
+        rows.extend(
+            (0..batch.num_rows()).map(|row| columns.iter().map(|cells| cells[row].clone()).collect()),
+        );
     }
     rows
 }
@@ -53,34 +55,51 @@ pub(crate) fn rows_of(batches: &[RecordBatch]) -> Vec<Row> {
 fn cells_of(array: &dyn Array) -> Vec<Cell> {
     use DataType as T;
     let rows = 0..array.len();
-    let lists = |item_at: &dyn Fn(usize) -> ArrayRef| rows.clone().map(|row| Cell::Nested(cells_of(&item_at(row)))).collect();
-    let bytes = |as_bytes: ArrayRef| as_bytes.as_binary::<i64>().iter().map(|b| Cell::Bytes(b.unwrap_or_default().into())).collect();
+    let lists = |item_at: &dyn Fn(usize) -> ArrayRef| {
+        rows.clone().map(|row| Cell::Nested(cells_of(&item_at(row)))).collect()
+    };
+    let bytes = |as_bytes: ArrayRef| {
+        as_bytes.as_binary::<i64>().iter().map(|b| Cell::Bytes(b.unwrap_or_default().into())).collect()
+    };
     let cells: Vec<Cell> = match array.data_type() {
         T::Null => vec![Cell::Null; array.len()],
         T::Boolean => array.as_boolean().values().iter().map(Cell::integer).collect(),
-        float if float.is_floating() => {
-            cast(array, &T::Float64).unwrap().as_primitive::<Float64Type>().values().iter().map(|v| Cell::float(*v)).collect()
-        }
+        float if float.is_floating() => cast(array, &T::Float64)
+            .unwrap()
+            .as_primitive::<Float64Type>()
+            .values()
+            .iter()
+            .map(|v| Cell::float(*v))
+            .collect(),
         T::Interval(IntervalUnit::DayTime) => {
-            let parts = |v: &IntervalDayTime| Cell::Nested(vec![Cell::integer(v.days), Cell::integer(v.milliseconds)]);
+            let parts = |v: &IntervalDayTime| {
+                Cell::Nested(vec![Cell::integer(v.days), Cell::integer(v.milliseconds)])
+            };
             array.as_primitive::<IntervalDayTimeType>().values().iter().map(parts).collect()
         }
         T::Interval(IntervalUnit::MonthDayNano) => {
-            let parts = |v: &IntervalMonthDayNano| Cell::Nested([v.months.into(), v.days.into(), v.nanoseconds].map(Cell::integer).into());
+            let parts = |v: &IntervalMonthDayNano| {
+                Cell::Nested([v.months.into(), v.days.into(), v.nanoseconds].map(Cell::integer).into())
+            };
             array.as_primitive::<IntervalMonthDayNanoType>().values().iter().map(parts).collect()
         }
         primitive if primitive.is_primitive() => {
             let (data, width) = (array.to_data(), primitive.primitive_width().unwrap());
             let integer = |row: usize| {
                 let value = &data.buffers()[0][(data.offset() + row) * width..][..width];
-                let mut wide = [if !primitive.is_unsigned_integer() && value[width - 1] >= 0x80 { 0xFF } else { 0 }; 32];
+                let mut wide =
+                    [if !primitive.is_unsigned_integer() && value[width - 1] >= 0x80 { 0xFF } else { 0 }; 32];
                 wide[..width].copy_from_slice(value);
                 Cell::Integer(i256::from_le_bytes(wide))
             };
             rows.clone().map(integer).collect()
         }
-        T::Utf8 | T::LargeUtf8 | T::Utf8View => bytes(cast(&cast(array, &T::LargeUtf8).unwrap(), &T::LargeBinary).unwrap()),
-        T::Binary | T::LargeBinary | T::BinaryView | T::FixedSizeBinary(_) => bytes(cast(array, &T::LargeBinary).unwrap()),
+        T::Utf8 | T::LargeUtf8 | T::Utf8View => {
+            bytes(cast(&cast(array, &T::LargeUtf8).unwrap(), &T::LargeBinary).unwrap())
+        }
+        T::Binary | T::LargeBinary | T::BinaryView | T::FixedSizeBinary(_) => {
+            bytes(cast(array, &T::LargeBinary).unwrap())
+        }
         T::List(_) => lists(&|row| array.as_list::<i32>().value(row)),
         T::LargeList(_) => lists(&|row| array.as_list::<i64>().value(row)),
         T::ListView(_) => lists(&|row| array.as_list_view::<i32>().value(row)),
@@ -89,11 +108,15 @@ fn cells_of(array: &dyn Array) -> Vec<Cell> {
         T::Map(..) => lists(&|row| std::sync::Arc::new(array.as_map().value(row))),
         T::Struct(_) => {
             let columns: Vec<_> = array.as_struct().columns().iter().map(|column| cells_of(column)).collect();
-            rows.clone().map(|row| Cell::Nested(columns.iter().map(|cells| cells[row].clone()).collect())).collect()
+            rows.clone()
+                .map(|row| Cell::Nested(columns.iter().map(|cells| cells[row].clone()).collect()))
+                .collect()
         }
         T::Union(..) => {
             let union = array.as_union();
-            let variant = |row| Cell::Nested(vec![Cell::integer(union.type_id(row)), cells_of(&union.value(row)).remove(0)]);
+            let variant = |row| {
+                Cell::Nested(vec![Cell::integer(union.type_id(row)), cells_of(&union.value(row)).remove(0)])
+            };
             rows.clone().map(variant).collect()
         }
         _ => downcast_dictionary_array!(
@@ -110,5 +133,9 @@ fn cells_of(array: &dyn Array) -> Vec<Cell> {
             )
         ),
     };
-    cells.into_iter().zip(rows).map(|(cell, row)| if array.nulls().is_some_and(|n| n.is_null(row)) { Cell::Null } else { cell }).collect()
+    cells
+        .into_iter()
+        .zip(rows)
+        .map(|(cell, row)| if array.nulls().is_some_and(|n| n.is_null(row)) { Cell::Null } else { cell })
+        .collect()
 }

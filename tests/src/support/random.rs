@@ -45,13 +45,20 @@ pub(crate) fn data_type(random: &mut Rng, depth: usize) -> DataType {
         4 => FixedSizeList(child(random, "item"), random.i32(0..3)),
         5 | 6 => Struct((0..random.usize(..4)).map(|at| child(random, &format!("f{at}"))).collect()),
         7 => {
-            let entry = vec![Field::new("key", pick(random, &[Utf8, Int32]), false), nullable(random, "value")];
+            let entry =
+                vec![Field::new("key", pick(random, &[Utf8, Int32]), false), nullable(random, "value")];
             Map(Arc::new(Field::new_struct("entries", entry, false)), false)
         }
-        8 => Dictionary(Box::new(pick(random, &[Int8, UInt16, Int64])), Box::new(data_type(random, depth - 1))),
-        9 => RunEndEncoded(Arc::new(Field::new("run_ends", Int16, false)), Arc::new(nullable(random, "values"))),
+        8 => {
+            Dictionary(Box::new(pick(random, &[Int8, UInt16, Int64])), Box::new(data_type(random, depth - 1)))
+        }
+        9 => RunEndEncoded(
+            Arc::new(Field::new("run_ends", Int16, false)),
+            Arc::new(nullable(random, "values")),
+        ),
         _ => {
-            let variants = UnionFields::try_new([2, 5], [nullable(random, "a"), nullable(random, "b")]).unwrap();
+            let variants =
+                UnionFields::try_new([2, 5], [nullable(random, "a"), nullable(random, "b")]).unwrap();
             Union(variants, pick(random, &[UnionMode::Sparse, UnionMode::Dense]))
         }
     }
@@ -66,7 +73,12 @@ pub(crate) fn field(random: &mut Rng, name: &str, depth: usize) -> Field {
 
 pub(crate) fn batch(random: &mut Rng, schema: &SchemaRef, rows: usize) -> RecordBatch {
     let columns = schema.fields().iter().map(|field| column(random, field, rows)).collect();
-    RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(Some(rows))).unwrap()
+    RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )
+    .unwrap()
 }
 
 pub(crate) fn column(random: &mut Rng, field: &Field, rows: usize) -> ArrayRef {
@@ -80,30 +92,54 @@ pub(crate) fn column(random: &mut Rng, field: &Field, rows: usize) -> ArrayRef {
 
 fn unsliced(random: &mut Rng, data_type: &DataType, len: usize, nulls: Option<NullBuffer>) -> ArrayRef {
     use DataType as T;
-    let lengths = |random: &mut Rng| OffsetBuffer::<i32>::from_lengths((0..len).map(|_| pick(random, &[0, 1, 1, 2, 6])));
-    let with_nulls = |values: ArrayRef| make_array(values.to_data().into_builder().nulls(nulls.clone()).build().unwrap());
+    let lengths = |random: &mut Rng| {
+        OffsetBuffer::<i32>::from_lengths((0..len).map(|_| pick(random, &[0, 1, 1, 2, 6])))
+    };
+    let with_nulls =
+        |values: ArrayRef| make_array(values.to_data().into_builder().nulls(nulls.clone()).build().unwrap());
     match data_type {
         T::Null => array(NullArray::new(len)),
         T::Boolean => array(BooleanArray::new((0..len).map(|_| random.bool()).collect(), nulls)),
         float if float.is_floating() => with_nulls(cast(&floats(random, len), float).unwrap()),
         primitive if primitive.is_primitive() => {
             let values = integers(random, len, primitive.primitive_width().unwrap());
-            make_array(ArrayData::builder(primitive.clone()).len(len).add_buffer(values.into()).nulls(nulls).build().unwrap())
+            make_array(
+                ArrayData::builder(primitive.clone())
+                    .len(len)
+                    .add_buffer(values.into())
+                    .nulls(nulls)
+                    .build()
+                    .unwrap(),
+            )
         }
         T::Utf8 | T::LargeUtf8 | T::Utf8View | T::Binary | T::LargeBinary | T::BinaryView => {
             with_nulls(cast(&strings(random, len), data_type).unwrap())
         }
         T::FixedSizeBinary(size) => {
             let bytes: Vec<u8> = (0..len * *size as usize).map(|_| pick(random, &[0, 7, 255])).collect();
-            make_array(ArrayData::builder(data_type.clone()).len(len).add_buffer(bytes.into()).nulls(nulls).build().unwrap())
+            make_array(
+                ArrayData::builder(data_type.clone())
+                    .len(len)
+                    .add_buffer(bytes.into())
+                    .nulls(nulls)
+                    .build()
+                    .unwrap(),
+            )
         }
         T::List(item) | T::LargeList(item) | T::Map(item, _) => {
             let offsets = lengths(random);
             let items = column(random, item, offsets[len] as usize);
             match data_type {
                 T::List(_) => array(ListArray::new(item.clone(), offsets, items, nulls)),
-                T::Map(..) => array(MapArray::new(item.clone(), offsets, items.as_struct().clone(), nulls, false)),
-                _ => array(LargeListArray::new(item.clone(), OffsetBuffer::from_lengths(offsets.lengths()), items, nulls)),
+                T::Map(..) => {
+                    array(MapArray::new(item.clone(), offsets, items.as_struct().clone(), nulls, false))
+                }
+                _ => array(LargeListArray::new(
+                    item.clone(),
+                    OffsetBuffer::from_lengths(offsets.lengths()),
+                    items,
+                    nulls,
+                )),
             }
         }
         T::ListView(item) => list_view::<i32>(random, item, len, nulls),
@@ -124,7 +160,8 @@ fn unsliced(random: &mut Rng, data_type: &DataType, len: usize, nulls: Option<Nu
             make_array(keys.data_type(data_type.clone()).child_data(vec![values.to_data()]).build().unwrap())
         }
         T::RunEndEncoded(_, values) => {
-            let ends: Int16Array = (1..=len as i16).filter(|end| *end == len as i16 || random.bool()).collect::<Vec<_>>().into();
+            let ends: Int16Array =
+                (1..=len as i16).filter(|end| *end == len as i16 || random.bool()).collect::<Vec<_>>().into();
             let children = vec![ends.to_data(), column(random, values, ends.len()).to_data()];
             make_array(ArrayData::builder(data_type.clone()).len(len).child_data(children).build().unwrap())
         }
@@ -138,7 +175,12 @@ fn unsliced(random: &mut Rng, data_type: &DataType, len: usize, nulls: Option<Nu
     }
 }
 
-fn list_view<O: OffsetSizeTrait>(random: &mut Rng, item: &FieldRef, len: usize, nulls: Option<NullBuffer>) -> ArrayRef {
+fn list_view<O: OffsetSizeTrait>(
+    random: &mut Rng,
+    item: &FieldRef,
+    len: usize,
+    nulls: Option<NullBuffer>,
+) -> ArrayRef {
     let starts = (0..len).map(|_| O::usize_as(random.usize(..20))).collect();
     let sizes = (0..len).map(|_| O::usize_as(random.usize(..4))).collect();
     array(GenericListViewArray::<O>::new(item.clone(), starts, sizes, column(random, item, 24), nulls))
@@ -178,7 +220,16 @@ fn floats(random: &mut Rng, len: usize) -> Float64Array {
 }
 
 fn strings(random: &mut Rng, len: usize) -> StringArray {
-    let few = ["", "a", "a\0", "é", "洗牌😀", "twelve bytes", "longer than twenty-four bytes: 1", "longer than twenty-four bytes: 2"];
+    let few = [
+        "",
+        "a",
+        "a\0",
+        "é",
+        "洗牌😀",
+        "twelve bytes",
+        "longer than twenty-four bytes: 1",
+        "longer than twenty-four bytes: 2",
+    ];
     let (style, longest) = (random.usize(..3), pick(random, &[3, 20, 90]));
     let value = |_| match style {
         0 => pick(random, &few).to_owned(),

@@ -16,7 +16,7 @@ use super::decode_strings::StringsBuilder;
 use super::floats::read_floats;
 use super::ints::{FromStored, read_ints, skip_zeros};
 use super::nulls::read_nulls;
-use super::{PAGE, pages};
+use super::{ALWAYS_DECODED, MOST_GROWTH, PAGE, pages};
 use crate::block::{BLOCK_BYTES, damaged};
 use crate::plain::{BATCH_ROWS, batch_of, not_plain, primitive_array};
 
@@ -34,6 +34,8 @@ pub(crate) struct Decoder {
 #[derive(Default)]
 pub(super) struct Work {
     decoded_bytes: usize,
+    /// What `decoded_bytes` may reach within the current block.
+    most_bytes: usize,
     /// How many blocks like the first the batch is expected to hold.
     blocks_expected: usize,
     pub(super) lengths: Vec<u32>,
@@ -41,11 +43,16 @@ pub(super) struct Work {
 }
 
 impl Work {
+    /// For decoding up to `most_bytes` that are no part of the batch.
+    pub(super) fn aside(most_bytes: usize) -> Self {
+        Self { most_bytes, ..Self::default() }
+    }
+
     /// Accounts for `bytes` more, before they are allocated.
     #[inline]
     pub(super) fn admit(&mut self, bytes: usize) -> Result<()> {
         self.decoded_bytes = self.decoded_bytes.saturating_add(bytes);
-        if self.decoded_bytes > MOST_DECODED { Err(out_of_range()) } else { Ok(()) }
+        if self.decoded_bytes > self.most_bytes { Err(out_of_range()) } else { Ok(()) }
     }
 
     /// Accounts for `count` more values, and sizes `buffer` for the whole batch if they are its first.
@@ -105,11 +112,17 @@ impl Decoder {
             self.work.blocks_expected = by_bytes.min(BATCH_ROWS / rows);
         }
         self.rows += rows;
+        self.work.most_bytes =
+            MOST_DECODED.min(self.work.decoded_bytes + ALWAYS_DECODED + payload.len() * MOST_GROWTH);
         let mut cursor = Cursor(payload);
         for column in &mut self.columns {
             column.read(&mut cursor, rows, &mut self.work)?;
         }
-        if cursor.0.is_empty() { Ok(()) } else { Err(damaged("it has bytes left over")) }
+        if cursor.0.iter().all(|padding| *padding == 0) {
+            Ok(())
+        } else {
+            Err(damaged("it has bytes left over"))
+        }
     }
 
     pub(crate) fn finish(&mut self) -> Result<Option<RecordBatch>> {

@@ -158,7 +158,7 @@ impl Entries {
         let before = cursor.0;
         let count = cursor.count(MOST_ENTRIES)?;
         self.text.clear();
-        let mut own_work = Work::default();
+        let mut own_work = Work::aside(MOST_ENTRIES * LONGEST_ENTRY);
         std::mem::swap(&mut own_work.lengths, &mut work.lengths);
         read_values(cursor, count, is_text, &mut self.text, &mut own_work)?;
         work.lengths = own_work.lengths;

@@ -27,9 +27,12 @@ pub(crate) use decode::Decoder;
 pub(crate) use ints::{read_ints, write_signed};
 pub(crate) use stage::Stage;
 
-/// The most values in a page. Every page takes at least a byte, which bounds what a block can
-/// make its decoder allocate.
+/// The most values in a page.
 pub(crate) const PAGE: usize = 8192;
+
+/// A block may decode to this much, and to [`MOST_GROWTH`] bytes more for each of its own.
+const ALWAYS_DECODED: usize = 16 << 20;
+const MOST_GROWTH: usize = 1024;
 
 /// The sizes of the pages that hold `count` values.
 fn pages(count: usize) -> impl Iterator<Item = usize> {

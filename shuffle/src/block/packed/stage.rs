@@ -14,12 +14,15 @@ use super::floats::write_floats;
 use super::narrow::{Arranged, Ints};
 use super::nulls::write_nulls;
 use super::strings::{ArrangedStrings, Strings};
-use super::{PAGE, pages};
+use super::{MOST_GROWTH, PAGE, pages};
 use crate::block::{Block, BlockSink, Header, Layout};
 use crate::plain::{not_plain, primitive_bytes};
 
 /// For each value: its place, its start, and its copy in the one column being arranged.
 const HEADROOM_PER_VALUE: usize = 16;
+
+/// A decoder counts at most this many times what a writer weighs: views are wider than offsets.
+const DECODED_PER_WEIGHED: usize = 8;
 
 pub(crate) struct Stage {
     columns: Vec<Column>,
@@ -81,9 +84,13 @@ impl Stage {
                         parts => rows = (rows / parts).max(1),
                     }
                 }
+                let oversized =
+                    if rows == 1 && heaviest_row > block_bytes { weigh_all(&columns, 1) } else { 0 };
                 bytes.clear();
                 bytes.extend_from_slice(&[0; Header::LEN]);
                 columns.iter_mut().for_each(|column| column.write(rows, &mut bytes));
+                // Padding lets decoders refuse any block that claims far more than its size justifies.
+                bytes.resize(bytes.len().max(oversized * DECODED_PER_WEIGHED / MOST_GROWTH), 0);
                 Header::seal(&mut bytes, 0, partition, rows);
                 sink(Block { partition, rows, bytes: &bytes })?;
                 rows_left -= rows;
@@ -290,9 +297,22 @@ impl ArrangedColumn<'_> {
         match &self.values {
             ArrangedValues::Ints { width, .. } => count * width,
             ArrangedValues::Floats(_) => count * size_of::<f64>(),
-            ArrangedValues::Strings(strings) => strings.weigh(values()),
+            ArrangedValues::Strings(strings) => {
+                strings.weigh(values()) + (count - values()) * self.null_weight()
+            }
             ArrangedValues::List { lengths, items } => count * 4 + items.weigh(lengths.sum(values())),
-            ArrangedValues::Struct(columns) => count + weigh_all(columns, values()),
+            ArrangedValues::Struct(columns) => {
+                values() + weigh_all(columns, values()) + (count - values()) * self.null_weight()
+            }
+        }
+    }
+
+    fn null_weight(&self) -> usize {
+        match &self.values {
+            ArrangedValues::Ints { width, .. } => *width,
+            ArrangedValues::Floats(_) => size_of::<f64>(),
+            ArrangedValues::Strings(_) | ArrangedValues::List { .. } => size_of::<i32>(),
+            ArrangedValues::Struct(columns) => 1 + columns.iter().map(Self::null_weight).sum::<usize>(),
         }
     }
 

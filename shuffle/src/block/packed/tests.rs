@@ -48,7 +48,8 @@ fn integers_of_every_width_count_and_form_come_back() {
         for count in [1, 2, 23, 24, 127, 255, 256, 257, 700] {
             let (base, step) = (random.i64(..), [1, 1, 6, 1000, 1 << 20][random.usize(..5)]);
             let stored = |_| random.u64(..).checked_shr(64 - width).unwrap_or(0) as i64;
-            let mut values: Vec<i64> = (0..count).map(stored).map(|n| base.wrapping_add(n.wrapping_mul(step))).collect();
+            let mut values: Vec<i64> =
+                (0..count).map(stored).map(|n| base.wrapping_add(n.wrapping_mul(step))).collect();
             if random.bool() {
                 values.sort_unstable();
             }
@@ -66,15 +67,40 @@ fn each_form_takes_the_bits_that_it_should() {
     const ROWS: usize = 8192;
     let mut random = Rng::with_seed(2);
     let bits_each = |bytes: usize| bytes * 8 / ROWS;
-    let mut numbers = |below: i64| -> Vec<i64> { (0..ROWS).map(|_| random.i64(..below).rem_euclid(below)).collect() };
+    let mut numbers =
+        |below: i64| -> Vec<i64> { (0..ROWS).map(|_| random.i64(..below).rem_euclid(below)).collect() };
     assert_eq!(bits_each(stored_size(Int64Array::from_value(-7, ROWS))), 0);
     assert_eq!(bits_each(stored_size(Int64Array::from_iter_values(0..ROWS as i64))), 0);
-    assert_eq!(bits_each(stored_size(Int64Array::from_iter_values(numbers(1000).iter().map(|n| n + (1 << 50))))), 10);
-    assert_eq!(bits_each(stored_size(Int64Array::from_iter_values(numbers(1000).iter().map(|n| n * 1_000_000)))), 10);
-    assert_eq!(bits_each(stored_size(Decimal128Array::from_iter_values(numbers(1000).iter().map(|n| (n - 500).into())))), 10);
-    assert_eq!(bits_each(stored_size(Float64Array::from_iter_values(numbers(1000).iter().map(|n| *n as f64 / 100.0)))), 10);
-    assert_eq!(bits_each(stored_size(StringArray::from_iter_values(numbers(8).iter().map(|n| format!("label {n}"))))), 3);
-    assert_eq!(bits_each(stored_size(Int64Array::from_iter(numbers(1000).iter().map(|n| (*n < 5).then_some(*n))))), 0);
+    assert_eq!(
+        bits_each(stored_size(Int64Array::from_iter_values(numbers(1000).iter().map(|n| n + (1 << 50))))),
+        10
+    );
+    assert_eq!(
+        bits_each(stored_size(Int64Array::from_iter_values(numbers(1000).iter().map(|n| n * 1_000_000)))),
+        10
+    );
+    assert_eq!(
+        bits_each(stored_size(Decimal128Array::from_iter_values(
+            numbers(1000).iter().map(|n| (n - 500).into())
+        ))),
+        10
+    );
+    assert_eq!(
+        bits_each(stored_size(Float64Array::from_iter_values(
+            numbers(1000).iter().map(|n| *n as f64 / 100.0)
+        ))),
+        10
+    );
+    assert_eq!(
+        bits_each(stored_size(StringArray::from_iter_values(
+            numbers(8).iter().map(|n| format!("label {n}"))
+        ))),
+        3
+    );
+    assert_eq!(
+        bits_each(stored_size(Int64Array::from_iter(numbers(1000).iter().map(|n| (*n < 5).then_some(*n))))),
+        0
+    );
 }
 
 #[test]
@@ -127,7 +153,9 @@ fn changed_bytes_give_an_error_or_valid_arrays() {
         Arc::new(StringViewArray::from_iter_values(rows().map(|n| words(&mut random, n as usize % 9)))),
         Arc::new(StringArray::from_iter(rows().map(|n| (n % 40 > 0).then(|| words(&mut random, 1))))),
         Arc::new(StringViewArray::from_iter_values(rows().map(|_| words(&mut random, 1).repeat(3)))),
-        Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(rows().map(|n| Some(vec![Some(n); n as usize % 3])))),
+        Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(
+            rows().map(|n| Some(vec![Some(n); n as usize % 3])),
+        )),
     ];
     let mut refused = 0;
     for column in columns {
@@ -145,4 +173,22 @@ fn changed_bytes_give_an_error_or_valid_arrays() {
         }
     }
     assert!(refused > 500);
+}
+
+#[test]
+fn a_huge_row_is_padded_to_what_justifies_its_size() {
+    let zeros = ListArray::from_iter_primitive::<Int64Type, _, _>([Some(vec![Some(0); 3 << 20])]);
+    assert_eq!(stored_size(zeros.clone()) >> 10, 191);
+
+    let batch = RecordBatch::try_from_iter([("x", Arc::new(zeros) as ArrayRef)]).unwrap();
+    let unpadded = &blocks_of(&batch)[0].1[..4096];
+    assert!(Decoder::new(batch.schema_ref()).unwrap().push(1, unpadded, 0).is_err());
+}
+
+#[test]
+fn the_documented_example_is_what_is_written() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from(vec![100, 103, 101]));
+    let texts: ArrayRef = Arc::new(StringArray::from(vec!["a", "b", "a"]));
+    let batch = RecordBatch::try_from_iter([("n", numbers), ("text", texts)]).unwrap();
+    assert_eq!(blocks_of(&batch), [(3, vec![0, 8, 0xC8, 1, 0x1C, 0, 2, 0, 2, 0, 0x61, 0x62, 4, 0, 2])]);
 }

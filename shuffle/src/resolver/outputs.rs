@@ -1,0 +1,192 @@
+//! Committing and finding the outputs of all maps.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use overhand_sdk::{Error, Result, async_trait, futures};
+
+use super::open_output::OpenOutput;
+use super::output::MapOutput;
+use super::remote::Remote;
+use super::spool::Spool;
+use super::stored::Stored;
+use super::{IsWanted, ShuffleBlockResolver, ShuffleStorage, local, unless_spoiled};
+use crate::memory::SharedReservation;
+use crate::scratch::{Scratch, io_error};
+use crate::sync::lock;
+use crate::{MapId, MapStatus, PartitionId, ShuffleHandle, ShuffleId, TaskContext};
+
+/// Each takes two descriptors.
+const MOST_OPEN_FILES: usize = 48;
+/// Each takes up to 72 KiB.
+const MOST_OPEN_OBJECTS: usize = 512;
+
+/// Keeps each map's output as one `shuffle_<id>_<map>_0.data` and one `.index`, as Spark does, or
+/// as the same bytes in another [`ShuffleStorage`].
+///
+/// An attempt commits by renaming, and the first valid one wins. Nothing is synced to disk: a
+/// shuffle does not outlive its machine's uptime, and checksums catch what a crash spoils.
+#[derive(Debug)]
+pub struct IndexShuffleBlockResolver {
+    pub(crate) scratch: Scratch,
+    memory: Option<SharedReservation>,
+    remote: Option<Remote>,
+    outputs: Mutex<Outputs>,
+    committing: futures::lock::Mutex<()>,
+}
+
+#[derive(Debug, Default)]
+struct Outputs {
+    in_memory: HashMap<(ShuffleId, MapId), Arc<OpenOutput>>,
+    recently_read: HashMap<(ShuffleId, MapId), Arc<OpenOutput>>,
+}
+
+impl IndexShuffleBlockResolver {
+    pub(crate) fn new(scratch: &[PathBuf], storage: &ShuffleStorage) -> Result<Self> {
+        let scratch = match storage {
+            ShuffleStorage::SharedFolder(folder) => Scratch::shared(folder),
+            _ if scratch.is_empty() => Err(Error::invalid_argument("none is given")),
+            _ => Scratch::private(scratch),
+        };
+        Ok(Self {
+            scratch: scratch.map_err(|error| error.at("cannot use the scratch folder"))?,
+            memory: matches!(storage, ShuffleStorage::Memory).then(SharedReservation::default),
+            remote: match storage {
+                ShuffleStorage::ObjectStore(store, folder) => {
+                    Some(Remote { store: store.clone(), folder: folder.clone() })
+                }
+                _ => None,
+            },
+            outputs: Mutex::default(),
+            committing: futures::lock::Mutex::default(),
+        })
+    }
+
+    /// Where the map's data file is, once committed to a folder.
+    pub fn data_file(&self, shuffle: ShuffleId, map: MapId) -> PathBuf {
+        local::data_file(&self.scratch, shuffle, map)
+    }
+
+    /// Where the map's index file is, once committed to a folder.
+    pub fn index_file(&self, shuffle: ShuffleId, map: MapId) -> PathBuf {
+        self.data_file(shuffle, map).with_extension("index")
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    pub(crate) fn create(
+        &self,
+        shuffle: &ShuffleHandle,
+        map: MapId,
+        task: &TaskContext,
+    ) -> Result<MapOutput> {
+        let (folder, prefix) =
+            (self.scratch.folder(map.0 as usize), format!("{}{map}_0.", local::name_prefix(shuffle.id())));
+        let spool = || {
+            let lease = self.memory.as_ref().map(|memory| memory.lease(task.pool()));
+            Spool::new(folder, &prefix, lease).map_err(|error| io_error(error, folder))
+        };
+        Ok(MapOutput::new(shuffle, map, folder, spool()?, spool()?))
+    }
+
+    /// Publishes `output`, unless a valid one is there. Returns the status of the one that stands.
+    pub(crate) async fn commit(
+        &self,
+        shuffle: &ShuffleHandle,
+        output: MapOutput,
+        is_wanted: IsWanted<'_>,
+    ) -> Result<MapStatus> {
+        let output = output.finish()?;
+        let (map, key) = (output.status.map(), (shuffle.id(), output.status.map()));
+        if let Some(remote) = &self.remote {
+            let status = remote.commit(shuffle, output, is_wanted).await;
+            lock(&self.outputs).recently_read.remove(&key);
+            return status;
+        }
+        let _among_threads = self.committing.lock().await;
+        let _among_processes = local::lock_if_shared(&self.scratch)?;
+        is_wanted()?;
+        lock(&self.outputs).recently_read.remove(&key);
+        let standing = async { self.output(shuffle, map).await?.verify(shuffle, map).await };
+        if let Some(first) = unless_spoiled(standing.await)? {
+            return Ok(first);
+        }
+        let status = output.status.clone();
+        if !(output.data.is_in_memory() && output.index.is_in_memory()) {
+            local::publish(&self.scratch, shuffle.id(), output)?;
+            lock(&self.outputs).in_memory.remove(&key);
+        } else if let Some((data, index)) = output.data.into_chunks().zip(output.index.into_chunks()) {
+            let kept =
+                OpenOutput::open(Stored::memory(data), Stored::memory(index), shuffle.partitions()).await?;
+            lock(&self.outputs).in_memory.insert(key, Arc::new(kept));
+        }
+        lock(&self.outputs).recently_read.remove(&key);
+        Ok(status)
+    }
+
+    /// Removes all that `shuffle` has stored, committed or not.
+    pub(crate) async fn remove(&self, shuffle: ShuffleId) -> Result<()> {
+        let _no_commit_meanwhile = self.committing.lock().await;
+        {
+            let Outputs { in_memory, recently_read } = &mut *lock(&self.outputs);
+            [in_memory, recently_read]
+                .into_iter()
+                .for_each(|outputs| outputs.retain(|(id, _), _| *id != shuffle));
+        }
+        if let Some(remote) = &self.remote {
+            remote.remove(shuffle).await?;
+        }
+        local::remove(&self.scratch, shuffle)
+    }
+
+    async fn output(&self, shuffle: &ShuffleHandle, map: MapId) -> Result<Arc<OpenOutput>> {
+        let key = (shuffle.id(), map);
+        {
+            let outputs = lock(&self.outputs);
+            if let Some(known) = outputs.recently_read.get(&key).or_else(|| outputs.in_memory.get(&key)) {
+                return Ok(known.clone());
+            }
+        }
+        let (output, most) = match &self.remote {
+            Some(remote) => (Box::pin(remote.open(shuffle, map)).await?, MOST_OPEN_OBJECTS),
+            None => (Box::pin(local::open(&self.scratch, shuffle, map)).await?, MOST_OPEN_FILES),
+        };
+        let output = Arc::new(output);
+        // Another process may replace a shared folder's files, which an open descriptor would not show.
+        if !self.scratch.is_shared() {
+            let open = &mut lock(&self.outputs).recently_read;
+            // Readers pass over the maps in a cycle, where evicting the oldest would never hit.
+            if open.len() >= most {
+                let victim = open.keys().nth(fastrand::usize(..open.len())).copied();
+                victim.and_then(|victim| open.remove(&victim));
+            }
+            open.insert(key, output.clone());
+        }
+        Ok(output)
+    }
+
+    fn forget(&self, shuffle: &ShuffleHandle, map: MapId) {
+        lock(&self.outputs).recently_read.remove(&(shuffle.id(), map));
+    }
+}
+
+#[async_trait]
+impl ShuffleBlockResolver for IndexShuffleBlockResolver {
+    async fn locate(
+        &self,
+        shuffle: &ShuffleHandle,
+        map: MapId,
+        partitions: Range<PartitionId>,
+    ) -> Result<Range<u64>> {
+        self.output(shuffle, map).await?.locate(partitions).await.inspect_err(|_| self.forget(shuffle, map))
+    }
+
+    async fn fetch(&self, shuffle: &ShuffleHandle, map: MapId, bytes: Range<u64>) -> Result<Bytes> {
+        self.output(shuffle, map).await?.fetch(bytes).await.inspect_err(|_| self.forget(shuffle, map))
+    }
+}
