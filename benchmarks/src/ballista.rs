@@ -30,11 +30,18 @@ pub(crate) struct Ballista {
 }
 
 impl Ballista {
-    async fn write(&self, data: &Data, map: usize, folder: &Path, task: Arc<TaskContext>) -> datafusion::error::Result<()> {
+    async fn write(
+        &self,
+        data: &Data,
+        map: usize,
+        folder: &Path,
+        task: Arc<TaskContext>,
+    ) -> datafusion::error::Result<()> {
         let input = MemorySourceConfig::try_new_exec(&data.maps[map..=map], data.schema.clone(), None)?;
         let partitioning = Partitioning::Hash(vec![col(data.key, &data.schema)?], self.partitions as usize);
         let (folder, config) = (folder.display().to_string(), SortShuffleConfig::new(true, BATCH_ROWS));
-        let writer = SortShuffleWriterExec::try_new(JOB.into(), 0, input, folder, partitioning, config)?.with_task_id(map);
+        let writer = SortShuffleWriterExec::try_new(JOB.into(), 0, input, folder, partitioning, config)?
+            .with_task_id(map);
         // Its first output ends once the task's files are complete. The others only describe them.
         writer.execute(0, task)?.try_for_each(async |_| Ok(())).await
     }
@@ -47,9 +54,11 @@ impl Contender for Ballista {
     }
 
     async fn shuffle(&self, data: &Data, folder: &Path, consume: Consumer<'_>) -> Result<Round> {
-        let config = SessionConfig::new_with_ballista().set_str(BALLISTA_SHUFFLE_COMPRESSION_CODEC, self.codec);
+        let config =
+            SessionConfig::new_with_ballista().set_str(BALLISTA_SHUFFLE_COMPRESSION_CODEC, self.codec);
         let task = Arc::new(TaskContext::default().with_session_config(config));
-        let files: Vec<_> = (0..data.maps.len()).map(|map| folder.join(format!("{JOB}/0/{map}/data.arrow"))).collect();
+        let files: Vec<_> =
+            (0..data.maps.len()).map(|map| folder.join(format!("{JOB}/0/{map}/data.arrow"))).collect();
         let started = Instant::now();
         for map in 0..data.maps.len() {
             self.write(data, map, folder, task.clone()).await.map_err(Error::external)?;

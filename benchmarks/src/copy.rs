@@ -17,7 +17,8 @@ pub(crate) struct PlainCopy;
 
 pub(crate) fn buffers_of(data: &Data) -> Vec<Buffer> {
     let columns = data.maps.iter().flatten().flat_map(|batch| batch.columns());
-    let (mut pending, mut buffers): (Vec<ArrayData>, _) = (columns.map(|column| column.to_data()).collect(), Vec::new());
+    let (mut pending, mut buffers): (Vec<ArrayData>, _) =
+        (columns.map(|column| column.to_data()).collect(), Vec::new());
     while let Some(array) = pending.pop() {
         buffers.extend(array.buffers().iter().chain(array.nulls().map(|nulls| nulls.buffer())).cloned());
         pending.extend(array.child_data().iter().cloned());

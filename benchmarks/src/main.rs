@@ -57,15 +57,21 @@ fn against_ballista(name: String, shape: Shape, partitions: u32) -> Case {
 }
 
 fn among_ours(name: String, contenders: impl IntoIterator<Item = Overhand>) -> Case {
-    Case { name, shape: Shape::Lineitem, contenders: contenders.into_iter().map(|own| Box::new(own) as _).collect() }
+    Case {
+        name,
+        shape: Shape::Lineitem,
+        contenders: contenders.into_iter().map(|own| Box::new(own) as _).collect(),
+    }
 }
 
 fn cases() -> Vec<Case> {
-    let lineitem = |partitions| against_ballista(format!("lineitem/{partitions}/"), Shape::Lineitem, partitions);
+    let lineitem =
+        |partitions| against_ballista(format!("lineitem/{partitions}/"), Shape::Lineitem, partitions);
     let mut cases = Vec::from([16, 200, 2_000, 20_000].map(lineitem));
     cases.push(among_ours("partitions".into(), [200, 100_000].map(Overhand::new)));
     for partitions in [200, 2_000] {
-        let budgets = [None, Some(10), Some(100)].map(|share| Overhand { data_per_budget: share, ..Overhand::new(partitions) });
+        let budgets = [None, Some(10), Some(100)]
+            .map(|share| Overhand { data_per_budget: share, ..Overhand::new(partitions) });
         cases.push(among_ours(format!("budget/{partitions}/"), budgets));
     }
     let writers = [HandleKind::BypassMergeSort, HandleKind::Serialized, HandleKind::Base];
@@ -73,7 +79,8 @@ fn cases() -> Vec<Case> {
         let forced = writers.map(|writer| Overhand { writer: Some(writer), ..Overhand::new(partitions) });
         cases.push(among_ours(format!("writers/{partitions}/"), forced));
     }
-    let grouping = writers.map(|writer| Overhand { writer: Some(writer), groups: true, ..Overhand::new(200) });
+    let grouping =
+        writers.map(|writer| Overhand { writer: Some(writer), groups: true, ..Overhand::new(200) });
     cases.push(among_ours("writers/group".into(), grouping));
     cases.extend(Shape::OTHERS.map(|(name, shape)| against_ballista(format!("shapes/{name}"), shape, 200)));
     cases
@@ -84,9 +91,12 @@ async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut cases = cases();
     let names: Vec<String> = cases.iter().map(|case| case.name.clone()).collect();
-    cases.retain(|case| arguments.cases.is_empty() || arguments.cases.iter().any(|start| case.name.starts_with(start)));
+    cases.retain(|case| {
+        arguments.cases.is_empty() || arguments.cases.iter().any(|start| case.name.starts_with(start))
+    });
     if cases.is_empty() {
-        return Err(Error::invalid_argument("no case matches").with_hint(format!("the cases are {}", names.join(", "))));
+        return Err(Error::invalid_argument("no case matches")
+            .with_hint(format!("the cases are {}", names.join(", "))));
     }
     let (mut loaded, mut figures) = (None::<Data>, serde_json::Map::new());
     for mut case in cases {
@@ -94,9 +104,16 @@ async fn main() -> Result<()> {
             Some(data) => data,
             None => Data::generate(case.shape).await?,
         };
-        case.contenders.retain(|contender| !arguments.only_overhand || contender.name().starts_with("Overhand"));
+        case.contenders
+            .retain(|contender| !arguments.only_overhand || contender.name().starts_with("Overhand"));
         let results = measure(&data, &case.contenders, arguments.rounds).await?;
-        println!("\n{}: {} rows, {} MiB as Arrow\n\n{}", case.name, data.rows(), data.bytes() >> 20, results.table());
+        println!(
+            "\n{}: {} rows, {} MiB as Arrow\n\n{}",
+            case.name,
+            data.rows(),
+            data.bytes() >> 20,
+            results.table()
+        );
         figures.insert(case.name, results.json());
         loaded = Some(data);
     }

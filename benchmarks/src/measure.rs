@@ -84,18 +84,19 @@ impl Results {
 
     pub(crate) fn table(&self) -> String {
         let row = |Line { name, best, time_ratio, spread: (least, most), bytes_ratio }: &Line| {
-            let (write, read, mib) = (best.write.as_secs_f64(), best.read.as_secs_f64(), best.bytes as f64 / f64::from(1 << 20));
+            let (write, read, mib) =
+                (best.write.as_secs_f64(), best.read.as_secs_f64(), best.bytes as f64 / f64::from(1 << 20));
             let spills = best.spills.map(|spills| spills.to_string()).unwrap_or_default();
-            format!("| {name} | {write:.2} + {read:.2} | {time_ratio:.2}x ({least:.2} to {most:.2}) | {mib:.1} | {bytes_ratio:.2}x | {spills} |\n")
+            format!(
+                "| {name} | {write:.2} + {read:.2} | {time_ratio:.2}x ({least:.2} to {most:.2}) | {mib:.1} | {bytes_ratio:.2}x | {spills} |\n"
+            )
         };
         let head = "| | write + read, s | time against the first | MiB | bytes against the first | spills |\n|---|---|---|---|---|---|\n";
         std::iter::once(head.to_owned()).chain(self.lines().iter().map(row)).collect()
     }
 
     pub(crate) fn json(&self) -> Value {
-        let object = |line: &Line| {
-            json!({ "name": line.name, "seconds": line.best.seconds(), "bytes": line.best.bytes, "ratio": line.time_ratio, "spread": line.spread })
-        };
+        let object = |line: &Line| json!({ "name": line.name, "seconds": line.best.seconds(), "bytes": line.best.bytes, "ratio": line.time_ratio, "spread": line.spread });
         self.lines().iter().map(object).collect()
     }
 }

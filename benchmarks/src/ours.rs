@@ -27,7 +27,8 @@ impl Overhand {
     }
 
     fn dependency(&self, data: &Data) -> ShuffleDependency {
-        let by = |key| ShuffleDependency::new(data.schema.clone(), HashPartitioner::new([key], self.partitions));
+        let by =
+            |key| ShuffleDependency::new(data.schema.clone(), HashPartitioner::new([key], self.partitions));
         match self.groups {
             false => by(data.key),
             true => by("l_suppkey")
@@ -42,7 +43,12 @@ impl Contender for Overhand {
     fn name(&self) -> String {
         let writer = self.writer.map(|writer| format!(", {writer} writer"));
         let budget = self.data_per_budget.map(|share| format!(", budget 1/{share}"));
-        format!("Overhand, {} partitions{}{}", self.partitions, writer.unwrap_or_default(), budget.unwrap_or_default())
+        format!(
+            "Overhand, {} partitions{}{}",
+            self.partitions,
+            writer.unwrap_or_default(),
+            budget.unwrap_or_default()
+        )
     }
 
     fn changes_rows(&self) -> bool {
@@ -54,8 +60,10 @@ impl Contender for Overhand {
         let started = Instant::now();
         let mut config = ShuffleConfig::default().with_scratch([folder]);
         config.forced_writer = self.writer;
-        let (manager, task) = (SortShuffleManager::new(config)?, TaskContext::new(MemoryBudget::new(budget)?));
-        let shuffle = manager.register_shuffle(ShuffleId(0), data.maps.len() as u32, self.dependency(data))?;
+        let (manager, task) =
+            (SortShuffleManager::new(config)?, TaskContext::new(MemoryBudget::new(budget)?));
+        let shuffle =
+            manager.register_shuffle(ShuffleId(0), data.maps.len() as u32, self.dependency(data))?;
         for (batches, map) in data.maps.iter().zip(0..) {
             let mut writer = manager.writer(&shuffle, MapId(map), &task)?;
             for batch in batches {

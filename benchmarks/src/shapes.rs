@@ -55,12 +55,18 @@ impl Data {
         let mut random = Rng::with_seed(1);
         let words = vocabulary(&mut random);
         let (key, maps) = match shape {
-            Shape::Lineitem | Shape::Views | Shape::HotKey => ("l_partkey", lineitem(shape, &mut random).await?),
+            Shape::Lineitem | Shape::Views | Shape::HotKey => {
+                ("l_partkey", lineitem(shape, &mut random).await?)
+            }
             Shape::Floats => synthetic(64, 8, &mut random, |random, _| floats(random))?,
             Shape::Uuids => synthetic(48, 2, &mut random, |random, _| strings(random, uuid))?,
-            Shape::LongText => synthetic(4, 1, &mut random, |random, _| strings(random, |random| prose(random, &words, 50..300)))?,
+            Shape::LongText => synthetic(4, 1, &mut random, |random, _| {
+                strings(random, |random| prose(random, &words, 50..300))
+            })?,
             Shape::Wide => synthetic(2, 499, &mut random, |random, column| mixed(random, column, &words))?,
-            Shape::MostlyNull => synthetic(32, 20, &mut random, |random, column| mostly_null(mixed(random, column, &words), random))?,
+            Shape::MostlyNull => synthetic(32, 20, &mut random, |random, column| {
+                mostly_null(mixed(random, column, &words), random)
+            })?,
             Shape::Nested => synthetic(32, 3, &mut random, |random, column| nested(random, column, &words))?,
         };
         Ok(Self { shape, schema: maps[0][0].schema(), key, maps })
@@ -143,13 +149,15 @@ fn uuid(random: &mut Rng) -> String {
 /// Made-up words, whose letters are about as uneven as English ones.
 fn vocabulary(random: &mut Rng) -> Vec<String> {
     const LETTERS: &[u8] = b"eeeeeetttttaaaaooooiiiinnnnssshhhrrrddllcumwfgypbvk";
-    let word = |_| (0..random.usize(2..10)).map(|_| char::from(LETTERS[random.usize(..LETTERS.len())])).collect();
+    let word =
+        |_| (0..random.usize(2..10)).map(|_| char::from(LETTERS[random.usize(..LETTERS.len())])).collect();
     (0..20_000).map(word).collect()
 }
 
 /// Words follow Zipf's law.
 fn prose(random: &mut Rng, words: &[String], lengths: std::ops::Range<usize>) -> String {
-    let chosen = (0..random.usize(lengths)).map(|_| words[(words.len() as f64).powf(random.f64()) as usize - 1].as_str());
+    let chosen = (0..random.usize(lengths))
+        .map(|_| words[(words.len() as f64).powf(random.f64()) as usize - 1].as_str());
     chosen.collect::<Vec<_>>().join(" ")
 }
 
@@ -168,8 +176,12 @@ fn mixed(random: &mut Rng, column: usize, words: &[String]) -> ArrayRef {
 fn mostly_null(values: ArrayRef, random: &mut Rng) -> ArrayRef {
     let mut keep = || random.u8(..20) == 0;
     match values.data_type() {
-        DataType::Utf8 => Arc::new(values.as_string::<i32>().iter().map(|v| v.filter(|_| keep())).collect::<StringArray>()),
-        DataType::Int64 => Arc::new(values.as_primitive::<Int64Type>().iter().map(|v| v.filter(|_| keep())).collect::<Int64Array>()),
+        DataType::Utf8 => {
+            Arc::new(values.as_string::<i32>().iter().map(|v| v.filter(|_| keep())).collect::<StringArray>())
+        }
+        DataType::Int64 => Arc::new(
+            values.as_primitive::<Int64Type>().iter().map(|v| v.filter(|_| keep())).collect::<Int64Array>(),
+        ),
         _ => {
             let floats: &Float64Array = values.as_primitive();
             Arc::new(floats.iter().map(|v| v.filter(|_| keep())).collect::<Float64Array>())
@@ -181,8 +193,12 @@ fn mostly_null(values: ArrayRef, random: &mut Rng) -> ArrayRef {
 fn nested(random: &mut Rng, column: usize, words: &[String]) -> ArrayRef {
     let record = |random: &mut Rng, rows| -> ArrayRef {
         let labels = StringArray::from_iter_values((0..rows).map(|_| &words[random.usize(..200)]));
-        let field = |name, values: ArrayRef| (Arc::new(Field::new(name, values.data_type().clone(), true)), values);
-        Arc::new(StructArray::from(vec![field("label", Arc::new(labels)), field("amount", integers(random, rows, 0..100_000))]))
+        let field =
+            |name, values: ArrayRef| (Arc::new(Field::new(name, values.data_type().clone(), true)), values);
+        Arc::new(StructArray::from(vec![
+            field("label", Arc::new(labels)),
+            field("amount", integers(random, rows, 0..100_000)),
+        ]))
     };
     if column == 1 {
         return record(random, BATCH_ROWS);
@@ -190,5 +206,10 @@ fn nested(random: &mut Rng, column: usize, words: &[String]) -> ArrayRef {
     let offsets = OffsetBuffer::<i32>::from_lengths((0..BATCH_ROWS).map(|_| random.usize(..8)));
     let count = offsets[BATCH_ROWS] as usize;
     let items = if column == 0 { integers(random, count, 0..1_000_000) } else { record(random, count) };
-    Arc::new(ListArray::new(Arc::new(Field::new_list_field(items.data_type().clone(), true)), offsets, items, None))
+    Arc::new(ListArray::new(
+        Arc::new(Field::new_list_field(items.data_type().clone(), true)),
+        offsets,
+        items,
+        None,
+    ))
 }
