@@ -48,7 +48,10 @@ pub(crate) fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<
     Error::invalid_argument(format!("there is no {what} `{name}`")).with_hint(hint)
 }
 
-/// Jaro-Winkler forgives a cut-off ending, and edit distance a missing prefix.
+/// Jaro-Winkler forgives a cut-off ending, and edit distance a missing prefix. Both are too harsh
+/// on one slip in a short name.
 fn similarity(a: &str, b: &str) -> f64 {
-    strsim::jaro_winkler(a, b).max(strsim::normalized_damerau_levenshtein(a, b))
+    let is_one_slip = a.len().max(b.len()) >= 3 && strsim::damerau_levenshtein(a, b) == 1;
+    let least = if is_one_slip { LEAST_SIMILARITY } else { 0.0 };
+    strsim::jaro_winkler(a, b).max(strsim::normalized_damerau_levenshtein(a, b)).max(least)
 }

@@ -75,7 +75,7 @@ pub(super) async fn list(stores: &Stores, location: &Location) -> Result<Vec<Sto
                 return Ok(files);
             }
         }
-        Err(error) if glob_start.is_none() => return Err(error),
+        Err(error) if glob_start.is_none() || error.kind() == ErrorKind::Unsupported => return Err(error),
         Err(_) => {}
     }
     let missing = |what: &str| Error::new(ErrorKind::NotFound, what).at(location);

@@ -170,7 +170,8 @@ impl IndexShuffleBlockResolver {
         Ok(output)
     }
 
-    fn forget(&self, shuffle: &ShuffleHandle, map: MapId) {
+    /// Makes the next read start afresh, with nothing that was read ahead.
+    pub(crate) fn forget(&self, shuffle: &ShuffleHandle, map: MapId) {
         lock(&self.outputs).recently_read.remove(&(shuffle.id(), map));
     }
 }
