@@ -131,6 +131,9 @@ impl Records {
         if !self.is_pending && !self.is_done {
             self.read_record().await?;
         }
+        while self.is_pending && self.names.len() > 1 && self.is_only_spaces() {
+            self.read_record().await?;
+        }
         if self.names.len() == 1 && self.blank_lines > 0 {
             self.blank_lines -= 1;
             return Ok(Some(Row { records: self, text: None }));
@@ -142,6 +145,10 @@ impl Records {
             return Err(self.ragged());
         }
         Ok(Some(Row { records: self, text: Some(self.text()?) }))
+    }
+
+    fn is_only_spaces(&self) -> bool {
+        self.record.len() == 1 && !self.quoted.contains(&true) && self.record[0].trim_ascii().is_empty()
     }
 
     async fn read_record(&mut self) -> Result<()> {

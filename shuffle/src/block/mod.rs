@@ -7,7 +7,6 @@ pub(crate) mod packed;
 use std::fmt;
 use std::str::FromStr;
 
-use bytes::Bytes;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Error, Result};
@@ -154,7 +153,7 @@ impl Decoder {
     pub(crate) fn new(format: &Format) -> Result<Self> {
         Ok(match format.serializer {
             Serializer::Packed => Self::Packed(packed::Decoder::new(&format.plain)?),
-            Serializer::ArrowIpc => Self::Ipc(ipc::Decoder::new(format.clone())),
+            Serializer::ArrowIpc => Self::Ipc(ipc::Decoder::new(format.clone())?),
         })
     }
 
@@ -170,7 +169,7 @@ impl Decoder {
         let full = if is_full { self.finish()? } else { None };
         match self {
             Self::Packed(decoder) => decoder.push(frame.rows(), frame.payload(), bytes_to_come)?,
-            Self::Ipc(decoder) => decoder.push(Bytes::clone(&frame.bytes))?,
+            Self::Ipc(decoder) => decoder.push(frame)?,
         }
         Ok(full)
     }

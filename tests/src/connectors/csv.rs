@@ -25,6 +25,7 @@ async fn a_file_as_people_save_it_reads_as_the_clean_one() {
         "id,name\r1,Zoë\r2,b\r",
         "id,name\n1,Zoë\n2,b",
         "\nid,name\n\n1,Zoë\n\n2,b\n\n\n",
+        "id,name\n1,Zoë\n  \n2,b\n \n",
         "id;name\n1;Zoë\n2;b\n",
         "id\tname\n1\tZoë\n2\tb\n",
         "id|name\n1|Zoë\n2|b\n",

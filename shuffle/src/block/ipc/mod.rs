@@ -3,9 +3,10 @@
 //! A message's metadata may be padded, and readers skip the padding. The [`Header`] goes there,
 //! which gives each message a checksum and leaves the stream readable by any Arrow library.
 
+mod check;
+
 use std::sync::Arc;
 
-use bytes::Bytes;
 use overhand_sdk::Result;
 use overhand_sdk::arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
 use overhand_sdk::arrow::buffer::Buffer;
@@ -15,7 +16,7 @@ use overhand_sdk::arrow::ipc::reader::StreamDecoder;
 use overhand_sdk::arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use overhand_sdk::arrow::ipc::{MetadataVersion, root_as_message};
 
-use super::{BLOCK_BYTES, Block, BlockSink, Format, Header, Layout, damaged, packed};
+use super::{BLOCK_BYTES, Block, BlockSink, Format, Frame, Header, Layout, damaged, packed};
 use crate::PartitionId;
 use crate::plain::{BATCH_ROWS, batch_of, lower_batch, raise_batch, slices, weigh_batch};
 
@@ -157,6 +158,7 @@ fn without_shared_buffers(array: ArrayRef) -> Result<ArrayRef> {
 
 pub(crate) struct Decoder {
     format: Format,
+    checker: check::Checker,
     stream: StreamDecoder,
     batches: Vec<RecordBatch>,
     rows: usize,
@@ -164,23 +166,22 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    pub(super) fn new(format: Format) -> Self {
-        Self { format, stream: StreamDecoder::new(), batches: Vec::new(), rows: 0, weight: 0 }
+    pub(super) fn new(format: Format) -> Result<Self> {
+        let checker = check::Checker::new(&format.schema)?;
+        Ok(Self { format, checker, stream: StreamDecoder::new(), batches: Vec::new(), rows: 0, weight: 0 })
     }
 
     pub(super) fn held(&self) -> (usize, usize) {
         (self.rows, self.weight)
     }
 
-    pub(super) fn push(&mut self, message: Bytes) -> Result<()> {
+    pub(super) fn push(&mut self, frame: &Frame) -> Result<()> {
+        self.checker.check(frame)?;
         // A copy, so that a small batch does not keep a whole fetched range alive.
-        let mut buffer = Buffer::from(message.as_ref());
+        let mut buffer = Buffer::from(frame.bytes.as_ref());
         // The decoder ends a message with no body only on seeing the bytes after it.
         while !buffer.is_empty() {
             let Some(batch) = self.stream.decode(&mut buffer)? else { continue };
-            if batch.schema_ref().fields() != self.format.schema.fields() {
-                return Err(damaged("it holds other columns than the shuffle's"));
-            }
             for slice in slices(&batch) {
                 let plain = lower_batch(&slice?, &self.format.plain)?;
                 self.rows += plain.num_rows();
@@ -188,7 +189,7 @@ impl Decoder {
                 self.batches.push(plain);
             }
         }
-        if *message == END_OF_STREAM {
+        if *frame.bytes == END_OF_STREAM {
             self.stream = StreamDecoder::new();
         }
         Ok(())
