@@ -59,6 +59,11 @@ impl Registry {
     /// Opens a sink. The source is found by `format`, scheme or extension, and is else Parquet.
     pub async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
         let source = match (&output.format, self.claimant(&output.location)) {
+            (Some(name), Some(claimant)) if self.source(name)?.name() != claimant.name() => {
+                let message =
+                    format!("{} would be read as {}, not as {name}", output.location, claimant.name());
+                return Err(Error::invalid_argument(message).with_hint("choose another name or format"));
+            }
             (Some(name), _) => self.source(name)?,
             (None, Some(source)) => source,
             (None, None) => self.source(DEFAULT_OUTPUT_FORMAT)?,

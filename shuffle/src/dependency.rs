@@ -154,6 +154,9 @@ impl ShuffleHandle {
             false => Some(Arc::new(KeyEncoder::new(plain_output, key_ordering)?)),
         };
         let stored = Format { serializer: *serializer, schema: stored.clone(), plain: plain.clone() };
+        if *serializer == Serializer::ArrowIpc {
+            crate::block::check_ipc_schema(&stored.schema)?;
+        }
         let output = output.clone();
         Ok(Self(Arc::new(Registered {
             id,

@@ -30,6 +30,7 @@ pub(crate) struct SpillFile {
     buffer: BufWriter<SharedFile>,
     len: u64,
     run_start: u64,
+    largest_block: usize,
 }
 
 struct SharedFile(Arc<Stored>);
@@ -49,7 +50,7 @@ impl SpillFile {
         let (file, folder) = scratch.spill_file()?;
         let stored = Arc::new(Stored { file, folder: folder.to_owned() });
         let buffer = BufWriter::with_capacity(WRITE_BUFFER, SharedFile(stored.clone()));
-        Ok(Self { stored, buffer, len: 0, run_start: 0 })
+        Ok(Self { stored, buffer, len: 0, run_start: 0, largest_block: 0 })
     }
 
     /// The file in `slot`, which is made on first use.
@@ -58,16 +59,21 @@ impl SpillFile {
         Ok(slot.insert(file))
     }
 
-    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.len += bytes.len() as u64;
-        self.buffer.write_all(bytes).map_err(|error| self.stored.failed(error))
+    pub(crate) fn append(&mut self, block: &[u8]) -> Result<()> {
+        self.len += block.len() as u64;
+        self.largest_block = self.largest_block.max(block.len());
+        self.buffer.write_all(block).map_err(|error| self.stored.failed(error))
     }
 
     /// All that was appended since the last run ended.
     pub(crate) fn end_run(&mut self) -> Result<SpilledRun> {
         self.buffer.flush().map_err(|error| self.stored.failed(error))?;
         let range = std::mem::replace(&mut self.run_start, self.len)..self.len;
-        Ok(SpilledRun { stored: self.stored.clone(), range })
+        Ok(SpilledRun {
+            stored: self.stored.clone(),
+            range,
+            largest_block: std::mem::take(&mut self.largest_block),
+        })
     }
 }
 
@@ -80,9 +86,14 @@ impl Stored {
 pub(crate) struct SpilledRun {
     stored: Arc<Stored>,
     range: Range<u64>,
+    largest_block: usize,
 }
 
 impl SpilledRun {
+    pub(crate) fn largest_block(&self) -> usize {
+        self.largest_block
+    }
+
     pub(crate) fn len(&self) -> u64 {
         self.range.end - self.range.start
     }

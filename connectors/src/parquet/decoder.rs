@@ -5,21 +5,19 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
+use overhand_sdk::arrow::datatypes::{Schema, SchemaRef, TimeUnit};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
     BatchStream, Error, Estimate, Expr, Filter, Result, ScanRequest, Statistics, Support, async_trait,
     batch_stream,
 };
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, RowGroupMetaData};
 
 use super::chunks::{Chunks, byte_range, read_footer};
 use super::statistics::column_statistics;
-use super::{parquet_error, schema};
+use super::{parquet_error, schema, types};
 use crate::files::FILES_AT_ONCE;
 use crate::{FileDecoder, FilePart, StoredFile};
 
@@ -32,15 +30,14 @@ pub(super) struct ParquetDecoder {
 }
 
 impl ParquetDecoder {
-    pub(super) async fn open(files: &[StoredFile], given: Option<SchemaRef>) -> Result<Self> {
+    pub(super) async fn open(
+        files: &[StoredFile],
+        int96_unit: TimeUnit,
+        given: Option<SchemaRef>,
+    ) -> Result<Self> {
         let footers = stream::iter(0..files.len()).map(|at| async move {
             let footer = read_footer(&files[at], PageIndexPolicy::Skip).await;
-            let footer = footer.and_then(|footer| {
-                guarded(|| {
-                    ArrowReaderMetadata::try_new(Arc::new(footer), ArrowReaderOptions::new())
-                        .map_err(parquet_error)
-                })
-            });
+            let footer = footer.and_then(|footer| guarded(|| types::typed(footer, int96_unit)));
             footer.map_err(|error| error.at(files[at].name()))
         });
         let footers: Vec<_> = footers.buffered(FILES_AT_ONCE).try_collect().await?;
@@ -101,6 +98,7 @@ impl FileDecoder for ParquetDecoder {
     async fn parts(&self, file: &StoredFile, request: &ScanRequest) -> Result<Vec<FilePart>> {
         let footer = self.footer(file)?;
         let mask = projection(footer, &request.schema);
+        types::refuse_intervals(footer, &mask)?;
         let describe = |(group, at): (&RowGroupMetaData, u64)| {
             let mut part = FilePart::new(at..at + 1);
             part.statistics.rows = Estimate::Exact(group.num_rows().max(0).unsigned_abs());

@@ -2,10 +2,10 @@
 
 mod chunks;
 mod decoder;
-
 mod join;
 mod schema;
 mod statistics;
+mod types;
 mod write;
 
 use std::sync::Arc;
@@ -32,6 +32,10 @@ impl FileFormat for Parquet {
         &["parquet", "parq"]
     }
 
+    fn read_options(&self) -> &[&str] {
+        &["int96_unit"]
+    }
+
     fn write_options(&self) -> &[&str] {
         &write::OPTIONS
     }
@@ -39,10 +43,10 @@ impl FileFormat for Parquet {
     async fn decoder(
         &self,
         files: &[StoredFile],
-        _options: &Options,
+        options: &Options,
         schema: Option<SchemaRef>,
     ) -> Result<Arc<dyn FileDecoder>> {
-        Ok(Arc::new(decoder::ParquetDecoder::open(files, schema).await?))
+        Ok(Arc::new(decoder::ParquetDecoder::open(files, types::int96_unit(options)?, schema).await?))
     }
 
     fn encoder(&self, options: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {

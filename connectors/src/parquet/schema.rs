@@ -105,7 +105,7 @@ fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let converted = cast_with_options(column, to, &strict)?;
     let may_round = from.is_primitive() && !to.is_string() && !to.is_floating() && can_cast_types(to, from);
     if may_round && *cast_with_options(&converted, from, &strict)? != **column {
-        return Err(Error::invalid_data(format!("reading {from} as {to} would change a value"))
+        return Err(Error::invalid_data(format!("turning {from} into {to} would change a value"))
             .with_hint("give it a wider type"));
     }
     Ok(converted)

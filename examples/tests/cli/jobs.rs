@@ -84,6 +84,9 @@ fn a_mistake_is_named_with_its_cure() {
     desk.fails("overhand run nothing.csv", &["nothing.csv", "no such file"]);
     desk.fails("overhand run sales.csv --memory 1KiB", &["too small", "1MiB"]);
     desk.fails("overhand run sales.csv --partitions 0", &["--partitions"]);
+    desk.fails("overhand run sales.csv --report sales.csv", &["would replace sales.csv"]);
+    desk.fails("overhand run sales.csv --to a.csv --report ./a.csv", &["would replace"]);
+    desk.fails("overhand run sales.csv --to a.csv --to-format parquet", &["would be read as csv"]);
     desk.fails("overhand run tpch://linitem", &["lineitem"]);
     desk.fails("printf 'a,b\\n1,2\\n3\\n' | overhand run -", &["standard input", "line 3"]);
 }

@@ -12,7 +12,7 @@ use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Error, Result};
 
 pub(crate) use frames::{Frame, Frames, Header};
-pub(crate) use ipc::{END_OF_STREAM, stream_start};
+pub(crate) use ipc::{END_OF_STREAM, check_ipc_schema, stream_start};
 
 use crate::PartitionId;
 
@@ -115,6 +115,14 @@ impl Run {
         match self {
             Self::Packed(stage) => stage.push(plain),
             Self::Ipc(stage) => stage.push(plain),
+        }
+    }
+
+    /// Takes back the last push, before which it had `rows` rows.
+    pub(crate) fn undo_push(&mut self, rows: usize) {
+        match self {
+            Self::Packed(stage) => stage.truncate(rows),
+            Self::Ipc(stage) => stage.undo_push(),
         }
     }
 

@@ -19,6 +19,10 @@ use crate::keys::canonical;
 pub(super) struct Extreme(pub(super) Ordering);
 
 impl Aggregator for Extreme {
+    fn picks_a_value(&self) -> bool {
+        true
+    }
+
     fn accumulator(&self, input: &[DataType]) -> Result<Box<dyn Accumulator>> {
         let (wins, data_type) = (self.0, &input[0]);
         macro_rules! numbers {

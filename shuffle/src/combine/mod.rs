@@ -24,6 +24,11 @@ pub trait Aggregator: Send + Sync + fmt::Debug {
     /// Dictionary and run-end encoded columns come as their values, maps and fixed-size lists as
     /// lists, and fixed-size binaries as binaries.
     fn accumulator(&self, input: &[DataType]) -> Result<Box<dyn Accumulator>>;
+
+    /// Whether a result is one of the first column's values, and so gets that column's own type back.
+    fn picks_a_value(&self) -> bool {
+        false
+    }
 }
 
 /// The running state of many groups, updated a whole column at a time.

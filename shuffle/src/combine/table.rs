@@ -73,7 +73,17 @@ impl Combiner {
                 }
                 states.push(nullable(format!("{}[{index}]", aggregate.name), state));
             }
-            output.push(nullable(aggregate.name.clone(), &accumulator.evaluate(&empty)?));
+            let mut given_types =
+                part.input_columns.iter().map(|column| value_type(input.field(*column).data_type()));
+            if given_types.clone().any(|given| matches!(given, DataType::Union(..))) {
+                return Err(part
+                    .locate(Error::unsupported("a union cannot be aggregated"))
+                    .with_hint("take one of its variants"));
+            }
+            output.push(match given_types.next().filter(|_| aggregate.aggregator.picks_a_value()) {
+                Some(given) => Arc::new(Field::new(&aggregate.name, given.clone(), true)),
+                None => nullable(aggregate.name.clone(), &accumulator.evaluate(&empty)?),
+            });
             parts.push(part);
         }
         let mut names = HashSet::new();
@@ -104,6 +114,14 @@ impl Combiner {
             columns.push(lower(&result.map_err(|error| part.locate(error))?)?);
         }
         batch_of(&self.plain_output, columns, states.num_rows())
+    }
+}
+
+fn value_type(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => value_type(values),
+        DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
+        other => other,
     }
 }
 

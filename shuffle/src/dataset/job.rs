@@ -1,8 +1,10 @@
 //! Running one action's tasks on threads of their own.
 //!
-//! Tasks compute and block. So each is polled on a blocking thread, and the runtime's own threads
-//! stay free to drive the sockets, timers and prefetches that tasks wait for.
+//! Tasks compute and block. So they are polled outside the runtime, whose threads, the blocking
+//! ones too, stay free to drive the files, sockets and timers that tasks wait for.
 
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -11,6 +13,7 @@ use overhand_sdk::futures::future::{BoxFuture, join_all};
 use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
 use overhand_sdk::{BatchStream, Error, ErrorKind, Result, ScanMetrics};
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::task::JoinError;
 
 use super::{JobReport, Progress, Session, ShuffleReport};
@@ -18,8 +21,7 @@ use crate::sync::lock;
 use crate::task::cancelled;
 use crate::{ShuffleId, Spills, TaskContext};
 
-/// Half of Tokio's blocking threads, so that file reads always find one.
-pub(super) const MOST_THREADS: usize = 256;
+pub(super) const MOST_THREADS: usize = 1024;
 
 pub(super) struct Job {
     pub(super) session: Session,
@@ -128,8 +130,14 @@ impl Job {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> BoxFuture<'static, Result<T>> {
-        let runtime = self.runtime.clone();
-        self.runtime.spawn_blocking(move || runtime.block_on(work)).map(joined).boxed()
+        let (runtime, (sender, outcome)) = (self.runtime.clone(), oneshot::channel());
+        let run = move || sender.send(runtime.block_on(AssertUnwindSafe(work).catch_unwind())).is_ok();
+        let started = std::thread::Builder::new().name("overhand-task".into()).spawn(run).map(drop);
+        async move {
+            started?;
+            outcome.await.map_err(|_| cancelled())?.unwrap_or_else(|panic| Err(panicked(&*panic)))
+        }
+        .boxed()
     }
 
     /// Runs `tasks` tasks on all threads, and returns their results in order. The first failure
@@ -203,4 +211,10 @@ fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
         true => Err(Error::external(error.to_string())),
         false => Err(cancelled()),
     })
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> Error {
+    let message =
+        panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+    Error::external(format!("a task panicked: {}", message.unwrap_or("it gave no message")))
 }

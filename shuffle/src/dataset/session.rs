@@ -113,9 +113,18 @@ impl SessionBuilder {
         Self { config: self.config.with_scratch(folders), ..self }
     }
 
-    /// Where shuffles keep their output. By default that is the scratch folders.
+    /// Where shuffles keep their output. By default that is the scratch folders. In a shared place
+    /// the session takes a folder of its own, so that it never meets another run's output.
     pub fn storage(self, storage: ShuffleStorage) -> Self {
-        Self { config: self.config.with_storage(storage), ..self }
+        let config = match storage {
+            ShuffleStorage::SharedFolder(folder) => self.config.with_scratch([folder]),
+            ShuffleStorage::ObjectStore(store, folder) => {
+                let own = folder.join(format!("overhand-{:016x}", crate::scratch::random_id()));
+                self.config.with_storage(ShuffleStorage::ObjectStore(store, own))
+            }
+            private => self.config.with_storage(private),
+        };
+        Self { config, ..self }
     }
 
     /// How shuffles store their rows.

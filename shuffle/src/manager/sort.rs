@@ -114,7 +114,7 @@ impl ShuffleManager for SortShuffleManager {
 
     async fn stop(&self) -> Result<()> {
         let shuffles = lock(&self.shuffles.0).take().unwrap_or_default();
-        for id in shuffles.into_keys() {
+        for id in shuffles.into_keys().filter(|_| !self.resolver.is_shared()) {
             self.resolver.remove(id).await?;
         }
         self.resolver.scratch.remove()

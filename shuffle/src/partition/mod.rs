@@ -50,7 +50,7 @@ pub trait Partitioner: Send + Sync + fmt::Debug {
     }
 
     /// Whether a row's partition follows from its values alone. If not, a map that is run again
-    /// may place rows differently, and all that has read its first output must run again too.
+    /// may place rows differently, so a lost output is not replaced: the whole shuffle must run again.
     fn is_repeatable(&self) -> bool {
         true
     }

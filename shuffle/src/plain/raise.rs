@@ -14,25 +14,62 @@ use overhand_sdk::arrow::datatypes::{DataType, FieldRef, Int8Type, SchemaRef, Un
 use overhand_sdk::arrow::row::{RowConverter, Rows, SortField};
 use overhand_sdk::{Error, ErrorKind, Result};
 
-use super::{batch_of, not_plain};
+use super::{BATCH_BYTES, batch_of, not_plain};
 
-/// The rows of a plain batch, with `schema`. They come as several batches where a dictionary's
-/// keys or a column's run ends could not count them all.
-pub(crate) fn raise_batch(plain: RecordBatch, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+/// The rows of a plain batch, with `schema`, a few megabytes at a time: a null of a fixed size takes
+/// no room until it is raised.
+pub(crate) fn raise_batch(
+    plain: RecordBatch,
+    schema: &SchemaRef,
+) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+    let mut pending = Vec::new();
     if Arc::ptr_eq(plain.schema_ref(), schema) {
-        return Ok(vec![plain]);
+        pending.push(plain);
+    } else {
+        let widths = schema.fields().iter().map(|field| fixed_width(field.data_type()));
+        let step = (BATCH_BYTES / widths.fold(1, usize::saturating_add)).max(1);
+        let starts = (0..plain.num_rows()).step_by(step).rev();
+        pending.extend(starts.map(|start| plain.slice(start, step.min(plain.num_rows() - start))));
     }
-    let rows = plain.num_rows();
-    let pairs = plain.columns().iter().zip(schema.fields());
-    match pairs.map(|(column, field)| raise(column, field.data_type())).collect() {
-        Ok(columns) => Ok(vec![batch_of(schema, columns, rows)?]),
-        Err(error) if error.kind() == ErrorKind::Overflow && rows > 1 => {
-            let mut batches = raise_batch(plain.slice(0, rows / 2), schema)?;
-            batches.extend(raise_batch(plain.slice(rows / 2, rows - rows / 2), schema)?);
-            Ok(batches)
+    let schema = schema.clone();
+    std::iter::from_fn(move || {
+        loop {
+            let plain = pending.pop()?;
+            match (raise_columns(&plain, &schema), plain.num_rows()) {
+                // A dictionary's keys or a column's run ends could not count them all.
+                (Err(error), rows @ 2..) if error.kind() == ErrorKind::Overflow => {
+                    pending.extend([plain.slice(rows / 2, rows - rows / 2), plain.slice(0, rows / 2)]);
+                }
+                (raised, _) => return Some(raised),
+            }
         }
-        Err(error) => Err(error),
+    })
+}
+
+fn fixed_width(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::FixedSizeBinary(size) => *size as usize,
+        DataType::FixedSizeList(item, size) => fixed_width(item.data_type()).saturating_mul(*size as usize),
+        DataType::Struct(fields) => {
+            fields.iter().map(|field| fixed_width(field.data_type())).fold(0, usize::saturating_add)
+        }
+        other => other.primitive_width().unwrap_or(4),
     }
+}
+
+fn raise_columns(plain: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    if Arc::ptr_eq(plain.schema_ref(), schema) {
+        return Ok(plain.clone());
+    }
+    let column = |(column, field): (&ArrayRef, &FieldRef)| match field.data_type() {
+        // Such a column can still have a null among its values.
+        whole @ DataType::Dictionary(keys, values) if !field.is_nullable() => {
+            raise_dictionary(column, None, whole, keys, values)
+        }
+        other => raise(column, other),
+    };
+    let columns = plain.columns().iter().zip(schema.fields()).map(column);
+    batch_of(schema, columns.collect::<Result<_>>()?, plain.num_rows())
 }
 
 fn raise(plain: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
@@ -42,7 +79,9 @@ fn raise(plain: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     }
     let nulls = plain.nulls().cloned();
     Ok(match data_type {
-        T::Dictionary(keys, values) => raise_dictionary(plain, data_type, keys, values)?,
+        T::Dictionary(keys, values) => {
+            raise_dictionary(plain, plain.logical_nulls(), data_type, keys, values)?
+        }
         T::RunEndEncoded(ends, values) => raise_runs(plain, data_type, ends, values)?,
         T::FixedSizeBinary(size) => {
             let values = plain.as_binary::<i32>().iter();
@@ -128,12 +167,12 @@ fn raise_union(plain: &StructArray, variants: &UnionFields, mode: UnionMode) -> 
 
 fn raise_dictionary(
     plain: &ArrayRef,
+    nulls: Option<NullBuffer>,
     data_type: &DataType,
     key_type: &DataType,
     value_type: &DataType,
 ) -> Result<ArrayRef> {
     let rows = as_bytes(plain)?;
-    let nulls = plain.logical_nulls();
     let mut key_of: HashMap<&[u8], u32> = HashMap::default();
     let mut first_rows = Vec::new();
     let keys = rows.iter().enumerate().map(|(at, row)| {

@@ -106,7 +106,7 @@ impl Reader {
 
     fn block_error(&self, error: Error, map: MapId, partition: PartitionId) -> Error {
         self.local.forget(&self.shuffle, map);
-        BlockError::wrap(error, self.shuffle.id(), map, partition)
+        BlockError::wrap(error, &self.shuffle, map, partition)
     }
 }
 

@@ -139,7 +139,7 @@ impl BlockStoreShuffleReader {
             plain = once_ready(Sorter::new(plain_schema, ordering.clone(), spiller).sort(plain));
         }
         let schema = shuffle.output_schema();
-        let raise = move |plain| Ok::<_, Error>(stream::iter(raise_batch(plain?, &schema)?).map(Ok));
+        let raise = move |plain| Ok::<_, Error>(stream::iter(raise_batch(plain?, &schema)));
         plain.map(raise).try_flatten().boxed()
     }
 }

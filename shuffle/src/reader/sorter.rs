@@ -21,10 +21,10 @@ use crate::spill::{MOST_MERGED, SpillFile, SpilledRun, reduce_runs};
 
 /// A merge holds one decoded block of each run, so spilled blocks are small.
 const SPILL_BLOCK_BYTES: usize = 256 << 10;
-/// With its keys, its stored bytes, and the block before it.
-const MEMORY_PER_MERGED_RUN: usize = 3 * SPILL_BLOCK_BYTES;
-/// So many runs are merged at once even where no memory is granted.
-const LEAST_MERGED: usize = 8;
+/// A merged run holds a block with its keys, its stored bytes, and the block before it.
+const BLOCKS_PER_MERGED_RUN: usize = 3;
+/// A merge may take this much even where no memory is granted.
+const LEAST_MERGE_MEMORY: usize = 6 << 20;
 
 pub(super) struct Sorter {
     plain: SchemaRef,
@@ -37,6 +37,7 @@ pub(super) struct Sorter {
     column_bytes: Vec<usize>,
     file: Option<SpillFile>,
     runs: Vec<SpilledRun>,
+    heaviest_block: usize,
 }
 
 impl Sorter {
@@ -51,6 +52,7 @@ impl Sorter {
             column_bytes: vec![0; plain.fields().len()],
             file: None,
             runs: Vec::new(),
+            heaviest_block: SPILL_BLOCK_BYTES,
         }
     }
 
@@ -83,7 +85,7 @@ impl Sorter {
     pub(super) fn spill(&mut self) -> Result<()> {
         let sorted = self.take_sorted()?;
         let file = SpillFile::in_slot(&mut self.file, self.spiller.scratch())?;
-        write_run(sorted, &self.plain, file)?;
+        self.heaviest_block = self.heaviest_block.max(write_run(sorted, &self.plain, file)?);
         let run = file.end_run()?;
         self.spiller.task.record(|metrics| metrics.read.spills.add(1, run.len()));
         self.runs.push(run);
@@ -119,15 +121,17 @@ impl Sorter {
         if !self.batches.is_empty() {
             self.spill()?;
         }
-        let Self { plain, encoder, spiller, mut reservation, runs, .. } = self;
-        let mut fan_in = runs.len().clamp(LEAST_MERGED, MOST_MERGED);
-        while !reservation.try_resize(fan_in.min(runs.len()) * MEMORY_PER_MERGED_RUN) && fan_in > LEAST_MERGED
-        {
-            fan_in = (fan_in * 3 / 4).max(LEAST_MERGED);
+        let Self { plain, encoder, spiller, mut reservation, runs, heaviest_block, .. } = self;
+        let per_run = BLOCKS_PER_MERGED_RUN * heaviest_block;
+        let least = (LEAST_MERGE_MEMORY / per_run).max(2);
+        let mut fan_in = runs.len().clamp(least, MOST_MERGED);
+        while !reservation.try_resize(fan_in.min(runs.len()) * per_run) && fan_in > least {
+            fan_in = (fan_in * 3 / 4).max(least);
         }
         let merge = |runs| KeyMerge::new(runs, &plain, encoder.clone(), spiller.task.clone());
-        let runs =
-            reduce_runs(runs, fan_in, spiller.scratch(), |runs, file| write_run(merge(runs)?, &plain, file))?;
+        let runs = reduce_runs(runs, fan_in, spiller.scratch(), |runs, file| {
+            write_run(merge(runs)?, &plain, file).map(drop)
+        })?;
         Ok(holding(merge(runs)?, reservation))
     }
 }
@@ -142,20 +146,22 @@ pub(super) fn holding(
     }))
 }
 
+/// Returns the most that one row can weigh.
 fn write_run(
     sorted: impl Iterator<Item = Result<RecordBatch>>,
     plain: &SchemaRef,
     file: &mut SpillFile,
-) -> Result<()> {
-    let mut stage = Stage::new(plain)?;
+) -> Result<usize> {
+    let (mut stage, mut heaviest_row) = (Stage::new(plain)?, 0);
     for batch in sorted {
         for slice in slices(&batch?) {
             let slice = slice?;
             stage.push(&slice)?;
+            heaviest_row = stage.heaviest_row().min(weigh_batch(&slice)).max(heaviest_row);
             stage.drain(&Layout::unchanged(slice.num_rows()), SPILL_BLOCK_BYTES, &mut |block| {
                 file.append(block.bytes)
             })?;
         }
     }
-    Ok(())
+    Ok(heaviest_row)
 }

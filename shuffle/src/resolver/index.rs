@@ -17,17 +17,39 @@ pub(super) fn index_len(partitions: u32) -> u64 {
 pub(super) struct IndexWriter<W> {
     pub(super) out: W,
     entries: u64,
+    pub(super) digests: Vec<PageDigest>,
+}
+
+/// The format has no checksum, and a wrong offset that lands on a block's start would hide rows. So
+/// a manager remembers a digest of each page that it wrote.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) struct PageDigest(u64);
+
+impl PageDigest {
+    fn add(self, offset: u64) -> Self {
+        Self((self.0 ^ offset).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29))
+    }
+
+    pub(super) fn of(offsets: &[u64]) -> Self {
+        offsets.iter().copied().fold(Self::default(), Self::add)
+    }
 }
 
 impl<W: Write> IndexWriter<W> {
     pub(super) fn new(out: W) -> Self {
-        Self { out, entries: 0 }
+        Self { out, entries: 0, digests: Vec::new() }
     }
 
     /// Says that `partition` starts at `offset`, and so do the empty ones before it.
     pub(super) fn start(&mut self, partition: u32, offset: u64) -> io::Result<()> {
         while self.entries <= partition.into() {
             self.out.write_all(&offset.to_be_bytes())?;
+            if let Some(digest) = self.digests.last_mut() {
+                *digest = digest.add(offset);
+            }
+            if self.entries.is_multiple_of(PAGE_PARTITIONS.into()) {
+                self.digests.push(PageDigest::of(&[offset]));
+            }
             self.entries += 1;
         }
         Ok(())

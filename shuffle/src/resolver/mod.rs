@@ -34,11 +34,13 @@ pub enum ShuffleStorage {
     /// consumer of the writing tasks' pool.
     Memory,
     /// Straight in this folder, where other processes that register the same shuffle find them.
-    /// They stay until it is unregistered.
+    /// They stay until it is unregistered, so each run of a job needs a folder or ids of its own.
     SharedFolder(PathBuf),
     /// As `SharedFolder`, under this path of a store. The store must support conditional puts.
     ObjectStore(Arc<dyn ObjectStore>, object_store::path::Path),
 }
+
+const RUN_ALL_AGAIN: &str = "unregister the shuffle, and run all of its maps and readers again";
 
 /// Fails once the task is cancelled or its shuffle is unregistered.
 pub(crate) type IsWanted<'a> = &'a (dyn Fn() -> Result<()> + Sync);
@@ -98,7 +100,9 @@ pub enum BlockFault {
 }
 
 impl BlockError {
-    pub(crate) fn wrap(cause: Error, shuffle: ShuffleId, map: MapId, partition: PartitionId) -> Error {
+    /// The error for a block that could not be read because of `cause`, whose kind gives the fault.
+    /// A manager of your own reports lost blocks with it.
+    pub fn wrap(cause: Error, shuffle: &ShuffleHandle, map: MapId, partition: PartitionId) -> Error {
         let fault = match cause.kind() {
             ErrorKind::Cancelled | ErrorKind::FetchFailed => return cause,
             ErrorKind::NotFound => BlockFault::Missing,
@@ -106,9 +110,16 @@ impl BlockError {
             _ => BlockFault::Unreadable,
         };
         let is_retryable = cause.is_retryable();
-        Error::from_cause(ErrorKind::FetchFailed, Self { shuffle, map, partition, fault, cause })
-            .with_hint(format!("run map {map} again"))
-            .with_retryable(is_retryable)
+        let hint = match shuffle.dependency().partitioner.is_repeatable() {
+            true => format!("run map {map} again"),
+            false => RUN_ALL_AGAIN.to_owned(),
+        };
+        Error::from_cause(
+            ErrorKind::FetchFailed,
+            Self { shuffle: shuffle.id(), map, partition, fault, cause },
+        )
+        .with_hint(hint)
+        .with_retryable(is_retryable)
     }
 }
 

@@ -1,12 +1,12 @@
 //! One map's committed output, open for reading.
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use overhand_sdk::Result;
 
-use super::index::{ENTRY_LEN, PAGE_PARTITIONS, index_len, parse_entries};
+use super::index::{ENTRY_LEN, PAGE_PARTITIONS, PageDigest, index_len, parse_entries};
 use super::stored::Stored;
 use crate::block::{Frames, damaged};
 use crate::status::StatusBuilder;
@@ -22,6 +22,8 @@ pub(super) struct OpenOutput {
     data: Stored,
     index: Stored,
     partitions: u32,
+    /// Empty where another process may have written the index.
+    digests: Arc<[PageDigest]>,
     recent: Mutex<Recent>,
 }
 
@@ -44,10 +46,28 @@ impl OpenOutput {
         if index.len != index_len(partitions) {
             return Err(index.located(damaged("its index has the wrong length")));
         }
-        let output = Self { data, index, partitions, recent: Mutex::default() };
+        let output = Self { data, index, partitions, digests: Arc::default(), recent: Mutex::default() };
         // An index that a crash left all zeros would otherwise pass for empty partitions.
         output.offset(PartitionId(partitions)).await?;
         Ok(output)
+    }
+
+    /// Holds the index to what was written.
+    pub(super) fn with_digests(self, digests: Arc<[PageDigest]>) -> Result<Self> {
+        let output = Self { digests, ..self };
+        let recent = lock(&output.recent);
+        output.check_digest(recent.first_entry, &recent.entries)?;
+        drop(recent);
+        Ok(output)
+    }
+
+    fn check_digest(&self, first: u32, entries: &[u64]) -> Result<()> {
+        match self.digests.get((first / PAGE_PARTITIONS) as usize) {
+            Some(written) if *written != PageDigest::of(entries) => {
+                Err(self.index.located(damaged("its index is not the one that was written")))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn offset(&self, entry: PartitionId) -> Result<u64> {
@@ -58,8 +78,10 @@ impl OpenOutput {
         let last = first.saturating_add(PAGE_PARTITIONS).min(self.partitions);
         let bytes = self.index.read(u64::from(first) * ENTRY_LEN..index_len(last)).await?;
         let entries = parse_entries(&bytes, first, self.partitions, self.data.len);
+        let entries = entries.map_err(|error| self.index.located(error))?;
+        self.check_digest(first, &entries)?;
         let mut recent = lock(&self.recent);
-        (recent.first_entry, recent.entries) = (first, entries.map_err(|error| self.index.located(error))?);
+        (recent.first_entry, recent.entries) = (first, entries);
         recent.offset(entry).ok_or_else(|| damaged("it has no such partition"))
     }
 

@@ -2,10 +2,11 @@
 
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use overhand_sdk::{Error, Result};
 
-use super::index::IndexWriter;
+use super::index::{IndexWriter, PageDigest};
 use super::spool::Spool;
 use crate::block::{Block, END_OF_STREAM, damaged, stream_start};
 use crate::scratch::io_error;
@@ -28,6 +29,7 @@ pub(crate) struct MapOutput {
 pub(super) struct FinishedOutput {
     pub(super) data: Spool,
     pub(super) index: Spool,
+    pub(super) digests: Arc<[PageDigest]>,
     pub(super) status: MapStatus,
 }
 
@@ -101,6 +103,7 @@ impl MapOutput {
         flushed.map_err(|error| self.failed(error))?;
         Ok(FinishedOutput {
             data: self.data.into_parts().0,
+            digests: self.index.digests.into(),
             index: self.index.out.into_parts().0,
             status: self.status.finish(self.map),
         })

@@ -8,12 +8,13 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use overhand_sdk::{Error, Result, async_trait, futures};
 
+use super::index::PageDigest;
 use super::open_output::OpenOutput;
 use super::output::MapOutput;
 use super::remote::Remote;
 use super::spool::Spool;
 use super::stored::Stored;
-use super::{IsWanted, ShuffleBlockResolver, ShuffleStorage, local, unless_spoiled};
+use super::{IsWanted, RUN_ALL_AGAIN, ShuffleBlockResolver, ShuffleStorage, local, unless_spoiled};
 use crate::memory::SharedReservation;
 use crate::scratch::{Scratch, io_error};
 use crate::sync::lock;
@@ -32,6 +33,7 @@ const MOST_OPEN_OBJECTS: usize = 512;
 #[derive(Debug)]
 pub struct IndexShuffleBlockResolver {
     pub(crate) scratch: Scratch,
+    shared_folder: Option<Scratch>,
     memory: Option<SharedReservation>,
     remote: Option<Remote>,
     outputs: Mutex<Outputs>,
@@ -40,19 +42,24 @@ pub struct IndexShuffleBlockResolver {
 
 #[derive(Debug, Default)]
 struct Outputs {
+    /// Each map that has committed through this resolver.
+    committed: HashMap<(ShuffleId, MapId), Arc<[PageDigest]>>,
     in_memory: HashMap<(ShuffleId, MapId), Arc<OpenOutput>>,
     recently_read: HashMap<(ShuffleId, MapId), Arc<OpenOutput>>,
 }
 
 impl IndexShuffleBlockResolver {
     pub(crate) fn new(scratch: &[PathBuf], storage: &ShuffleStorage) -> Result<Self> {
-        let scratch = match storage {
-            ShuffleStorage::SharedFolder(folder) => Scratch::shared(folder),
-            _ if scratch.is_empty() => Err(Error::invalid_argument("none is given")),
+        let scratch = match scratch {
+            [] => Err(Error::invalid_argument("none is given")),
             _ => Scratch::private(scratch),
         };
         Ok(Self {
             scratch: scratch.map_err(|error| error.at("cannot use the scratch folder"))?,
+            shared_folder: match storage {
+                ShuffleStorage::SharedFolder(folder) => Some(Scratch::shared(folder)?),
+                _ => None,
+            },
             memory: matches!(storage, ShuffleStorage::Memory).then(SharedReservation::default),
             remote: match storage {
                 ShuffleStorage::ObjectStore(store, folder) => {
@@ -67,12 +74,22 @@ impl IndexShuffleBlockResolver {
 
     /// Where the map's data file is, once committed to a folder.
     pub fn data_file(&self, shuffle: ShuffleId, map: MapId) -> PathBuf {
-        local::data_file(&self.scratch, shuffle, map)
+        local::data_file(self.folders(), shuffle, map)
     }
 
     /// Where the map's index file is, once committed to a folder.
     pub fn index_file(&self, shuffle: ShuffleId, map: MapId) -> PathBuf {
         self.data_file(shuffle, map).with_extension("index")
+    }
+
+    /// Where outputs go that are files.
+    fn folders(&self) -> &Scratch {
+        self.shared_folder.as_ref().unwrap_or(&self.scratch)
+    }
+
+    /// Whether other processes see its outputs.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.is_remote() || self.shared_folder.is_some()
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -86,7 +103,7 @@ impl IndexShuffleBlockResolver {
         task: &TaskContext,
     ) -> Result<MapOutput> {
         let (folder, prefix) =
-            (self.scratch.folder(map.0 as usize), format!("{}{map}_0.", local::name_prefix(shuffle.id())));
+            (self.folders().folder(map.0 as usize), format!("{}{map}_0.", local::name_prefix(shuffle.id())));
         let spool = || {
             let lease = self.memory.as_ref().map(|memory| memory.lease(task.pool()));
             Spool::new(folder, &prefix, lease).map_err(|error| io_error(error, folder))
@@ -103,29 +120,41 @@ impl IndexShuffleBlockResolver {
     ) -> Result<MapStatus> {
         let output = output.finish()?;
         let (map, key) = (output.status.map(), (shuffle.id(), output.status.map()));
+        let standing = || async {
+            self.forget(shuffle, map);
+            unless_spoiled(async { self.output(shuffle, map).await?.verify(shuffle, map).await }.await)
+        };
+        if !shuffle.dependency().partitioner.is_repeatable()
+            && lock(&self.outputs).committed.contains_key(&key)
+        {
+            return standing().await?.ok_or_else(|| {
+                let message =
+                    format!("map {map} cannot run again: it might send its rows to other partitions");
+                Error::invalid_argument(message).with_hint(RUN_ALL_AGAIN)
+            });
+        }
         if let Some(remote) = &self.remote {
             let status = remote.commit(shuffle, output, is_wanted).await;
-            lock(&self.outputs).recently_read.remove(&key);
-            return status;
+            self.forget(shuffle, map);
+            return status.inspect(|_| _ = lock(&self.outputs).committed.insert(key, Arc::default()));
         }
         let _among_threads = self.committing.lock().await;
-        let _among_processes = local::lock_if_shared(&self.scratch)?;
+        let _among_processes = local::lock_if_shared(self.folders())?;
         is_wanted()?;
-        lock(&self.outputs).recently_read.remove(&key);
-        let standing = async { self.output(shuffle, map).await?.verify(shuffle, map).await };
-        if let Some(first) = unless_spoiled(standing.await)? {
+        if let Some(first) = standing().await? {
             return Ok(first);
         }
-        let status = output.status.clone();
+        let (status, digests) = (output.status.clone(), output.digests.clone());
         if !(output.data.is_in_memory() && output.index.is_in_memory()) {
-            local::publish(&self.scratch, shuffle.id(), output)?;
+            local::publish(self.folders(), shuffle.id(), output)?;
             lock(&self.outputs).in_memory.remove(&key);
         } else if let Some((data, index)) = output.data.into_chunks().zip(output.index.into_chunks()) {
             let kept =
                 OpenOutput::open(Stored::memory(data), Stored::memory(index), shuffle.partitions()).await?;
             lock(&self.outputs).in_memory.insert(key, Arc::new(kept));
         }
-        lock(&self.outputs).recently_read.remove(&key);
+        lock(&self.outputs).committed.insert(key, digests);
+        self.forget(shuffle, map);
         Ok(status)
     }
 
@@ -133,7 +162,8 @@ impl IndexShuffleBlockResolver {
     pub(crate) async fn remove(&self, shuffle: ShuffleId) -> Result<()> {
         let _no_commit_meanwhile = self.committing.lock().await;
         {
-            let Outputs { in_memory, recently_read } = &mut *lock(&self.outputs);
+            let Outputs { committed, in_memory, recently_read } = &mut *lock(&self.outputs);
+            committed.retain(|(id, _), _| *id != shuffle);
             [in_memory, recently_read]
                 .into_iter()
                 .for_each(|outputs| outputs.retain(|(id, _), _| *id != shuffle));
@@ -141,7 +171,7 @@ impl IndexShuffleBlockResolver {
         if let Some(remote) = &self.remote {
             remote.remove(shuffle).await?;
         }
-        local::remove(&self.scratch, shuffle)
+        local::remove(self.folders(), shuffle)
     }
 
     async fn output(&self, shuffle: &ShuffleHandle, map: MapId) -> Result<Arc<OpenOutput>> {
@@ -154,11 +184,12 @@ impl IndexShuffleBlockResolver {
         }
         let (output, most) = match &self.remote {
             Some(remote) => (Box::pin(remote.open(shuffle, map)).await?, MOST_OPEN_OBJECTS),
-            None => (Box::pin(local::open(&self.scratch, shuffle, map)).await?, MOST_OPEN_FILES),
+            None => (Box::pin(local::open(self.folders(), shuffle, map)).await?, MOST_OPEN_FILES),
         };
-        let output = Arc::new(output);
+        let digests = lock(&self.outputs).committed.get(&key).filter(|_| !self.is_shared()).cloned();
+        let output = Arc::new(output.with_digests(digests.unwrap_or_default())?);
         // Another process may replace a shared folder's files, which an open descriptor would not show.
-        if !self.scratch.is_shared() {
+        if self.shared_folder.is_none() {
             let open = &mut lock(&self.outputs).recently_read;
             // Readers pass over the maps in a cycle, where evicting the oldest would never hit.
             if open.len() >= most {

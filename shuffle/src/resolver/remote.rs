@@ -74,7 +74,7 @@ impl Remote {
         output: FinishedOutput,
         is_wanted: IsWanted<'_>,
     ) -> Result<MapStatus> {
-        let FinishedOutput { data, index, status } = output;
+        let FinishedOutput { data, index, status, .. } = output;
         let (objects, own) =
             (self.objects(shuffle, status.map()), Attempt { id: random_id(), data_len: status.bytes() });
         let uploads = async {

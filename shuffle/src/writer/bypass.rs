@@ -28,15 +28,11 @@ pub(super) struct BypassMergeSortShuffleWriter {
 struct Window {
     run: Run,
     partitions: Vec<PartitionId>,
-    counts: Vec<u32>,
+    partition_count: u32,
 }
 
-/// The blocks of one partition that are in memory.
-#[derive(Default, Clone)]
-struct Output {
-    blocks: Vec<Vec<u8>>,
-    rows: usize,
-}
+/// The blocks of one partition that are in memory, each with its rows.
+type Output = Vec<(usize, Vec<u8>)>;
 
 /// The outputs at one moment, end to end, with the rows and bytes of each.
 struct Spill {
@@ -46,8 +42,7 @@ struct Spill {
 
 impl Window {
     fn drain(&mut self, sink: BlockSink) -> Result<()> {
-        let layout = deal(&std::mem::take(&mut self.partitions), &self.counts);
-        self.counts.fill(0);
+        let layout = deal(&std::mem::take(&mut self.partitions), self.partition_count - 1);
         self.run.drain(&layout, sink)
     }
 }
@@ -57,7 +52,7 @@ impl BypassMergeSortShuffleWriter {
         let partitions = shuffle.partitions() as usize;
         let run = Run::new(&shuffle.0.stored)?;
         Ok(Self {
-            window: Window { run, partitions: Vec::new(), counts: vec![0; partitions] },
+            window: Window { run, partitions: Vec::new(), partition_count: shuffle.partitions() },
             outputs: vec![Output::default(); partitions],
             encoded_bytes: 0,
             spills: Vec::new(),
@@ -70,24 +65,39 @@ impl BypassMergeSortShuffleWriter {
 
     fn append_window(&mut self) -> Result<()> {
         self.window.drain(&mut |block| {
-            let output = &mut self.outputs[block.partition.0 as usize];
-            output.rows += block.rows;
-            output.blocks.push(block.bytes.to_vec());
-            self.encoded_bytes += block.bytes.len() + size_of::<Vec<u8>>();
+            self.outputs[block.partition.0 as usize].push((block.rows, block.bytes.to_vec()));
+            self.encoded_bytes += block.bytes.len() + size_of::<(usize, Vec<u8>)>();
             Ok(())
         })
     }
 
-    fn spill(&mut self, site: &mut Site) -> Result<()> {
-        let mut sizes = Vec::with_capacity(self.outputs.len());
-        let run = site.spill(|file| {
-            for Output { blocks, rows } in self.outputs.iter_mut().map(std::mem::take) {
-                blocks.iter().try_for_each(|block| file.append(block))?;
-                sizes.push((rows, blocks.iter().map(|block| block.len() as u64).sum()));
+    /// Each partition's encoded blocks and then its rows in the window, which is not held twice.
+    fn drain(&mut self, sink: BlockSink) -> Result<()> {
+        self.encoded_bytes = 0;
+        let mut outputs = (0..).map(PartitionId).zip(&mut self.outputs).peekable();
+        let mut drain_through = |last: PartitionId, sink: BlockSink| {
+            while let Some((partition, output)) = outputs.next_if(|(partition, _)| *partition <= last) {
+                let mut blocks = std::mem::take(output).into_iter();
+                blocks.try_for_each(|(rows, bytes)| sink(Block { partition, rows, bytes: &bytes }))?;
             }
             Ok(())
+        };
+        self.window.drain(&mut |block| {
+            drain_through(block.partition, sink)?;
+            sink(block)
         })?;
-        self.encoded_bytes = 0;
+        drain_through(PartitionId(u32::MAX), sink)
+    }
+
+    fn spill(&mut self, site: &mut Site) -> Result<()> {
+        let mut sizes = vec![(0, 0); self.outputs.len()];
+        let run = site.spill(|file| {
+            self.drain(&mut |block| {
+                let (rows, bytes) = &mut sizes[block.partition.0 as usize];
+                (*rows, *bytes) = (*rows + block.rows, *bytes + block.bytes.len() as u64);
+                file.append(block.bytes)
+            })
+        })?;
         self.spills.push(Spill { run, sizes });
         Ok(())
     }
@@ -95,27 +105,34 @@ impl BypassMergeSortShuffleWriter {
 
 impl Algorithm for BypassMergeSortShuffleWriter {
     fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()> {
-        let window = &mut self.window;
-        window.run.push(plain)?;
-        window.partitions.extend_from_slice(partitions);
-        partitions.iter().for_each(|id| window.counts[id.0 as usize] += 1);
-        let full_rows = (self.outputs.len() * WINDOW_ROWS_PER_PARTITION).max(LEAST_WINDOW_ROWS);
-        let is_full = window.partitions.len() >= full_rows;
+        let (held, was_empty) = (self.window.partitions.len(), self.encoded_bytes == 0);
+        self.window.run.push(plain)?;
         let fits = site.may_hold(self.memory());
-        if is_full || !fits {
-            self.append_window()?;
-        }
-        if !fits {
+        if !(fits || (held == 0 && was_empty)) {
+            // One outlier can widen every row that is arranged with it.
+            self.window.run.undo_push(held);
             self.spill(site)?;
+            return self.insert(plain, partitions, site);
+        }
+        self.window.partitions.extend_from_slice(partitions);
+        if !fits {
+            return self.spill(site);
+        }
+        let full_rows = (self.outputs.len() * WINDOW_ROWS_PER_PARTITION).max(LEAST_WINDOW_ROWS);
+        // For a moment the window is held twice.
+        if self.window.partitions.len() >= full_rows
+            && site.may_hold(self.memory() + self.window.run.memory())
+        {
+            self.append_window()?;
         }
         Ok(())
     }
 
-    fn finish(self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()> {
-        let Self { mut window, outputs, mut spills, .. } = *self;
-        let mut outputs = (0..).map(PartitionId).zip(outputs).peekable();
-        let mut concatenate_through = |last: PartitionId, output: &mut MapOutput| {
-            while let Some((partition, held)) = outputs.next_if(|(partition, _)| *partition <= last) {
+    fn finish(mut self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()> {
+        let mut spills = std::mem::take(&mut self.spills);
+        let mut waiting = (0..self.outputs.len() as u32).map(PartitionId).peekable();
+        let mut copy_spills_through = |last: PartitionId, output: &mut MapOutput| {
+            while let Some(partition) = waiting.next_if(|partition| *partition <= last) {
                 site.task.check_cancelled()?;
                 for Spill { run, sizes } in &mut spills {
                     let (mut rows, mut bytes_left) = sizes[partition.0 as usize];
@@ -125,17 +142,13 @@ impl Algorithm for BypassMergeSortShuffleWriter {
                         bytes_left -= bytes.len() as u64;
                     }
                 }
-                let mut rows = held.rows;
-                for bytes in &held.blocks {
-                    output.append(Block { partition, rows: std::mem::take(&mut rows), bytes })?;
-                }
             }
-            Result::Ok(())
+            Ok(())
         };
-        window.drain(&mut |block| {
-            concatenate_through(block.partition, output)?;
+        self.drain(&mut |block| {
+            copy_spills_through(block.partition, output)?;
             output.append(block)
         })?;
-        concatenate_through(PartitionId(u32::MAX), output)
+        copy_spills_through(PartitionId(u32::MAX), output)
     }
 }

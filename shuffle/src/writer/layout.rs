@@ -7,9 +7,10 @@ use crate::block::Layout;
 pub(super) const SORT_HEADROOM_PER_ROW: usize = 12;
 const WIDEST_DIGIT: u32 = 17;
 
-/// Gives each row the next free place of its partition. `counts` has the rows of each partition.
-pub(super) fn deal(partitions: &[PartitionId], counts: &[u32]) -> Layout {
-    let mut next = starts_of(counts);
+/// Gives each row the next free place of its partition.
+pub(super) fn deal(partitions: &[PartitionId], largest: u32) -> Layout {
+    let counts = histogram(partitions.iter().map(|id| id.0), largest);
+    let mut next = starts_of(&counts);
     let place = |partition: &PartitionId| {
         let next = &mut next[partition.0 as usize];
         std::mem::replace(next, *next + 1)
@@ -27,7 +28,7 @@ pub(super) fn radix_sort(partitions: &[PartitionId]) -> Layout {
     let largest = partitions.iter().fold(0, |largest, id| id.0.max(largest));
     let bits = u32::BITS - largest.leading_zeros();
     if bits <= WIDEST_DIGIT {
-        return deal(partitions, &histogram(partitions.iter().map(|id| id.0), largest));
+        return deal(partitions, largest);
     }
     let low_bits = bits / 2;
     let low_mask = (1 << low_bits) - 1;

@@ -13,6 +13,9 @@ use crate::block::{BlockSink, Format, Frame, Run};
 use crate::resolver::MapOutput;
 use crate::spill::{MOST_MERGED, RunFrames, SpilledRun, reduce_runs};
 
+/// A merge holds a block of each run, so it takes fewer runs where blocks are large.
+const MERGE_MEMORY: usize = 16 << 20;
+
 /// Rows in memory, with the partition of each, and the runs that were spilled before them.
 pub(super) struct SortedRuns {
     run: Run,
@@ -28,6 +31,28 @@ impl SortedRuns {
     pub(super) fn push(&mut self, plain: &RecordBatch, partitions: &[PartitionId]) -> Result<()> {
         self.partitions.extend_from_slice(partitions);
         self.run.push(plain)
+    }
+
+    /// As [`push`](Self::push), but spills where memory is refused. One outlier can widen every row
+    /// that is arranged with it, so rows that do not fit start the next run.
+    pub(super) fn insert(
+        &mut self,
+        plain: &RecordBatch,
+        partitions: &[PartitionId],
+        site: &mut Site,
+    ) -> Result<()> {
+        let held = self.partitions.len();
+        self.push(plain, partitions)?;
+        if site.may_hold(self.memory()) {
+            return Ok(());
+        }
+        if held == 0 {
+            return self.spill(site);
+        }
+        self.partitions.truncate(held);
+        self.run.undo_push(held);
+        self.spill(site)?;
+        self.insert(plain, partitions, site)
     }
 
     pub(super) fn memory(&self) -> usize {
@@ -53,12 +78,12 @@ impl SortedRuns {
 
     /// The blocks of all spilled runs, in partition order.
     pub(super) fn merge_spilled(&mut self, site: &Site) -> Result<BlockMerge> {
-        let runs =
-            reduce_runs(std::mem::take(&mut self.spilled), MOST_MERGED, site.scratch(), |runs, file| {
-                site.task.check_cancelled()?;
-                BlockMerge::new(runs)?
-                    .copy_through(PartitionId(u32::MAX), &mut |block| file.append(block.bytes))
-            })?;
+        let largest_block = self.spilled.iter().map(SpilledRun::largest_block).fold(1, usize::max);
+        let fan_in = (MERGE_MEMORY / largest_block).clamp(2, MOST_MERGED);
+        let runs = reduce_runs(std::mem::take(&mut self.spilled), fan_in, site.scratch(), |runs, file| {
+            site.task.check_cancelled()?;
+            BlockMerge::new(runs)?.copy_through(PartitionId(u32::MAX), &mut |block| file.append(block.bytes))
+        })?;
         BlockMerge::new(runs)
     }
 

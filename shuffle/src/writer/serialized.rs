@@ -21,11 +21,7 @@ impl UnsafeShuffleWriter {
 
 impl Algorithm for UnsafeShuffleWriter {
     fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()> {
-        self.0.push(plain, partitions)?;
-        if !site.may_hold(self.0.memory()) {
-            self.0.spill(site)?;
-        }
-        Ok(())
+        self.0.insert(plain, partitions, site)
     }
 
     fn finish(mut self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()> {

@@ -132,9 +132,9 @@ impl SortShuffleWriter {
 impl Algorithm for SortShuffleWriter {
     fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()> {
         match &mut self.groups {
-            None => self.runs.push(plain, partitions)?,
+            None => return self.runs.insert(plain, partitions, site),
             Some(groups) if !self.is_reducing => {
-                self.runs.push(&groups.table.pass_through(plain)?, partitions)?
+                return self.runs.insert(&groups.table.pass_through(plain)?, partitions, site);
             }
             Some(groups) => {
                 groups.add(plain, partitions)?;

@@ -8,7 +8,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 
 use super::{folder_of, write};
-use crate::support::{batch, fails, lines, read, row_count};
+use crate::support::{array, batch, data_file, fails, lines, read, row_count};
 
 fn foreign_file(folder: &Path, rows: &RecordBatch, properties: WriterPropertiesBuilder) -> PathBuf {
     let path = folder.join("t.parquet");
@@ -125,4 +125,32 @@ async fn a_damaged_file_is_an_error_that_names_it() {
     let whole = std::fs::read(&path).unwrap();
     std::fs::write(&path, &whole[..whole.len() / 2]).unwrap();
     assert_eq!(fails(read(&path).await, &["t.parquet", "cut off"]).kind(), ErrorKind::InvalidData);
+}
+
+#[tokio::test]
+async fn old_timestamps_do_not_wrap_and_intervals_do_not_lose_their_months() {
+    assert_eq!(
+        lines(&read(data_file("int96.parquet")).await.unwrap()),
+        ["9999-12-31T00:00:00", "0001-01-01T00:00:00"]
+    );
+    fails(read(data_file("interval.parquet")).await, &["INTERVAL", "other columns"]);
+}
+
+#[tokio::test]
+async fn narrow_keys_seconds_and_wide_dates_are_stored_as_any_reader_takes_them() {
+    let part = |start: i64| {
+        let labels = array(StringArray::from_iter_values((start..start + 100).map(|n| n.to_string())));
+        batch!(
+            "label" => Int8DictionaryArray::new(Int8Array::from_iter_values(0..100), labels),
+            "at" => TimestampSecondArray::from_value(start, 100),
+            "day" => Date64Array::from_value(86_400_000, 100),
+        )
+    };
+    let (folder, parts) = (folder_of([]), vec![part(0), part(100), part(200)]);
+    let table = overhand_sdk::Table::from_batches(parts[0].schema(), vec![parts]);
+    let session = overhand_shuffle::Session::new(overhand_connectors::registry()).unwrap();
+    session.table(table).write(folder.path()).await.unwrap();
+    let found = read(folder.path()).await.unwrap();
+    assert_eq!(lines(&found)[299], "299|1970-01-01T00:03:20|1970-01-02");
+    assert_eq!(found[0]["at"].data_type().to_string(), "Timestamp(ms)");
 }

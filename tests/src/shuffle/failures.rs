@@ -56,8 +56,9 @@ fn a_damaged_index_never_loses_rows_in_silence() {
         let mut index = fs::read(rig.index_file(0)).unwrap();
         damage(&mut index);
         fs::write(rig.index_file(0), index).unwrap();
-        let error = (0..4).find_map(|partition| rig.read(PartitionId(partition)).err()).unwrap();
-        assert_eq!(block_of(&error).3, BlockFault::Damaged);
+        for partition in (0..4).map(PartitionId) {
+            assert_eq!(block_of(&rig.read(partition).unwrap_err()).3, BlockFault::Damaged);
+        }
     }
 }
 

@@ -71,6 +71,10 @@ fn round_robin_is_even_and_a_retry_in_another_order_loses_nothing() {
     read.extend((3..7).map(|partition| rig.read(PartitionId(partition)).unwrap()));
     assert!(read.iter().all(|batches| row_count(batches) == 10));
     assert_eq!(sorted(lines(&read.concat())), lines(&[numbered(100..170)]));
+
+    std::fs::write(rig.data_file(0), "spoiled").unwrap();
+    fails(rig.write(0, [numbered(103..170), numbered(100..103)]), &["map 0 cannot run again"]);
+    fails(rig.read(PartitionId(3)), &["all of its maps and readers"]);
 }
 
 /// Takes the key for the partition, and leaves out the last `skipped` rows.

@@ -189,3 +189,23 @@ fn nesting_past_the_limit_is_refused() {
     let manager = SortShuffleManager::new(ShuffleConfig::default()).unwrap();
     fails(manager.register_shuffle(ShuffleId(0), 1, dependency), &["`deep`", "32 levels"]);
 }
+
+#[test]
+fn a_null_among_the_values_of_a_dictionary_that_allows_none_comes_back() {
+    let values = array(StringArray::from(vec![Some("a"), None]));
+    let keys = array(DictionaryArray::<Int8Type>::new(Int8Array::from(vec![0, 1]), values));
+    let rows = RecordBatch::try_from_iter_with_nullable([("key", keys, false)]).unwrap();
+    let rig = Rig::new(by_key(&rows, 1), 1, None);
+    rig.write(0, [rows]).unwrap();
+    assert_eq!(lines(&rig.read(PartitionId(0)).unwrap()), ["a", "NULL"]);
+}
+
+#[test]
+fn one_long_tag_among_two_million_short_ones_in_a_row_comes_back() {
+    let long = "x".repeat(1000);
+    let tags = StringArray::from_iter_values((0..2_000_000).map(|at| if at == 9 { &long } else { "a" }));
+    let rows = batch!("key" => in_lists(array(tags), 2_000_000));
+    let rig = Rig::new(ShuffleDependency::new(rows.schema(), RoundRobinPartitioner::new(1)), 1, None);
+    rig.write(0, [rows.clone()]).unwrap();
+    assert!(rig.read(PartitionId(0)).unwrap() == [rows]);
+}

@@ -34,9 +34,10 @@ impl Case {
         let fields =
             vec![key, random::field(&mut random, "value", 3), Field::new("number", DataType::Int32, true)];
         let schema = Arc::new(Schema::new(fields));
+        // A few cases have blocks of several pages.
+        let sizes: &[usize] = if seed % 50 == 7 { &[330, 9000] } else { &[0, 1, 9, 70, 330] };
         let map = |random: &mut Rng| {
-            let sizes: Vec<usize> =
-                (0..random.usize(..4)).map(|_| random::pick(random, &[0, 1, 9, 70, 330])).collect();
+            let sizes: Vec<usize> = (0..random.usize(..4)).map(|_| random::pick(random, sizes)).collect();
             sizes.into_iter().map(|rows| random::batch(random, &schema, rows)).collect()
         };
         let maps = (0..random.usize(1..4)).map(|_| map(&mut random)).collect();
@@ -58,7 +59,9 @@ impl Case {
         if dependency.map_side_combine {
             writer = HandleKind::Base;
         }
-        if !is_writable_as_ipc(&self.schema) {
+        let as_ipc = self.dependency().with_serializer(Serializer::ArrowIpc);
+        if let Err(error) = ShuffleHandle::new(ShuffleId(0), 1, as_ipc, WriterChoice::new(writer, "")) {
+            assert!(error.to_string().contains("dictionary of dictionaries"), "{error}");
             serializer = Serializer::Packed;
         }
         let task = Stingy::task(random::pick(&mut self.random, &[0.0, 0.4, 1.0]), self.random.u64(..));
@@ -74,13 +77,6 @@ impl Case {
         assert_eq!((sizes.total_bytes(), metrics.write.rows), (metrics.read.bytes, metrics.read.rows));
         partitions.iter().map(|batches| rows_of(batches)).collect()
     }
-}
-
-/// The IPC format has no way to write a dictionary of dictionaries.
-fn is_writable_as_ipc(schema: &Schema) -> bool {
-    ["Int8", "UInt16", "Int64"]
-        .iter()
-        .all(|key| !schema.to_string().contains(&format!("Dictionary({key}, Dictionary")))
 }
 
 #[test]
@@ -125,10 +121,11 @@ fn ranges_with_an_ordering_give_a_total_order() {
 #[test]
 fn groups_match_the_reference_with_and_without_map_side_combine() {
     for mut case in seeds().map(Case::new) {
-        let aggregation = Aggregation::new(
-            ["key"],
-            [count_rows(), count("number"), sum("number"), min("value"), max("value")],
-        );
+        let mut aggregates = vec![count_rows(), count("number"), sum("number")];
+        if !case.schema.field(1).data_type().to_string().contains("Union") {
+            aggregates.extend([min("value"), max("value")]);
+        }
+        let (compared, aggregation) = (1 + aggregates.len(), Aggregation::new(["key"], aggregates));
         let dependency =
             case.dependency().with_aggregator(aggregation).with_map_side_combine(case.random.bool());
 
@@ -148,10 +145,6 @@ fn groups_match_the_reference_with_and_without_map_side_combine() {
             [&[key][..], &counts, &others].concat()
         });
         let expected: Vec<Row> = expected.collect();
-        let types = |column: usize| case.schema.field(column).data_type().to_string();
-        // The extreme of a type that is rewritten comes in its plain form, which has other cells.
-        let compared =
-            if ["Union", "Struct()"].iter().any(|rewritten| types(1).contains(rewritten)) { 4 } else { 6 };
         let cut = |rows: Vec<Row>| sorted(rows.into_iter().map(|row| row[..compared].to_vec()).collect());
         assert!(cut(case.run(dependency).concat()) == cut(expected), "{}", case.label);
     }

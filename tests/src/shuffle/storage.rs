@@ -100,6 +100,28 @@ fn in_a_store_the_first_attempt_stands_until_it_is_spoiled() {
             assert_eq!(rows().unwrap(), [format!("{key}|row number {key}")]);
         }
         block_on(rig().manager.stop()).unwrap();
+        assert_eq!(rows().unwrap().len(), 1, "one process's end leaves what others still read");
+        block_on(rig().manager.unregister_shuffle(ShuffleId(7))).unwrap();
         assert_eq!(objects(&store), []);
+    }
+}
+
+#[tokio::test]
+async fn a_session_never_reads_what_a_killed_run_left_in_shared_storage() {
+    let (folder, store): (_, Arc<dyn ObjectStore>) =
+        (tempfile::tempdir().unwrap(), Arc::new(InMemory::new()));
+    for storage in
+        [ShuffleStorage::SharedFolder(folder.path().into()), ShuffleStorage::ObjectStore(store, "job".into())]
+    {
+        let killed = SortShuffleManager::new(ShuffleConfig::default().with_storage(storage.clone())).unwrap();
+        let shuffle = killed.register_shuffle(ShuffleId(0), 1, by_key(&numbered(0..0), 1)).unwrap();
+        let old = sdk::batch_stream([Result::<_>::Ok(numbered(0..5))]);
+        write_map(&killed, &shuffle, MapId(0), &super::Stingy::task(0.0, 0), old).await.unwrap();
+
+        let new = numbered(7..8);
+        let session = Session::builder(sdk::Registry::new()).storage(storage).build().unwrap();
+        let rows = session.table(sdk::Table::from_batches(new.schema(), vec![vec![new]]));
+        let shuffled = rows.repartition_by(["key"]).unwrap().partitions(1).unwrap();
+        assert_eq!(lines(&shuffled.collect().await.unwrap()), ["7|row number 7"]);
     }
 }

@@ -22,7 +22,7 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::parquet_error;
+use super::{parquet_error, schema, types};
 use crate::FileEncoder;
 use chunk::FlatChunk;
 use codec::Codec;
@@ -37,6 +37,7 @@ const LEAST_PAGE_ROWS: usize = 2 << 10;
 const MOST_WAITING_BYTES: usize = 1 << 20;
 
 pub(super) struct ParquetEncoder {
+    given: SchemaRef,
     schema: SchemaRef,
     settings: Settings,
     file: SerializedFileWriter<Vec<u8>>,
@@ -70,13 +71,15 @@ impl ParquetEncoder {
             let message = format!("Parquet cannot hold `{}`, of type {}", field.name(), field.data_type());
             return Err(Error::unsupported(message).with_hint("leave that column out"));
         }
-        let settings = Settings::new(options)?;
+        let (settings, given, schema) =
+            (Settings::new(options)?, schema.clone(), types::stored_schema(schema));
         let properties = WriterProperties::builder().set_compression(settings.compression).build();
         let (file, general_writers) = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties))
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(parquet_error)?;
         Ok(Self {
-            schema: schema.clone(),
+            given,
+            schema,
             codec: Codec::new(settings.compression)?,
             settings,
             file,
@@ -181,7 +184,8 @@ fn is_writable(data_type: &DataType) -> bool {
 impl FileEncoder for ParquetEncoder {
     fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes> {
         // This refuses other types than the file's, and nulls where it allows none.
-        let batch = RecordBatch::try_new(self.schema.clone(), batch.columns().to_vec())?;
+        let batch = RecordBatch::try_new(self.given.clone(), batch.columns().to_vec())?;
+        let batch = schema::adapt(&batch, &self.schema)?;
         // Joining dictionaries could overflow their keys.
         let has_keys = |field: &&overhand_sdk::arrow::datatypes::Field| {
             matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..))

@@ -73,7 +73,11 @@ async fn explain(arguments: RunArguments) -> Result<()> {
 }
 
 async fn run(arguments: RunArguments) -> Result<()> {
-    arguments.report.as_deref().map(summary::check_report_path).transpose()?;
+    arguments
+        .report
+        .as_deref()
+        .map(|path| summary::check_report_path(path, arguments.to.as_deref()))
+        .transpose()?;
     let (session, dataset, inputs) = unless_interrupted(open(&arguments)).await?;
     let interrupts = tokio::spawn(cancel_on_interrupt(session.clone()));
     let bar = progress::Bar::start(&session);

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 const BUCKETS: u64 = 5;
 const BAR_WIDTH: u64 = 24;
+const LARGEST_REPORT: u64 = 1 << 20;
 
 pub(crate) fn summary(report: &JobReport) -> String {
     if report.skipped {
@@ -56,7 +57,7 @@ fn histogram(sizes: &ShuffleSizes) -> Vec<String> {
 }
 
 /// Fails before the job does any work.
-pub(crate) fn check_report_path(path: &Path) -> Result<()> {
+pub(crate) fn check_report_path(path: &Path, output: Option<&str>) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
         return Err(Error::new(
@@ -65,7 +66,26 @@ pub(crate) fn check_report_path(path: &Path) -> Result<()> {
         )
         .with_hint("name a file in a folder that exists"));
     }
+    let is_output =
+        output.is_some_and(|output| std::path::absolute(output).ok() == std::path::absolute(path).ok());
+    if is_output || holds_other_data(path) {
+        let message = format!("the report would replace {}, which is not a report", path.display());
+        return Err(
+            Error::new(ErrorKind::AlreadyExists, message).with_hint("give the report a name of its own")
+        );
+    }
     Ok(())
+}
+
+fn holds_other_data(path: &Path) -> bool {
+    let is_report = || {
+        let json = std::fs::File::open(path).map(std::io::BufReader::new).ok()?;
+        serde_json::from_reader::<_, Value>(std::io::Read::take(json, LARGEST_REPORT))
+            .ok()?
+            .get("rows_read")
+            .map(drop)
+    };
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && is_report().is_none()
 }
 
 pub(crate) fn write_report(report: &JobReport, path: &Path) -> Result<()> {

@@ -34,6 +34,17 @@ pub(crate) fn stream_start(schema: &SchemaRef, partition: PartitionId) -> Result
     Ok(sealed)
 }
 
+pub(crate) fn check_ipc_schema(schema: &SchemaRef) -> Result<()> {
+    let is_unwritable = |data_type: &DataType| matches!(data_type, DataType::Dictionary(_, values) if matches!(**values, DataType::Dictionary(..)));
+    match schema.flattened_fields().iter().find(|field| is_unwritable(field.data_type())) {
+        Some(field) => {
+            let message = format!("Arrow IPC cannot hold `{}`, a dictionary of dictionaries", field.name());
+            Err(overhand_sdk::Error::unsupported(message).with_hint("use the serializer packed"))
+        }
+        None => Ok(()),
+    }
+}
+
 fn writer(schema: &SchemaRef) -> Result<StreamWriter<Vec<u8>>> {
     let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
     Ok(StreamWriter::try_new_with_options(Vec::new(), schema, options)?)
@@ -82,6 +93,13 @@ impl Stage {
         Ok(())
     }
 
+    pub(super) fn undo_push(&mut self) {
+        if let Some(last) = self.batches.pop() {
+            (self.rows, self.weight) =
+                (self.rows - last.num_rows(), self.weight.saturating_sub(weigh_batch(&last)));
+        }
+    }
+
     pub(super) fn memory(&self) -> usize {
         self.weight + self.rows * HEADROOM_PER_ROW
     }
@@ -111,7 +129,8 @@ impl Stage {
             (segment, rest) = rest.split_at(rows);
             for sources in segment.chunks(block_rows) {
                 let plain = gather(&self.format.plain, &batches, sources)?;
-                for batch in raise_batch(plain, &self.format.schema)? {
+                for batch in raise_batch(plain, &self.format.schema) {
+                    let batch = batch?;
                     let bytes = encode(&batch, partition)?;
                     sink(Block { partition, rows: batch.num_rows(), bytes: &bytes })?;
                 }

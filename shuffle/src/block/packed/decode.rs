@@ -26,6 +26,7 @@ const MOST_DECODED: usize = 3 << 29;
 pub(crate) struct Decoder {
     schema: SchemaRef,
     columns: Vec<Builder>,
+    least_row_bytes: usize,
     rows: usize,
     work: Work,
 }
@@ -89,9 +90,11 @@ enum Values {
 
 impl Decoder {
     pub(crate) fn new(plain: &SchemaRef) -> Result<Self> {
+        let columns = Builder::for_each_of(plain.fields())?;
         Ok(Self {
             schema: plain.clone(),
-            columns: Builder::for_each_of(plain.fields())?,
+            least_row_bytes: columns.iter().map(|column| column.values.null_weight()).sum::<usize>().max(1),
+            columns,
             rows: 0,
             work: Work::default(),
         })
@@ -109,7 +112,8 @@ impl Decoder {
         }
         if self.rows == 0 {
             let by_bytes = (bytes_to_come.div_ceil(payload.len().max(1) as u64) as usize).saturating_add(1);
-            self.work.blocks_expected = by_bytes.min(BATCH_ROWS / rows);
+            let by_weight = BLOCK_BYTES.div_ceil(rows * self.least_row_bytes);
+            self.work.blocks_expected = by_bytes.min(BATCH_ROWS / rows).min(by_weight);
         }
         self.rows += rows;
         self.work.most_bytes =
@@ -294,7 +298,15 @@ pub(super) fn spread<T: Copy + Default>(values: Vec<T>, nulls: Option<&NullBuffe
 }
 
 fn spread_buffer<T: ArrowNativeType>(values: &mut Vec<T>, nulls: Option<&NullBuffer>) -> Buffer {
-    Buffer::from_vec(spread(take(values), nulls))
+    snug(spread(take(values), nulls))
+}
+
+/// Consumers count a batch by its values, so it must not keep much room that was guessed wrongly.
+pub(super) fn snug<T: ArrowNativeType>(mut values: Vec<T>) -> Buffer {
+    if values.capacity() > values.len() + values.len() / 4 + 64 {
+        values.shrink_to_fit();
+    }
+    Buffer::from_vec(values)
 }
 
 fn join_lanes(lanes: [Vec<i64>; 4]) -> Buffer {

@@ -12,16 +12,13 @@ use overhand_sdk::arrow::datatypes::{
 };
 
 use super::cursor::{Cursor, out_of_range};
-use super::decode::{Work, spread};
-use super::dictionary::{LONGEST_ENTRY, MOST_ENTRIES};
+use super::decode::{Work, snug, spread};
+use super::dictionary::{LONGEST_ENTRY, MOST_ENTRIES, SHORT_ENTRY};
 use super::ints::{read_ints, word_at};
 use super::strings::LONGEST_INLINE_VIEW;
 use super::text::read_text;
 use crate::block::damaged;
 use crate::plain::not_plain;
-
-/// An entry up to this long is copied as this many bytes, which needs no branch on its length.
-const STRIDE: usize = 32;
 
 /// Every value that it holds lies within `data`, and is UTF-8 if `is_text`.
 pub(super) struct StringsBuilder {
@@ -41,7 +38,7 @@ enum Index {
 #[derive(Default)]
 struct Entries {
     stored: Vec<u8>,
-    /// With [`STRIDE`] spare bytes.
+    /// With [`SHORT_ENTRY`] spare bytes.
     text: Vec<u8>,
     /// Each entry's start and length.
     spans: Vec<(u32, u32)>,
@@ -105,11 +102,11 @@ impl StringsBuilder {
         }
         match &mut self.index {
             Index::Offsets(offsets) => {
-                work.make_room(&mut self.data, count * entries.longest)?;
+                work.make_room(&mut self.data, entries.weigh(&work.codes))?;
                 entries.copy_out(&work.codes, &mut self.data, offsets);
             }
             Index::Views(views) => {
-                work.admit(count * entries.longest)?;
+                work.admit(entries.weigh(&work.codes))?;
                 if entries.views.is_empty() {
                     work.admit(entries.text.len())?;
                     let (data, shift) = (&mut self.data, entries.text.len() as u32);
@@ -127,7 +124,7 @@ impl StringsBuilder {
     pub(super) fn finish(&mut self, data_type: &DataType, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         use DataType as T;
         self.entries.views.clear();
-        let data = Buffer::from_vec(take(&mut self.data));
+        let data = snug(take(&mut self.data));
         let offsets = match &mut self.index {
             Index::Offsets(offsets) => spread_offsets(take(offsets), nulls.as_ref()),
             Index::Views(views) => {
@@ -162,7 +159,7 @@ impl Entries {
         std::mem::swap(&mut own_work.lengths, &mut work.lengths);
         read_values(cursor, count, is_text, &mut self.text, &mut own_work)?;
         work.lengths = own_work.lengths;
-        self.text.extend_from_slice(&[0; STRIDE]);
+        self.text.extend_from_slice(&[0; SHORT_ENTRY]);
         let mut end = 0;
         self.spans.clear();
         self.spans.extend(work.lengths.iter().map(|len| {
@@ -176,10 +173,17 @@ impl Entries {
         if self.longest > LONGEST_ENTRY { Err(out_of_range()) } else { Ok(()) }
     }
 
+    fn weigh(&self, codes: &[u32]) -> usize {
+        match self.longest {
+            ..=SHORT_ENTRY => codes.len() * self.longest,
+            _ => codes.iter().map(|code| self.spans[*code as usize].1 as usize).sum(),
+        }
+    }
+
     fn copy_out(&self, codes: &[u32], data: &mut Vec<u8>, offsets: &mut Vec<i32>) {
         match self.longest {
             0..=8 => self.copy_in_strides::<8>(codes, data, offsets),
-            9..=STRIDE => self.copy_in_strides::<STRIDE>(codes, data, offsets),
+            9..=SHORT_ENTRY => self.copy_in_strides::<SHORT_ENTRY>(codes, data, offsets),
             _ => offsets.extend(codes.iter().map(|code| {
                 let (start, len) = self.spans[*code as usize];
                 data.extend_from_slice(&self.text[start as usize..][..len as usize]);
@@ -254,7 +258,7 @@ fn byte_array<T: ByteArrayType<Offset: OffsetSizeTrait>>(
     data: Buffer,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
-    Ok(Arc::new(GenericByteArray::<T>::try_new(OffsetBuffer::new(offsets.into()), data, nulls)?))
+    Ok(Arc::new(GenericByteArray::<T>::try_new(OffsetBuffer::new(snug(offsets).into()), data, nulls)?))
 }
 
 fn view_array<T: ByteViewType>(
@@ -262,5 +266,5 @@ fn view_array<T: ByteViewType>(
     data: Buffer,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
-    Ok(Arc::new(GenericByteViewArray::<T>::try_new(views.into(), vec![data], nulls)?))
+    Ok(Arc::new(GenericByteViewArray::<T>::try_new(snug(views).into(), vec![data], nulls)?))
 }

@@ -7,6 +7,8 @@ use super::ints::word_at;
 pub(super) const MOST_ENTRIES: usize = 4096;
 /// Longer values stay text, so that a few stored bytes cannot stand for very many.
 pub(super) const LONGEST_ENTRY: usize = 1024;
+/// Where no entry is longer, each value is counted as the longest, and copied with no branch.
+pub(super) const SHORT_ENTRY: usize = 32;
 const KEY_BYTES: usize = 24;
 const SLOT_BITS: u32 = 14;
 const VACANT: u16 = u16::MAX;

@@ -43,7 +43,14 @@ macro_rules! words_for {
 
 struct Chunk {
     min: i64,
+    max: i64,
     words: Words,
+}
+
+impl Chunk {
+    fn len(&self) -> usize {
+        match_words!(&self.words, len => *len, words => words.len())
+    }
 }
 
 /// A column of integers, in the order of arrival. Each batch is narrowed while it is in cache.
@@ -63,29 +70,53 @@ impl Default for Ints {
 impl Ints {
     /// Appends `values`, which is walked twice. It should be a plain map over slices, to vectorise.
     pub(super) fn extend(&mut self, values: impl ExactSizeIterator<Item = i64> + Clone) {
-        let len = values.len();
-        if len > 0 {
-            let (chunk, max) = narrow(values);
-            self.add(chunk, len, max);
+        if values.len() > 0 {
+            self.add(narrow(values));
         }
     }
 
     pub(super) fn repeat(&mut self, value: i64, len: usize) {
         if len > 0 {
-            self.add(Chunk { min: value, words: Words::Zeros(len) }, len, value);
+            self.add(Chunk { min: value, max: value, words: Words::Zeros(len) });
         }
     }
 
-    fn add(&mut self, chunk: Chunk, len: usize, max: i64) {
-        self.len += len;
+    fn add(&mut self, chunk: Chunk) {
+        self.len += chunk.len();
         self.min = self.min.min(chunk.min);
-        self.max = self.max.max(max);
+        self.max = self.max.max(chunk.max);
         match (self.chunks.last_mut(), &chunk.words) {
-            (Some(Chunk { min, words: Words::Zeros(run) }), Words::Zeros(_)) if *min == chunk.min => {
+            (Some(Chunk { min, words: Words::Zeros(run), .. }), Words::Zeros(len)) if *min == chunk.min => {
                 *run += len
             }
             _ => self.chunks.push(chunk),
         }
+    }
+
+    pub(super) fn append(&mut self, later: Self) {
+        later.chunks.into_iter().for_each(|chunk| self.add(chunk));
+    }
+
+    /// Goes back to when it had `len` values.
+    pub(super) fn truncate(&mut self, len: usize) {
+        for chunk in std::mem::take(self).chunks {
+            match len - self.len {
+                room if chunk.len() <= room => self.add(chunk),
+                // Only runs of one value span several batches.
+                room => self.repeat(chunk.min, room),
+            }
+        }
+    }
+
+    /// The sum of the values, which are lengths or flags.
+    pub(super) fn sum(&self) -> usize {
+        let sum_of = |Chunk { min, words, .. }: &Chunk| {
+            match_words!(words,
+                len => len * *min as usize,
+                words => words.iter().map(|word| widen(*word) as usize + *min as usize).sum()
+            )
+        };
+        self.chunks.iter().map(sum_of).sum()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -113,7 +144,7 @@ impl Ints {
     /// Calls `visit` with each value, in the order of arrival.
     #[inline]
     pub(super) fn for_each(&self, mut visit: impl FnMut(i64)) {
-        for Chunk { min, words } in &self.chunks {
+        for Chunk { min, words, .. } in &self.chunks {
             match_words!(words,
                 len => (0..*len).for_each(|_| visit(*min)),
                 words => words.iter().for_each(|word| visit(min.wrapping_add(widen(*word) as i64)))
@@ -135,7 +166,7 @@ impl Ints {
         for chunk in &self.chunks {
             let lift = chunk.min.abs_diff(self.min);
             let own;
-            (own, places) = places.split_at(match_words!(&chunk.words, len => *len, words => words.len()));
+            (own, places) = places.split_at(chunk.len());
             match_words!(&chunk.words,
                 _ => own.iter().for_each(|place| arranged[*place as usize] = W::truncate(lift)),
                 words => scatter(words, lift, own, &mut arranged)
@@ -157,7 +188,7 @@ fn scatter<From: Word, To: Word>(words: &[From], lift: u64, places: &[u32], arra
 }
 
 #[multiversion(targets = "simd")]
-fn narrow<I: ExactSizeIterator<Item = i64> + Clone>(values: I) -> (Chunk, i64) {
+fn narrow<I: ExactSizeIterator<Item = i64> + Clone>(values: I) -> Chunk {
     #[inline(always)]
     fn from_min<W: Word>(values: impl ExactSizeIterator<Item = i64>, min: i64) -> Vec<W> {
         let mut words = vec![W::default(); values.len()];
@@ -171,7 +202,7 @@ fn narrow<I: ExactSizeIterator<Item = i64> + Clone>(values: I) -> (Chunk, i64) {
         (min, max) = (min.min(value), max.max(value));
     }
     let words = words_for!(max.abs_diff(min), values.len(), from_min(values, min));
-    (Chunk { min, words }, max)
+    Chunk { min, max, words }
 }
 
 /// Integers in their output order, written page by page from the front.

@@ -1,7 +1,4 @@
 //! Rows held narrowed, column by column, until they are arranged and written as blocks.
-//!
-//! A block is its columns in order. A column is pages of up to 8,192 values, each with its nulls
-//! and then the values that are not null.
 
 use overhand_sdk::Result;
 use overhand_sdk::arrow::array::{
@@ -10,11 +7,10 @@ use overhand_sdk::arrow::array::{
 use overhand_sdk::arrow::compute::filter;
 use overhand_sdk::arrow::datatypes::{DataType, Fields, Schema};
 
-use super::floats::write_floats;
+use super::arranged::{ArrangedColumn, ArrangedValues, weigh_all};
 use super::narrow::{Arranged, Ints};
-use super::nulls::write_nulls;
-use super::strings::{ArrangedStrings, Strings};
-use super::{MOST_GROWTH, PAGE, pages};
+use super::strings::Strings;
+use super::{MOST_GROWTH, PAGE};
 use crate::block::{Block, BlockSink, Header, Layout};
 use crate::plain::{not_plain, primitive_bytes};
 
@@ -63,15 +59,26 @@ impl Stage {
         pairs.try_for_each(|(column, array)| column.push(array))
     }
 
+    /// Goes back to when it had `rows` rows.
+    pub(crate) fn truncate(&mut self, rows: usize) {
+        self.rows = rows;
+        self.columns.iter_mut().for_each(|column| column.truncate(rows));
+    }
+
     /// The bytes held, with the headroom that [`drain`](Self::drain) needs.
     pub(crate) fn memory(&self) -> usize {
         self.rows * HEADROOM_PER_VALUE + self.columns.iter().map(Column::memory).sum::<usize>()
     }
 
+    /// The most that one row can weigh once decoded.
+    pub(crate) fn heaviest_row(&self) -> usize {
+        heaviest_of(&self.columns)
+    }
+
     /// Writes all rows as blocks that decode to about `block_bytes`, and leaves the stage empty.
     pub(crate) fn drain(&mut self, layout: &Layout, block_bytes: usize, sink: BlockSink) -> Result<()> {
         self.rows = 0;
-        let heaviest_row = heaviest_of(&self.columns);
+        let heaviest_row = self.heaviest_row();
         let arranged = self.columns.iter_mut().map(|column| column.arrange(&layout.places));
         let mut columns: Vec<_> = arranged.collect();
         let mut bytes = Vec::new();
@@ -102,10 +109,6 @@ impl Stage {
 
 fn heaviest_of(columns: &[Column]) -> usize {
     columns.iter().map(Column::heaviest).fold(0, usize::saturating_add)
-}
-
-fn weigh_all(columns: &[ArrangedColumn], count: usize) -> usize {
-    columns.iter().map(|column| column.weigh(count)).sum()
 }
 
 impl Column {
@@ -143,6 +146,21 @@ impl Column {
         nulls.valid_indices().for_each(|row| flags[row] = 1);
         self.valid.extend(flags.iter().map(|flag| i64::from(*flag)));
         self.values.push(&filter(array, &BooleanArray::new(nulls.inner().clone(), None))?)
+    }
+
+    fn truncate(&mut self, len: usize) {
+        self.valid.truncate(len);
+        let values = self.valid.sum();
+        match &mut self.values {
+            Values::Bools(ints) | Values::Floats(ints) => ints.truncate(values),
+            Values::Ints { lanes, .. } => lanes.iter_mut().for_each(|lane| lane.truncate(values)),
+            Values::Strings(strings) => strings.truncate(values),
+            Values::List { lengths, items } => {
+                lengths.truncate(values);
+                items.truncate(lengths.sum());
+            }
+            Values::Struct(columns) => columns.iter_mut().for_each(|column| column.truncate(values)),
+        }
     }
 
     fn memory(&self) -> usize {
@@ -275,66 +293,4 @@ fn push_list<O: OffsetSizeTrait>(
     lengths.extend(offsets.iter().zip(&offsets[1..]).map(|(a, b)| (*b - *a).as_usize() as i64));
     let (first, last) = (offsets[0].as_usize(), offsets[list.len()].as_usize());
     items.push(&list.values().slice(first, last - first))
-}
-
-struct ArrangedColumn<'a> {
-    valid: Arranged,
-    values: ArrangedValues<'a>,
-}
-
-enum ArrangedValues<'a> {
-    Ints { width: usize, lanes: Vec<Arranged> },
-    Floats(Arranged),
-    Strings(Box<ArrangedStrings<'a>>),
-    List { lengths: Arranged, items: Box<ArrangedColumn<'a>> },
-    Struct(Vec<ArrangedColumn<'a>>),
-}
-
-impl ArrangedColumn<'_> {
-    /// About what the next `count` values weigh once decoded.
-    fn weigh(&self, count: usize) -> usize {
-        let values = || self.valid.sum(count);
-        match &self.values {
-            ArrangedValues::Ints { width, .. } => count * width,
-            ArrangedValues::Floats(_) => count * size_of::<f64>(),
-            ArrangedValues::Strings(strings) => {
-                strings.weigh(values()) + (count - values()) * self.null_weight()
-            }
-            ArrangedValues::List { lengths, items } => count * 4 + items.weigh(lengths.sum(values())),
-            ArrangedValues::Struct(columns) => {
-                values() + weigh_all(columns, values()) + (count - values()) * self.null_weight()
-            }
-        }
-    }
-
-    fn null_weight(&self) -> usize {
-        match &self.values {
-            ArrangedValues::Ints { width, .. } => *width,
-            ArrangedValues::Floats(_) => size_of::<f64>(),
-            ArrangedValues::Strings(_) | ArrangedValues::List { .. } => size_of::<i32>(),
-            ArrangedValues::Struct(columns) => 1 + columns.iter().map(Self::null_weight).sum::<usize>(),
-        }
-    }
-
-    fn write(&mut self, count: usize, out: &mut Vec<u8>) {
-        for page in pages(count) {
-            let values = write_nulls(&mut self.valid, page, out);
-            match &mut self.values {
-                _ if values == 0 => {}
-                ArrangedValues::Ints { lanes, .. } => {
-                    lanes.iter_mut().for_each(|lane| lane.write(values, out))
-                }
-                ArrangedValues::Floats(bits) => write_floats(bits, values, out),
-                ArrangedValues::Strings(strings) => strings.write(values, out),
-                ArrangedValues::List { lengths, items } => {
-                    let total = lengths.sum(values);
-                    lengths.write(values, out);
-                    items.write(total, out);
-                }
-                ArrangedValues::Struct(columns) => {
-                    columns.iter_mut().for_each(|column| column.write(values, out))
-                }
-            }
-        }
-    }
 }

@@ -11,7 +11,7 @@ use overhand_sdk::arrow::buffer::{Buffer, ScalarBuffer};
 use overhand_sdk::arrow::datatypes::DataType;
 
 use super::cursor::write_varint;
-use super::dictionary::{Dictionary, MOST_ENTRIES};
+use super::dictionary::{Dictionary, MOST_ENTRIES, SHORT_ENTRY};
 use super::ints::write_ints;
 use super::narrow::{Arranged, Ints};
 use super::text::{LEAST_FOR_TRAINING, TextCodec};
@@ -22,7 +22,7 @@ const STRIDE: usize = 64;
 pub(super) const LONGEST_INLINE_VIEW: usize = 12;
 const OFFSET_BYTES: usize = 4;
 
-/// One column's strings: codes while few are distinct, and then text.
+/// One column's strings: codes while few are distinct, and from then on text.
 #[derive(Default)]
 pub(super) struct Strings {
     dictionary: Dictionary,
@@ -105,29 +105,40 @@ impl Strings {
                 return None;
             }
         }
-        Some(self.text.get_or_insert_with(|| {
-            Text::decoded(&std::mem::take(&mut self.dictionary), &std::mem::take(&mut self.codes))
-        }))
+        Some(self.text.get_or_insert_default())
+    }
+
+    /// Goes back to when it had `len` values.
+    pub(super) fn truncate(&mut self, len: usize) {
+        self.text.take_if(|_| len <= self.codes.len());
+        match &mut self.text {
+            Some(text) => text.truncate(len - self.codes.len()),
+            None => self.codes.truncate(len),
+        }
     }
 
     pub(super) fn memory(&self) -> usize {
-        match &self.text {
-            Some(text) => text.bytes + text.lengths.memory() + text.lengths.len() * size_of::<Source>(),
-            None => self.dictionary.memory() + self.codes.memory(),
-        }
+        let coded = self.dictionary.memory() + self.codes.memory();
+        let Some(text) = &self.text else { return coded };
+        // Codes before text turn into text as they are arranged.
+        let decoded = self.codes.len() * (self.dictionary.longest() + OFFSET_BYTES + size_of::<Source>());
+        coded + decoded + text.bytes + text.lengths.memory() + text.lengths.len() * size_of::<Source>()
     }
 
     /// The most that one value can weigh.
     pub(super) fn heaviest(&self) -> usize {
-        OFFSET_BYTES + self.text.as_ref().map_or(self.dictionary.longest(), |text| text.lengths.largest())
+        OFFSET_BYTES
+            + self.dictionary.longest().max(self.text.as_ref().map_or(0, |text| text.lengths.largest()))
     }
 
     /// Moves the values out, each to its place.
     pub(super) fn arrange(&mut self, places: &[u32]) -> ArrangedStrings<'_> {
-        let Some(text) = self.text.take() else {
-            let codes = std::mem::take(&mut self.codes).arrange(places);
-            return ArrangedStrings::Codes(ArrangedCodes::new(std::mem::take(&mut self.dictionary), codes));
+        let (dictionary, codes) = (std::mem::take(&mut self.dictionary), std::mem::take(&mut self.codes));
+        let Some(later) = self.text.take() else {
+            return ArrangedStrings::Codes(ArrangedCodes::new(dictionary, codes.arrange(places)));
         };
+        let mut text = Text::decoded(&dictionary, &codes);
+        text.append(later);
         if text.bytes >= LEAST_FOR_TRAINING {
             let trial = text.sample(1).concat();
             if !self.codec.as_ref().is_some_and(|codec| codec.still_suits(&trial)) {
@@ -174,6 +185,20 @@ impl Text {
         self.bytes += bytes.len();
         self.chunks.push(Chunk { bytes, values: lengths.len() });
         self.lengths.extend(lengths.map(|len| len as i64));
+    }
+
+    fn append(&mut self, later: Self) {
+        self.bytes += later.bytes;
+        self.chunks.extend(later.chunks);
+        self.lengths.append(later.lengths);
+    }
+
+    fn truncate(&mut self, len: usize) {
+        let mut values = self.lengths.len();
+        while let Some(chunk) = self.chunks.pop_if(|_| values > len) {
+            (values, self.bytes) = (values - chunk.values, self.bytes - chunk.bytes.len());
+        }
+        self.lengths.truncate(len);
     }
 
     /// Stretches from all over the text. Each `phase` of two gives other ones.
@@ -228,7 +253,7 @@ impl ArrangedStrings<'_> {
     pub(super) fn weigh(&self, count: usize) -> usize {
         count * OFFSET_BYTES
             + match self {
-                Self::Codes(codes) => count * codes.dictionary.longest(),
+                Self::Codes(codes) => codes.weigh(count),
                 Self::Text(text) => text.lengths.sum(count),
             }
     }
@@ -288,6 +313,15 @@ impl ArrangedCodes {
         let (mut all_entries, all) = (Vec::new(), (0..dictionary.len()).collect::<Vec<_>>());
         write_entries(&dictionary, &all, &mut all_entries);
         Self { page_codes: vec![None; all.len()], dictionary, codes, all_entries }
+    }
+
+    fn weigh(&self, count: usize) -> usize {
+        if self.dictionary.longest() <= SHORT_ENTRY {
+            return count * self.dictionary.longest();
+        }
+        let mut bytes = 0;
+        self.codes.peek(count, |code| bytes += self.dictionary.entry(code as usize).len().max(SHORT_ENTRY));
+        bytes
     }
 
     fn write(&mut self, count: usize, out: &mut Vec<u8>) {

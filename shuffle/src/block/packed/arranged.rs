@@ -1,0 +1,76 @@
+//! Columns in their output order, written from the front.
+//!
+//! A block is its columns in order. A column is pages of up to 8,192 values, each with its nulls
+//! and then the values that are not null.
+
+use super::floats::write_floats;
+use super::narrow::Arranged;
+use super::nulls::write_nulls;
+use super::pages;
+use super::strings::ArrangedStrings;
+
+pub(super) struct ArrangedColumn<'a> {
+    pub(super) valid: Arranged,
+    pub(super) values: ArrangedValues<'a>,
+}
+
+pub(super) enum ArrangedValues<'a> {
+    Ints { width: usize, lanes: Vec<Arranged> },
+    Floats(Arranged),
+    Strings(Box<ArrangedStrings<'a>>),
+    List { lengths: Arranged, items: Box<ArrangedColumn<'a>> },
+    Struct(Vec<ArrangedColumn<'a>>),
+}
+
+impl ArrangedColumn<'_> {
+    /// About what the next `count` values weigh once decoded.
+    fn weigh(&self, count: usize) -> usize {
+        let values = || self.valid.sum(count);
+        match &self.values {
+            ArrangedValues::Ints { width, .. } => count * width,
+            ArrangedValues::Floats(_) => count * size_of::<f64>(),
+            ArrangedValues::Strings(strings) => {
+                strings.weigh(values()) + (count - values()) * self.null_weight()
+            }
+            ArrangedValues::List { lengths, items } => count * 4 + items.weigh(lengths.sum(values())),
+            ArrangedValues::Struct(columns) => {
+                values() + weigh_all(columns, values()) + (count - values()) * self.null_weight()
+            }
+        }
+    }
+
+    fn null_weight(&self) -> usize {
+        match &self.values {
+            ArrangedValues::Ints { width, .. } => *width,
+            ArrangedValues::Floats(_) => size_of::<f64>(),
+            ArrangedValues::Strings(_) | ArrangedValues::List { .. } => size_of::<i32>(),
+            ArrangedValues::Struct(columns) => 1 + columns.iter().map(Self::null_weight).sum::<usize>(),
+        }
+    }
+
+    pub(super) fn write(&mut self, count: usize, out: &mut Vec<u8>) {
+        for page in pages(count) {
+            let values = write_nulls(&mut self.valid, page, out);
+            match &mut self.values {
+                _ if values == 0 => {}
+                ArrangedValues::Ints { lanes, .. } => {
+                    lanes.iter_mut().for_each(|lane| lane.write(values, out))
+                }
+                ArrangedValues::Floats(bits) => write_floats(bits, values, out),
+                ArrangedValues::Strings(strings) => strings.write(values, out),
+                ArrangedValues::List { lengths, items } => {
+                    let total = lengths.sum(values);
+                    lengths.write(values, out);
+                    items.write(total, out);
+                }
+                ArrangedValues::Struct(columns) => {
+                    columns.iter_mut().for_each(|column| column.write(values, out))
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn weigh_all(columns: &[ArrangedColumn], count: usize) -> usize {
+    columns.iter().map(|column| column.weigh(count)).sum()
+}
