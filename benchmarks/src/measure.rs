@@ -47,7 +47,10 @@ pub(crate) async fn measure(data: &Data, contenders: &[Box<dyn Contender>], roun
     let mut results: Vec<_> = contenders.iter().map(|contender| (contender.name(), Vec::new())).collect();
     for _ in 0..rounds {
         for (contender, (_, timed)) in contenders.iter().zip(&mut results) {
-            let mut consume = |batch| Ok(drop(std::hint::black_box(batch)));
+            let mut consume = |batch| {
+                std::hint::black_box(batch);
+                Ok(())
+            };
             timed.push(contender.shuffle(data, tempfile::tempdir()?.path(), &mut consume).await?);
         }
     }

@@ -66,7 +66,7 @@ pub fn shuffled(
     let rows = RecordBatch::try_from_iter_with_nullable([("x", column, true)])?;
     let dependency = ShuffleDependency::new(rows.schema(), RoundRobinPartitioner::new(partitions));
     let shuffle = manager.register_shuffle(ShuffleId(id), 1, dependency.with_serializer(serializer))?;
-    block_on(write_map(manager, &shuffle, MapId(0), &task()?, sdk::batch_stream([Result::Ok(rows)])))?;
+    block_on(write_map(manager, &shuffle, MapId(0), &task()?, sdk::batch_stream([Ok::<_, Error>(rows)])))?;
     Ok(shuffle)
 }
 

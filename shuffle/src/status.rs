@@ -74,12 +74,16 @@ impl MapStatus {
     /// Reads what [`to_bytes`](Self::to_bytes) gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let read = || {
-            let (mut cursor, mut builder) = (Cursor(bytes), StatusBuilder::default());
+            let mut cursor = Cursor(bytes);
             let map = MapId(cursor.count(u32::MAX as usize)? as u32);
+            let mut status = Self { map, rows: 0, bytes: 0, pages: cursor.0.into() };
             while !cursor.0.is_empty() {
-                read_page(&mut cursor)?.into_iter().for_each(|size| builder.push(size));
+                for size in read_page(&mut cursor)? {
+                    status.rows = status.rows.saturating_add(size.rows);
+                    status.bytes = status.bytes.saturating_add(size.bytes);
+                }
             }
-            Ok(builder.finish(map))
+            Ok(status)
         };
         read().map_err(|error: Error| error.at("cannot read a map status"))
     }

@@ -40,11 +40,11 @@ fn a_flipped_bit_anywhere_in_the_data_names_its_block() {
 
 #[test]
 fn a_damaged_index_never_loses_rows_in_silence() {
+    type Damage = Box<dyn Fn(&mut Vec<u8>)>;
     let entries = 5;
-    let flips = (0..entries * 64).map(|bit| {
-        Box::new(move |index: &mut Vec<u8>| index[bit / 8] ^= 1 << (bit % 8)) as Box<dyn Fn(&mut Vec<u8>)>
-    });
-    let others: [Box<dyn Fn(&mut Vec<u8>)>; 4] = [
+    let flips = (0..entries * 64)
+        .map(|bit| Box::new(move |index: &mut Vec<u8>| index[bit / 8] ^= 1 << (bit % 8)) as Damage);
+    let others: [Damage; 4] = [
         Box::new(|index| index.fill(0)),
         Box::new(|index| index.truncate(8)),
         Box::new(|index| index.copy_within(8..16, 16)),
@@ -66,10 +66,11 @@ fn a_damaged_index_never_loses_rows_in_silence() {
 fn a_missing_or_cut_output_names_its_block_and_a_rerun_cures_it() {
     let cut =
         |rig: &Rig| fs::File::options().write(true).open(rig.data_file(1)).unwrap().set_len(10).unwrap();
-    let harms: [(&dyn Fn(&Rig), _); 3] = [
-        (&|rig| fs::remove_file(rig.data_file(1)).unwrap(), BlockFault::Missing),
-        (&|rig| fs::remove_file(rig.index_file(1)).unwrap(), BlockFault::Missing),
-        (&cut, BlockFault::Damaged),
+    type Harm = fn(&Rig);
+    let harms: [(Harm, _); 3] = [
+        (|rig| fs::remove_file(rig.data_file(1)).unwrap(), BlockFault::Missing),
+        (|rig| fs::remove_file(rig.index_file(1)).unwrap(), BlockFault::Missing),
+        (cut, BlockFault::Damaged),
     ];
     for (harm, fault) in harms {
         let rig = Rig::new(by_key(&numbered(0..0), 4), 2, None);

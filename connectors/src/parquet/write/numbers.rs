@@ -160,7 +160,7 @@ fn bounds_of<N: Number>(values: &[N]) -> Option<(N, N)> {
 /// quarter of its size, since it compresses and later pages share it.
 fn most_entries<N>(values_seen: usize, largest_delta: u64) -> usize {
     let (values, delta_bits) = (values_seen.max(8192), width_of(largest_delta) as usize + 1);
-    let pays = |width: &usize| width + (2 * size_of::<N>() << width) / values < delta_bits;
+    let pays = |width: &usize| width + ((2 * size_of::<N>()) << width) / values < delta_bits;
     1 << (0..18).take_while(pays).last().unwrap_or(0)
 }
 
