@@ -25,16 +25,19 @@ pub(crate) enum Shape {
     Floats,
     Uuids,
     LongText,
+    /// Long text with capitals, digits, punctuation and a few accents.
+    RichText,
     Wide,
     MostlyNull,
     Nested,
 }
 
 impl Shape {
-    pub(crate) const OTHERS: [(&str, Self); 8] = [
+    pub(crate) const OTHERS: [(&str, Self); 9] = [
         ("floats", Self::Floats),
         ("uuids", Self::Uuids),
         ("long-text", Self::LongText),
+        ("rich-text", Self::RichText),
         ("500-columns", Self::Wide),
         ("mostly-null", Self::MostlyNull),
         ("nested", Self::Nested),
@@ -63,6 +66,13 @@ impl Data {
             Shape::LongText => synthetic(4, 1, &mut random, |random, _| {
                 strings(random, |random| prose(random, &words, 50..300))
             })?,
+            Shape::RichText => {
+                let words: Vec<String> =
+                    words.iter().zip(0..).map(|(word, rank)| dressed(word, rank)).collect();
+                synthetic(4, 1, &mut random, |random, _| {
+                    strings(random, |random| prose(random, &words, 50..300))
+                })?
+            }
             Shape::Wide => synthetic(2, 499, &mut random, |random, column| mixed(random, column, &words))?,
             Shape::MostlyNull => synthetic(32, 20, &mut random, |random, column| {
                 mostly_null(mixed(random, column, &words), random)
@@ -152,6 +162,16 @@ fn vocabulary(random: &mut Rng) -> Vec<String> {
     let word =
         |_| (0..random.usize(2..10)).map(|_| char::from(LETTERS[random.usize(..LETTERS.len())])).collect();
     (0..20_000).map(word).collect()
+}
+
+fn dressed(word: &str, rank: usize) -> String {
+    match rank % 16 {
+        3 => format!("{word},"),
+        7 => format!("{}{}", word[..1].to_uppercase(), &word[1..]),
+        9 => format!("{word}{}", [".", "?", "!", ":", "é"][rank % 5]),
+        15 => format!("({rank})"),
+        _ => word.to_owned(),
+    }
 }
 
 /// Words follow Zipf's law.

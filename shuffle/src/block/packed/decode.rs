@@ -28,6 +28,8 @@ pub(crate) struct Decoder {
     columns: Vec<Builder>,
     least_row_bytes: usize,
     rows: usize,
+    /// Set while a block is half decoded, when the columns must not become arrays.
+    is_torn: bool,
     work: Work,
 }
 
@@ -96,6 +98,7 @@ impl Decoder {
             least_row_bytes: columns.iter().map(|column| column.values.null_weight()).sum::<usize>().max(1),
             columns,
             rows: 0,
+            is_torn: false,
             work: Work::default(),
         })
     }
@@ -107,7 +110,7 @@ impl Decoder {
 
     /// Decodes one block's payload. After an error the decoder is of no further use.
     pub(crate) fn push(&mut self, rows: usize, payload: &[u8], bytes_to_come: u64) -> Result<()> {
-        if !(1..=PAGE).contains(&rows) {
+        if std::mem::replace(&mut self.is_torn, true) || !(1..=PAGE).contains(&rows) {
             return Err(out_of_range());
         }
         if self.rows == 0 {
@@ -122,6 +125,7 @@ impl Decoder {
         for column in &mut self.columns {
             column.read(&mut cursor, rows, &mut self.work)?;
         }
+        self.is_torn = false;
         if cursor.0.iter().all(|padding| *padding == 0) {
             Ok(())
         } else {
@@ -130,6 +134,9 @@ impl Decoder {
     }
 
     pub(crate) fn finish(&mut self) -> Result<Option<RecordBatch>> {
+        if self.is_torn {
+            return Err(out_of_range());
+        }
         let rows = take(&mut self.rows);
         self.work.decoded_bytes = 0;
         if rows == 0 {

@@ -20,7 +20,8 @@ use super::text::read_text;
 use crate::block::damaged;
 use crate::plain::not_plain;
 
-/// Every value that it holds lies within `data`, and is UTF-8 if `is_text`.
+/// Every value that it holds lies within `data`, and is UTF-8 if `is_text`: [`read_values`] checks each
+/// as it comes in. Arrow's own second check would take a tenth of a read, and half of one of views.
 pub(super) struct StringsBuilder {
     is_text: bool,
     data: Vec<u8>,
@@ -123,6 +124,9 @@ impl StringsBuilder {
 
     pub(super) fn finish(&mut self, data_type: &DataType, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         use DataType as T;
+        if data_type.is_string() != self.is_text {
+            return Err(not_plain(data_type));
+        }
         self.entries.views.clear();
         let data = snug(take(&mut self.data));
         let offsets = match &mut self.index {
@@ -258,7 +262,12 @@ fn byte_array<T: ByteArrayType<Offset: OffsetSizeTrait>>(
     data: Buffer,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
-    Ok(Arc::new(GenericByteArray::<T>::try_new(OffsetBuffer::new(snug(offsets).into()), data, nulls)?))
+    // SAFETY: the offsets start at 0, and each adds the length of a value that was appended to `data`
+    // and, for a text type, found to be UTF-8. `spread_offsets` gave one more than `nulls` has rows.
+    let array = unsafe {
+        GenericByteArray::<T>::new_unchecked(OffsetBuffer::new_unchecked(snug(offsets).into()), data, nulls)
+    };
+    Ok(Arc::new(array))
 }
 
 fn view_array<T: ByteViewType>(
@@ -266,5 +275,9 @@ fn view_array<T: ByteViewType>(
     data: Buffer,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
-    Ok(Arc::new(GenericByteViewArray::<T>::try_new(snug(views).into(), vec![data], nulls)?))
+    // SAFETY: each view is zeros, or was made by `view_of` from a value that lies in `data` and, for a
+    // text type, was found to be UTF-8. `spread` gave as many as `nulls` has rows.
+    Ok(Arc::new(unsafe {
+        GenericByteViewArray::<T>::new_unchecked(snug(views).into(), vec![data], nulls)
+    }))
 }

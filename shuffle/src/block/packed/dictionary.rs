@@ -11,6 +11,8 @@ pub(super) const LONGEST_ENTRY: usize = 1024;
 pub(super) const SHORT_ENTRY: usize = 32;
 const KEY_BYTES: usize = 24;
 const SLOT_BITS: u32 = 14;
+const TINY_SLOTS: usize = 512;
+const SPREADER: u64 = 0x9E37_79B9_7F4A_7C15;
 const VACANT: u16 = u16::MAX;
 
 /// A value's first bytes, padded with zeros, and its length. For a short value that is all of it,
@@ -31,6 +33,8 @@ const KEY_MASKS: [[u64; 3]; KEY_BYTES + 1] = {
 
 pub(super) struct Dictionary {
     slots: Box<[u16]>,
+    /// Recent values of up to seven bytes, each as one word with its length, and their codes.
+    tiny: Option<Box<[(u64, u16); TINY_SLOTS]>>,
     keys: Vec<Key>,
     ends: Vec<u32>,
     bytes: Vec<u8>,
@@ -39,7 +43,14 @@ pub(super) struct Dictionary {
 
 impl Default for Dictionary {
     fn default() -> Self {
-        Self { slots: Box::default(), keys: Vec::new(), ends: vec![0], bytes: Vec::new(), longest: 0 }
+        Self {
+            slots: Box::default(),
+            tiny: None,
+            keys: Vec::new(),
+            ends: vec![0],
+            bytes: Vec::new(),
+            longest: 0,
+        }
     }
 }
 
@@ -53,7 +64,10 @@ impl Dictionary {
     }
 
     pub(super) fn memory(&self) -> usize {
-        size_of_val(&*self.slots) + self.keys.capacity() * (size_of::<Key>() + 4) + self.bytes.capacity()
+        size_of_val(&*self.slots)
+            + self.tiny.as_deref().map_or(0, size_of_val)
+            + self.keys.capacity() * (size_of::<Key>() + 4)
+            + self.bytes.capacity()
     }
 
     pub(super) fn entry(&self, code: usize) -> &[u8] {
@@ -73,16 +87,46 @@ impl Dictionary {
             self.slots = vec![VACANT; 1 << SLOT_BITS].into();
         }
         let mut codes = vec![0; values.len()];
-        for (code, (tail, len)) in codes.iter_mut().zip(values) {
-            let key = key_of(tail, len);
-            let slot = slot_of(&key);
-            *code = self.slots[slot];
-            let is_hit = self.keys.get(usize::from(*code)).is_some_and(|known| same(known, &key));
-            if !is_hit || len > KEY_BYTES {
-                *code = self.find_or_add(&tail[..len], key, slot, most_entries)?;
+        let mut pairs = codes.iter_mut().zip(values);
+        if self.longest < size_of::<u64>() && self.len() < TINY_SLOTS / 8 {
+            let mut tiny = self.tiny.take().unwrap_or_else(|| Box::new([(u64::MAX, 0); TINY_SLOTS]));
+            for (code, (tail, len)) in &mut pairs {
+                if len >= size_of::<u64>() {
+                    *code = self.code_of_rare(tail, len, most_entries)?;
+                    break;
+                }
+                let key = (word_at(tail, 0) & KEY_MASKS[len][0]) | (len as u64) << 56;
+                let recent = &mut tiny[(key.wrapping_mul(SPREADER) >> (64 - TINY_SLOTS.ilog2())) as usize];
+                if recent.0 != key {
+                    *recent = (key, self.code_of_rare(tail, len, most_entries)?);
+                }
+                *code = recent.1;
             }
+            self.tiny = Some(tiny);
+        }
+        for (code, (tail, len)) in pairs {
+            *code = self.code_of(tail, len, most_entries)?;
         }
         Some(codes)
+    }
+
+    #[inline(always)]
+    fn code_of(&mut self, tail: &[u8], len: usize, most_entries: usize) -> Option<u16> {
+        let key = key_of(tail, len);
+        let slot = slot_of(&key);
+        let code = self.slots[slot];
+        let is_hit = self.keys.get(usize::from(code)).is_some_and(|known| same(known, &key));
+        if is_hit && len <= KEY_BYTES {
+            Some(code)
+        } else {
+            self.find_or_add(&tail[..len], key, slot, most_entries)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn code_of_rare(&mut self, tail: &[u8], len: usize, most_entries: usize) -> Option<u16> {
+        self.code_of(tail, len, most_entries)
     }
 
     #[inline(never)]
@@ -124,7 +168,7 @@ fn key_of(tail: &[u8], len: usize) -> Key {
 #[inline(always)]
 fn slot_of(key: &Key) -> usize {
     let mixed = key[0] ^ key[1].rotate_left(21) ^ key[2].rotate_left(42);
-    (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - SLOT_BITS)) as usize
+    (mixed.wrapping_mul(SPREADER) >> (64 - SLOT_BITS)) as usize
 }
 
 #[inline(always)]

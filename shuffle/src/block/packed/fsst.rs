@@ -15,65 +15,102 @@ use super::ints::word_at;
 
 const ESCAPE: u8 = 255;
 const LONGEST: usize = 8;
-const LONG_SLOTS: usize = 2048;
+const SLOT_BITS: u32 = 12;
+const LONG_SLOTS: usize = 1 << SLOT_BITS;
 /// Each step waits for the one before, so this many stretches of text are coded in lockstep.
-const LANES: usize = 4;
-const LANE_BYTES: usize = 2048;
-const PIECE_BYTES: usize = LANES * LANE_BYTES;
+const LANES: usize = 6;
+const PIECE_BYTES: usize = 16 << 10;
+/// Lanes are asked whether they are done only after this many steps.
+const STRIDE: usize = 16;
+/// A step takes at least one byte, so no lane needs more.
+const MOST_STEPS: usize = PIECE_BYTES.div_ceil(LANES).next_multiple_of(STRIDE) + LONGEST;
 
-#[derive(Clone, Copy)]
-struct Match {
-    code: u8,
-    len: u8,
-}
+/// A code in the low byte, and the length of its symbol in the next.
+type Match = u16;
 
-#[derive(Clone, Copy)]
-struct LongSymbol {
-    bytes: u64,
-    /// How far to shift a word left to drop the bytes past the symbol.
-    unused_bits: u8,
-    found: Match,
+fn match_of(code: u8, len: u8) -> Match {
+    u16::from_le_bytes([code, len])
 }
 
 pub(super) struct Encoder {
     stored_symbols: Vec<u8>,
-    /// By one byte: its symbol, or the escape.
-    single: [Match; 256],
-    /// By two bytes: the longest symbol of up to two that starts them.
-    short: Box<[Match; 1 << 16]>,
-    /// By a hash of three bytes: at most one longer symbol.
-    long: Box<[LongSymbol; LONG_SLOTS]>,
+    tables: Box<Tables>,
 }
 
+/// In one allocation, so that the coding loop needs one register for all of them.
+struct Tables {
+    /// Spreads the first three bytes of the longer symbols over the slots.
+    multiplier: u64,
+    /// By two bytes: the longest symbol of up to two that starts them.
+    short: [Match; 1 << 16],
+    /// By slot: at most one longer symbol, shifted to the top of its word.
+    long_symbols: [u64; LONG_SLOTS],
+    /// By slot: that shift in the low byte, and the symbol's match above it.
+    long_matches: [u32; LONG_SLOTS],
+    /// By one byte: its symbol, or the escape.
+    single: [Match; 256],
+    /// By code.
+    lengths: [u8; 256],
+    piece: [u8; PIECE_BYTES + LONGEST],
+    codes: [[u8; MOST_STEPS]; LANES],
+    /// The byte at which each code starts, which is stored after an escape.
+    firsts: [[u8; MOST_STEPS]; LANES],
+}
+
+/// The low 40 bits of `multiplier` are zeros, so only three bytes of `word` count.
 #[inline(always)]
-fn long_slot(word: u64) -> usize {
-    let mixed = (word & 0xFF_FFFF).wrapping_mul(2_971_215_073);
-    (mixed ^ (mixed >> 15)) as usize % LONG_SLOTS
+fn long_slot(word: u64, multiplier: u64) -> usize {
+    (word.wrapping_mul(multiplier) >> (64 - SLOT_BITS)) as usize
+}
+
+/// A symbol that shares its slot is only never used, so the best of a few tries will do.
+fn multiplier_for(symbols: &[u64]) -> u64 {
+    let mut best = (0, 0);
+    for multiplier in (1..=64_u64).map(|n| (n.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40 | 1) << 40) {
+        let mut taken = [false; LONG_SLOTS];
+        let is_first = |word: &&u64| !std::mem::replace(&mut taken[long_slot(**word, multiplier)], true);
+        best = best.max((symbols.iter().filter(is_first).count(), multiplier));
+    }
+    best.1
 }
 
 impl Encoder {
     pub(super) fn train(samples: Vec<&[u8]>) -> Option<Self> {
         let trained = fsst::Compressor::train(&samples);
         let lengths = trained.symbol_lengths().get(..trained.n_symbols())?;
-        let escape = Match { code: ESCAPE, len: 1 };
-        // No word, shifted by a byte, is odd.
-        let vacant = LongSymbol { bytes: 1, unused_bits: 8, found: escape };
-        let mut stored_symbols = [&[lengths.len() as u8], lengths].concat();
-        let (mut single, mut pairs, mut long) = ([escape; 256], Vec::new(), vec![vacant; LONG_SLOTS]);
-        for ((symbol, &len), code) in trained.symbol_table().iter().zip(lengths).zip(0..) {
-            let (word, found) = (symbol.to_u64(), Match { code, len });
+        let symbols =
+            || trained.symbol_table().iter().map(|symbol| symbol.to_u64()).zip(lengths.iter().copied());
+        let long: Vec<u64> = symbols().filter(|(_, len)| *len > 2).map(|(word, _)| word).collect();
+        let mut tables = Box::new(Tables {
+            multiplier: multiplier_for(&long),
+            short: [0; _],
+            // No word, shifted by a byte, is odd.
+            long_symbols: [1; _],
+            long_matches: [8; _],
+            single: [match_of(ESCAPE, 1); _],
+            lengths: [1; _],
+            piece: [0; _],
+            codes: [[0; _]; _],
+            firsts: [[0; _]; _],
+        });
+        let (mut stored_symbols, mut pairs) = ([&[lengths.len() as u8], lengths].concat(), Vec::new());
+        for ((word, len), code) in symbols().zip(0..) {
+            let (found, slot, unused_bits) =
+                (match_of(code, len), long_slot(word, tables.multiplier), 64 - 8 * len);
             stored_symbols.extend_from_slice(&word.to_le_bytes()[..len.into()]);
-            let unused_bits = 64 - 8 * len;
+            tables.lengths[usize::from(code)] = len;
             match len {
-                1 => single[word as usize % 256] = found,
+                1 => tables.single[word as usize % 256] = found,
                 2 => pairs.push((word as u16, found)),
-                _ => long[long_slot(word)] = LongSymbol { bytes: word << unused_bits, unused_bits, found },
+                _ => {
+                    tables.long_symbols[slot] = word << unused_bits;
+                    tables.long_matches[slot] = u32::from(unused_bits) | u32::from(found) << 8;
+                }
             }
         }
-        let mut short = single.repeat(256);
-        pairs.into_iter().for_each(|(pair, found)| short[usize::from(pair)] = found);
-        let (short, long) = (short.try_into().ok()?, long.try_into().ok()?);
-        Some(Self { stored_symbols, single, short, long })
+        tables.short.as_chunks_mut().0.fill(tables.single);
+        pairs.into_iter().for_each(|(pair, found)| tables.short[usize::from(pair)] = found);
+        Some(Self { stored_symbols, tables })
     }
 
     /// What the symbols add to each block.
@@ -81,65 +118,86 @@ impl Encoder {
         self.stored_symbols.len()
     }
 
-    pub(super) fn compress(&self, text: &[u8], out: &mut Vec<u8>) {
+    pub(super) fn compress(&mut self, text: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(&self.stored_symbols);
-        let mut piece = [0; PIECE_BYTES + LONGEST];
-        let mut codes = [0; 2 * PIECE_BYTES + 1];
         for text in text.chunks(PIECE_BYTES) {
-            piece[..text.len()].copy_from_slice(text);
-            compress_piece(self, &piece, text.len(), &mut codes, out);
-        }
-    }
-
-    #[inline(always)]
-    fn longest_match(&self, word: u64) -> Match {
-        let long = self.long[long_slot(word)];
-        let short = self.short[usize::from(word as u16)];
-        std::hint::select_unpredictable(word << long.unused_bits == long.bytes, long.found, short)
-    }
-}
-
-/// Fixed sizes and wrapped indices let the compiler drop every bounds check.
-#[multiversion::multiversion(targets("x86_64+bmi2"))]
-fn compress_piece(
-    encoder: &Encoder,
-    piece: &[u8; PIECE_BYTES + LONGEST],
-    len: usize,
-    codes: &mut [u8; 2 * PIECE_BYTES + 1],
-    out: &mut Vec<u8>,
-) {
-    let bound = |lane: usize| len * lane / LANES;
-    let mut read: [usize; LANES] = std::array::from_fn(bound);
-    let mut written = read.map(|start| 2 * start);
-    let mut emit = |found: Match, word: u64, read: &mut usize, written: &mut usize| {
-        let at = *written % (2 * PIECE_BYTES);
-        codes[at..at + 2].copy_from_slice(&[found.code, word as u8]);
-        *written += 1 + usize::from(found.code == ESCAPE);
-        *read += usize::from(found.len);
-    };
-    loop {
-        let least_left = (0..LANES).map(|lane| bound(lane + 1) - read[lane]).min().unwrap_or(0);
-        if least_left < LONGEST {
-            break;
-        }
-        for _ in 0..least_left / LONGEST {
+            self.tables.piece[..text.len()].copy_from_slice(text);
+            let bounds = std::array::from_fn(|lane| text.len() * lane / LANES);
+            let (reached, steps) = code_lanes(&mut self.tables, &bounds);
             for lane in 0..LANES {
-                let word = word_at(piece, read[lane] % PIECE_BYTES);
-                emit(encoder.longest_match(word), word, &mut read[lane], &mut written[lane]);
+                let steps = self.tables.end_lane(lane, reached[lane], steps, bounds[lane + 1]);
+                self.tables.write_lane(lane, steps, out);
             }
         }
     }
-    for lane in 0..LANES {
-        let end = bound(lane + 1);
-        while read[lane] < end {
-            let word = word_at(piece, read[lane] % PIECE_BYTES);
-            let fitting =
-                Some(encoder.longest_match(word)).filter(|found| read[lane] + usize::from(found.len) <= end);
-            let found = fitting.unwrap_or(encoder.single[usize::from(word as u8)]);
-            emit(found, word, &mut read[lane], &mut written[lane]);
+}
+
+/// Codes until every lane has passed its end, and returns where each has got to, and in how many steps.
+/// Fixed sizes and wrapped indices let the compiler drop every bounds check.
+#[multiversion::multiversion(targets("x86_64+bmi2"))]
+fn code_lanes(tables: &mut Tables, bounds: &[usize; LANES + 1]) -> ([usize; LANES], usize) {
+    let (mut reached, mut steps): ([usize; LANES], _) = (std::array::from_fn(|lane| bounds[lane]), 0);
+    while steps <= MOST_STEPS - STRIDE && (0..LANES).any(|lane| reached[lane] < bounds[lane + 1]) {
+        for step in steps..steps + STRIDE {
+            for (lane, at) in reached.iter_mut().enumerate() {
+                let word = word_at(&tables.piece, *at % PIECE_BYTES);
+                let found = tables.longest_match(word);
+                (tables.codes[lane][step], tables.firsts[lane][step]) = (found as u8, word as u8);
+                *at += (found >> 8) as usize;
+            }
         }
+        steps += STRIDE;
     }
-    (0..LANES).for_each(|lane| out.extend_from_slice(&codes[2 * bound(lane)..written[lane]]));
+    (reached, steps)
+}
+
+impl Tables {
+    #[inline(always)]
+    fn longest_match(&self, word: u64) -> u32 {
+        let slot = long_slot(word, self.multiplier);
+        let (long, short) = (self.long_matches[slot], self.short[usize::from(word as u16)]);
+        std::hint::select_unpredictable(
+            word.wrapping_shl(long) == self.long_symbols[slot],
+            long >> 8,
+            short.into(),
+        )
+    }
+
+    /// Takes back the codes that reach past `end`, and codes what is then left. Returns the lane's steps.
+    fn end_lane(&mut self, lane: usize, mut reached: usize, mut steps: usize, end: usize) -> usize {
+        while reached > end {
+            steps -= 1;
+            reached -= usize::from(self.lengths[usize::from(self.codes[lane][steps])]);
+        }
+        while reached < end {
+            let word = word_at(&self.piece, reached);
+            let found = match end - reached {
+                1 => self.single[usize::from(word as u8)],
+                _ => self.short[usize::from(word as u16)],
+            };
+            (self.codes[lane][steps], self.firsts[lane][steps]) = (found as u8, word as u8);
+            (reached, steps) = (reached + usize::from(found >> 8), steps + 1);
+        }
+        steps
+    }
+
+    fn write_lane(&self, lane: usize, steps: usize, out: &mut Vec<u8>) {
+        const AT_ONCE: usize = 32;
+        let (codes, firsts, mut copied) = (&self.codes[lane][..steps], &self.firsts[lane], 0);
+        for (chunk, start) in codes.chunks(AT_ONCE).zip((0..).step_by(AT_ONCE)) {
+            if <&[u8; AT_ONCE]>::try_from(chunk)
+                .is_ok_and(|whole| whole.iter().fold(0, |most, code| most.max(*code)) < ESCAPE)
+            {
+                continue;
+            }
+            for step in (start..start + chunk.len()).filter(|step| codes[*step] == ESCAPE) {
+                out.extend_from_slice(&codes[copied..=step]);
+                out.push(firsts[step]);
+                copied = step + 1;
+            }
+        }
+        out.extend_from_slice(&codes[copied..]);
+    }
 }
 
 /// Appends the `len` bytes that `stored` stands for.

@@ -9,13 +9,15 @@
 //! are the differences that follow `first`. A plane holds up to 32 bits of each number: whole
 //! groups of 256 in `BitPacker8x`'s layout, then the rest, least significant bit first.
 
-use bitpacking::{BitPacker, BitPacker8x};
+use bitpacking::{BitPacker, BitPacker1x, BitPacker8x};
 use multiversion::multiversion;
 use overhand_sdk::Result;
 
 use super::cursor::{Cursor, out_of_range, write_varint, write_zigzag};
 
 const GROUP: usize = BitPacker8x::BLOCK_LEN;
+/// `BitPacker1x` packs this many in the layout of the rest.
+const SMALL_GROUP: usize = BitPacker1x::BLOCK_LEN;
 const IS_DELTA: u64 = 1;
 const HAS_STEP: u64 = 2;
 /// Below this many values, vector code and the search for a better form cost more than they save.
@@ -185,17 +187,20 @@ fn pack_plane<W: Word>(words: &[W], width: u32, bits: impl Fn(W) -> u32, out: &m
     if width == 0 {
         return;
     }
-    let (groups, rest) = words.as_chunks::<GROUP>();
-    if !groups.is_empty() {
-        let (start, group_len) = (out.len(), plane_len(GROUP, width));
-        out.resize(start + groups.len() * group_len, 0);
-        let (packer, mut numbers) = (BitPacker8x::new(), [0; GROUP]);
-        for (group, packed) in groups.iter().zip(out[start..].chunks_exact_mut(group_len)) {
-            numbers.iter_mut().zip(group).for_each(|(number, word)| *number = bits(*word));
-            packer.compress(&numbers, packed, width as u8);
-        }
+    let (start, (groups, rest)) = (out.len(), words.as_chunks::<GROUP>());
+    let (mut at, mut numbers) = (start, [0; GROUP]);
+    out.resize(start + plane_len(words.len().next_multiple_of(SMALL_GROUP), width), 0);
+    for group in groups {
+        numbers.iter_mut().zip(group).for_each(|(number, word)| *number = bits(*word));
+        at += BitPacker8x::new().compress(&numbers, &mut out[at..], width as u8);
     }
-    pack_rest(rest.iter().map(|word| bits(*word)), width, out);
+    let padded = &mut numbers[..rest.len().next_multiple_of(SMALL_GROUP)];
+    padded.iter_mut().zip(rest).for_each(|(number, word)| *number = bits(*word));
+    padded[rest.len()..].fill(0);
+    for group in padded.chunks_exact(SMALL_GROUP) {
+        at += BitPacker1x.compress(group, &mut out[at..], width as u8);
+    }
+    out.truncate(start + plane_len(words.len(), width));
 }
 
 #[inline(always)]
@@ -270,8 +275,8 @@ fn unpack<T: FromStored>(page: &Page, out: &mut Vec<T>) {
     let (mut low, mut high) = ([0; GROUP], [0; GROUP]);
     for start in (0..page.count).step_by(GROUP) {
         let len = GROUP.min(page.count - start);
-        page.low.unpack(start, &mut low[..len]);
-        page.high.unpack(start, &mut high[..len]);
+        page.low.unpack(start, len, &mut low);
+        page.high.unpack(start, len, &mut high);
         let stored = low[..len].iter().zip(&high).map(|(low, high)| i64::from(*low) | i64::from(*high) << 32);
         let value = |stored: i64| base.wrapping_add(step.wrapping_mul(stored));
         if first.is_some() {
@@ -301,15 +306,24 @@ impl<'a> Plane<'a> {
         Ok(Self { bytes, width })
     }
 
-    /// Fills `numbers`, a whole group or the rest, from position `start`. Width 0 leaves its zeros.
+    /// Unpacks `len` numbers, a whole group or the rest, from position `start`. Width 0 leaves zeros.
     #[inline(always)]
-    fn unpack(&self, start: usize, numbers: &mut [u32]) {
-        let at = plane_len(start, self.width);
+    fn unpack(&self, start: usize, len: usize, numbers: &mut [u32; GROUP]) {
+        let (at, small_len) = (plane_len(start, self.width), plane_len(SMALL_GROUP, self.width));
         if self.width == 0 {
-        } else if numbers.len() == GROUP {
+        } else if len == GROUP {
             BitPacker8x::new().decompress(&self.bytes[at..], numbers, self.width as u8);
         } else {
-            numbers.iter_mut().enumerate().for_each(|(index, number)| *number = self.number_at(at, index));
+            let groups = numbers.chunks_exact_mut(SMALL_GROUP).take(len.div_ceil(SMALL_GROUP));
+            for (group, at) in groups.zip((at..).step_by(small_len)) {
+                match self.bytes.get(at..at + small_len) {
+                    Some(packed) => _ = BitPacker1x.decompress(packed, group, self.width as u8),
+                    None => group
+                        .iter_mut()
+                        .enumerate()
+                        .for_each(|(index, number)| *number = self.number_at(at, index)),
+                }
+            }
         }
     }
 

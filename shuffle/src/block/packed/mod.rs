@@ -3,9 +3,10 @@
 //! | step | file |
 //! | --- | --- |
 //! | take rows in, narrowed | `stage`, `narrow`, `strings`, `dictionary` |
-//! | write a page of values | `arranged`, `ints`, `floats`, `nulls`, `text`, `fsst` |
+//! | write a page of values | `arranged`, `ints`, `floats`, `nulls`, `text`, `alphabet`, `fsst` |
 //! | read many blocks into one batch | `decode`, `decode_strings` |
 
+mod alphabet;
 mod arranged;
 mod cursor;
 mod decode;

@@ -224,6 +224,15 @@ impl Arranged {
         );
     }
 
+    /// Appends the next `count` values, which are lengths, and stays where it is.
+    pub(super) fn extend_with_next(&self, count: usize, lengths: &mut Vec<u32>) {
+        let base = self.base as u32;
+        match_words!(&self.words,
+            _ => lengths.resize(lengths.len() + count, base),
+            words => lengths.extend(words[self.written..][..count].iter().map(|word| base + widen(*word) as u32))
+        );
+    }
+
     /// The sum of the next `count` values, which are lengths.
     pub(super) fn sum(&self, count: usize) -> usize {
         let above_base: u64 = match_words!(&self.words,

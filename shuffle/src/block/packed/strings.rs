@@ -18,7 +18,9 @@ use super::text::{LEAST_FOR_TRAINING, TextCodec};
 use crate::plain::not_plain;
 
 /// A value up to this long is copied as this many bytes, which needs no branch on its length.
-const STRIDE: usize = 64;
+const STRIDE: usize = 48;
+/// How many values are fetched into cache before any of them is copied.
+const FETCHED_AT_ONCE: usize = 128;
 pub(super) const LONGEST_INLINE_VIEW: usize = 12;
 const OFFSET_BYTES: usize = 4;
 
@@ -34,14 +36,16 @@ pub(super) struct Strings {
 
 #[derive(Default)]
 struct Text {
-    /// Values end to end, with [`STRIDE`] spare bytes after each chunk's last.
+    /// Values end to end.
     chunks: Vec<Chunk>,
     lengths: Ints,
     bytes: usize,
+    /// What the chunks take, with their spare room.
+    memory: usize,
 }
 
 struct Chunk {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     values: usize,
 }
 
@@ -50,7 +54,7 @@ impl Strings {
     pub(super) fn push(&mut self, array: &dyn Array) -> Result<()> {
         macro_rules! push {
             (offsets $array:expr) => {
-                self.push_offsets($array.value_offsets(), $array.value_data())
+                self.push_offsets($array.value_offsets(), $array.values())
             };
             (views $array:expr) => {
                 self.push_views($array.views(), $array.data_buffers())
@@ -68,11 +72,19 @@ impl Strings {
         Ok(())
     }
 
-    fn push_offsets<O: OffsetSizeTrait>(&mut self, offsets: &[O], data: &[u8]) {
+    fn push_offsets<O: OffsetSizeTrait>(&mut self, offsets: &[O], buffer: &Buffer) {
+        let data = buffer.as_slice();
         let spans = offsets.iter().zip(&offsets[1..]).map(|(a, b)| (a.as_usize(), (*b - *a).as_usize()));
         if let Some(text) = self.code_or_text(spans.clone().map(|(start, len)| (&data[start..], len))) {
-            let used = &data[offsets[0].as_usize()..offsets[offsets.len() - 1].as_usize()];
-            text.add([used, &[0; STRIDE]].concat(), spans.map(|(_, len)| len));
+            let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+            // Sharing a buffer keeps all of it alive. A foreign one does not tell its size.
+            let is_snug = (last - first..=(last - first) * 9 / 8).contains(&buffer.capacity());
+            let own = if is_snug {
+                buffer.slice_with_length(first, last - first)
+            } else {
+                data[first..last].to_vec().into()
+            };
+            text.add(own, spans.map(|(_, len)| len));
         }
     }
 
@@ -122,7 +134,7 @@ impl Strings {
         let Some(text) = &self.text else { return coded };
         // Codes before text turn into text as they are arranged.
         let decoded = self.codes.len() * (self.dictionary.longest() + OFFSET_BYTES + size_of::<Source>());
-        coded + decoded + text.bytes + text.lengths.memory() + text.lengths.len() * size_of::<Source>()
+        coded + decoded + text.memory + text.lengths.memory() + text.lengths.len() * size_of::<Source>()
     }
 
     /// The most that one value can weigh.
@@ -141,7 +153,7 @@ impl Strings {
         text.append(later);
         if text.bytes >= LEAST_FOR_TRAINING {
             let trial = text.sample(1).concat();
-            if !self.codec.as_ref().is_some_and(|codec| codec.still_suits(&trial)) {
+            if !self.codec.as_mut().is_some_and(|codec| codec.still_suits(&trial)) {
                 self.codec = Some(TextCodec::train(text.sample(0), &trial));
             }
         }
@@ -150,6 +162,7 @@ impl Strings {
             lengths: text.lengths.arrange(places),
             chunks: text.chunks,
             codec: self.codec.get_or_insert_with(TextCodec::untrained),
+            page_lengths: Vec::new(),
             gathered: Vec::new(),
         })
     }
@@ -178,17 +191,18 @@ impl Text {
     ) {
         let (mut bytes, mut at) = (vec![0; lengths.clone().sum::<usize>() + STRIDE], 0);
         values.for_each(|(tail, len)| copy_value(tail, len, &mut bytes, &mut at));
-        self.add(bytes, lengths);
+        bytes.truncate(at);
+        self.add(bytes.into(), lengths);
     }
 
-    fn add(&mut self, bytes: Vec<u8>, lengths: impl ExactSizeIterator<Item = usize> + Clone) {
-        self.bytes += bytes.len();
+    fn add(&mut self, bytes: Buffer, lengths: impl ExactSizeIterator<Item = usize> + Clone) {
+        (self.bytes, self.memory) = (self.bytes + bytes.len(), self.memory + bytes.capacity());
         self.chunks.push(Chunk { bytes, values: lengths.len() });
         self.lengths.extend(lengths.map(|len| len as i64));
     }
 
     fn append(&mut self, later: Self) {
-        self.bytes += later.bytes;
+        (self.bytes, self.memory) = (self.bytes + later.bytes, self.memory + later.memory);
         self.chunks.extend(later.chunks);
         self.lengths.append(later.lengths);
     }
@@ -197,6 +211,7 @@ impl Text {
         let mut values = self.lengths.len();
         while let Some(chunk) = self.chunks.pop_if(|_| values > len) {
             (values, self.bytes) = (values - chunk.values, self.bytes - chunk.bytes.len());
+            self.memory -= chunk.bytes.capacity();
         }
         self.lengths.truncate(len);
     }
@@ -209,12 +224,11 @@ impl Text {
         let (mut stretches, mut next) = (Vec::new(), phase * gap / 2);
         for Chunk { bytes, .. } in &self.chunks {
             while let Some(rest) = bytes.get(next..).filter(|rest| !rest.is_empty()) {
-                stretches.push(&rest[..STRETCH_BYTES.min(rest.len().saturating_sub(STRIDE))]);
+                stretches.push(&rest[..STRETCH_BYTES.min(rest.len())]);
                 next += gap;
             }
             next -= bytes.len();
         }
-        stretches.retain(|stretch| !stretch.is_empty());
         stretches
     }
 
@@ -271,6 +285,7 @@ pub(super) struct ArrangedText<'a> {
     sources: std::vec::IntoIter<Source>,
     lengths: Arranged,
     codec: &'a mut TextCodec,
+    page_lengths: Vec<u32>,
     gathered: Vec<u8>,
 }
 
@@ -281,17 +296,19 @@ impl ArrangedText<'_> {
             self.gathered.resize(total + STRIDE, 0);
         }
         let (chunks, gathered, mut at) = (self.chunks.as_slice(), self.gathered.as_mut_slice(), 0);
-        let mut sources = self.sources.as_slice().iter();
-        self.lengths.peek(count, |len| {
-            if let Some([chunk, start]) = sources.next() {
-                copy_value(
-                    &chunks[*chunk as usize].bytes[*start as usize..],
-                    len as usize,
-                    gathered,
-                    &mut at,
-                );
-            }
-        });
+        self.page_lengths.clear();
+        self.lengths.extend_with_next(count, &mut self.page_lengths);
+        let tail = |[chunk, start]: &Source| &chunks[*chunk as usize].bytes[*start as usize..];
+        let sources = self.sources.as_slice().chunks(FETCHED_AT_ONCE);
+        for (sources, lengths) in sources.zip(self.page_lengths.chunks(FETCHED_AT_ONCE)) {
+            let values = sources.iter().map(tail).zip(lengths);
+            // Values lie all over memory. A loop that does nothing but load lets their misses overlap.
+            let byte = |tail: &[u8], at: usize| tail.get(at).copied().unwrap_or(0);
+            std::hint::black_box(
+                values.clone().fold(0, |sum, (tail, _)| sum ^ byte(tail, 0) ^ byte(tail, STRIDE - 1)),
+            );
+            values.for_each(|(tail, len)| copy_value(tail, *len as usize, gathered, &mut at));
+        }
         self.sources.nth(count - 1);
         out.push(0);
         self.lengths.write(count, out);

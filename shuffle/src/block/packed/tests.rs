@@ -130,8 +130,8 @@ fn large_text_gets_the_codec_that_pays() {
 #[test]
 fn fsst_codes_any_bytes_of_any_length() {
     let mut random = Rng::with_seed(4);
-    let encoder = fsst::Encoder::train(vec![words(&mut random, 2000).as_bytes()]).unwrap();
-    for len in (0..100).chain([8191, 8192, 8193, 30_000]) {
+    let mut encoder = fsst::Encoder::train(vec![words(&mut random, 2000).as_bytes()]).unwrap();
+    for len in (0..100).chain([8191, 16_383, 16_384, 16_385, 50_000]) {
         let mut text = words(&mut random, len).into_bytes();
         text.truncate(len);
         (0..len / 20).for_each(|_| text[random.usize(..len)] = [0, 255, b'#'][random.usize(..3)]);

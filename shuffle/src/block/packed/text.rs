@@ -1,17 +1,22 @@
 //! The bytes of a page of strings, end to end. Their total length is known from the lengths.
 //!
 //! ```text
-//! | 0 | the bytes |        | 1 | varint: size | LZ4 block |        | 2 | varint: size | FSST |
+//! | 0 | the bytes |                  | 1 | varint: size | LZ4 block |
+//! | 2 | varint: size | FSST |        | 3 | an alphabet and its text |
 //! ```
 
 use overhand_sdk::Result;
 
+use super::alphabet::{self, Alphabet};
 use super::cursor::{Cursor, out_of_range, write_varint};
 use super::fsst;
 
 const RAW: u8 = 0;
 const LZ4: u8 = 1;
 const FSST: u8 = 2;
+const ALPHABET: u8 = 3;
+/// An alphabet is several times as fast as the other codecs, so they must be this much smaller to win.
+const ALPHABET_ADVANTAGE: f64 = 0.7;
 /// LZ4 finds too little in less.
 const LEAST_FOR_LZ4: usize = 1024;
 const MOST_LZ4_GROWTH: usize = 255;
@@ -20,6 +25,8 @@ pub(super) const LEAST_FOR_TRAINING: usize = 512 << 10;
 
 /// Compresses one column's text with whatever pays on a sample of it.
 pub(super) struct TextCodec {
+    /// Tried first. The others take the pages that it cannot.
+    alphabet: Option<Alphabet>,
     lz4_pays: bool,
     /// With the least text that repays its symbols.
     fsst: Option<(fsst::Encoder, usize)>,
@@ -31,7 +38,7 @@ pub(super) struct TextCodec {
 impl TextCodec {
     /// Tries LZ4 on each page, for text too small to sample.
     pub(super) fn untrained() -> Self {
-        Self { lz4_pays: true, fsst: None, expected_ratio: 0.0, compressed: Vec::new() }
+        Self { alphabet: None, lz4_pays: true, fsst: None, expected_ratio: 0.0, compressed: Vec::new() }
     }
 
     /// Learns symbols from `training`, and judges each codec on `trial`.
@@ -40,11 +47,14 @@ impl TextCodec {
         // FSST is the faster one, so LZ4 must be clearly smaller to win.
         const LZ4_HANDICAP: f64 = 1.1;
         let lz4_ratio = lz4_ratio(trial);
-        let fsst = fsst::Encoder::train(training).map(|encoder| (fsst_ratio(&encoder, trial), encoder));
+        let fsst =
+            fsst::Encoder::train(training).map(|mut encoder| (fsst_ratio(&mut encoder, trial), encoder));
         let fsst = fsst.filter(|(ratio, _)| *ratio < PAYS.min(lz4_ratio * LZ4_HANDICAP));
+        let expected_ratio = fsst.as_ref().map_or(lz4_ratio, |(ratio, _)| *ratio);
         Self {
+            alphabet: Alphabet::of(trial).filter(|own| own.ratio() * ALPHABET_ADVANTAGE < expected_ratio),
             lz4_pays: lz4_ratio < PAYS,
-            expected_ratio: fsst.as_ref().map_or(lz4_ratio, |(ratio, _)| *ratio),
+            expected_ratio,
             fsst: fsst.map(|(ratio, encoder)| {
                 let least = (encoder.overhead() as f64 / (PAYS - ratio)) as usize;
                 (encoder, least)
@@ -54,8 +64,8 @@ impl TextCodec {
     }
 
     /// Whether `trial` compresses about as the text that this was trained on.
-    pub(super) fn still_suits(&self, trial: &[u8]) -> bool {
-        let ratio = match &self.fsst {
+    pub(super) fn still_suits(&mut self, trial: &[u8]) -> bool {
+        let ratio = match &mut self.fsst {
             Some((encoder, _)) => fsst_ratio(encoder, trial),
             None => lz4_ratio(trial),
         };
@@ -63,8 +73,15 @@ impl TextCodec {
     }
 
     pub(super) fn write(&mut self, text: &[u8], out: &mut Vec<u8>) {
+        if let Some(alphabet) = self.alphabet.as_mut().filter(|_| text.len() >= alphabet::GROUP) {
+            out.push(ALPHABET);
+            if alphabet.compress(text, out) {
+                return;
+            }
+            out.pop();
+        }
         self.compressed.clear();
-        let form = match &self.fsst {
+        let form = match &mut self.fsst {
             Some((encoder, least)) if text.len() >= *least => {
                 encoder.compress(text, &mut self.compressed);
                 FSST
@@ -90,7 +107,7 @@ fn lz4_ratio(trial: &[u8]) -> f64 {
     lz4_flex::block::compress(trial).len() as f64 / trial.len().max(1) as f64
 }
 
-fn fsst_ratio(encoder: &fsst::Encoder, trial: &[u8]) -> f64 {
+fn fsst_ratio(encoder: &mut fsst::Encoder, trial: &[u8]) -> f64 {
     let mut compressed = Vec::new();
     encoder.compress(trial, &mut compressed);
     (compressed.len() - encoder.overhead()) as f64 / trial.len().max(1) as f64
@@ -103,6 +120,9 @@ pub(super) fn read_text(cursor: &mut Cursor, len: usize, out: &mut Vec<u8>) -> R
     if form == RAW {
         out.extend_from_slice(cursor.take(len)?);
         return Ok(());
+    }
+    if form == ALPHABET {
+        return alphabet::decompress(cursor, len, out);
     }
     let size = cursor.count(cursor.0.len())?;
     let stored = cursor.take(size)?;
