@@ -14,18 +14,21 @@ FLAGS = {
     "repartition": ["--shuffle-by", "l_partkey", "--partitions", "200"],
     "sort": ["--sort-by", ",".join(ORDER)],
     "group": ["--group-by", "l_partkey,l_suppkey", "--agg", "sum(l_quantity) as q, count(*) as n"],
+    "from CSV": [],
 }
 CHECKS = {
     "repartition": {},
     "sort": {"order": ", ".join(ORDER)},
     "group": {"expected": SQL["group"].replace("lineitem", "source")},
+    "from CSV": {},
 }
 CASES = {job: (job, AMPLE_MIB) for job in FLAGS} | {f"{job}, 256 MiB": (job, 256) for job in ["repartition", "sort"]}
 
 
 def measure(job, mib, engines, rounds):
     """Each engine's runs. One that fails has none."""
-    source, output = lineitem(), WORK / ("out" if job == "repartition" else "out.parquet")
+    source = lineitem(1, "csv" if job == "from CSV" else "parquet")
+    output = WORK / ("out" if job == "repartition" else "out.parquet")
     runs = {engine: [] for engine in engines}
     for turn in range(rounds):
         for engine in [engine for engine in engines if len(runs[engine]) == turn]:

@@ -10,6 +10,7 @@ SQL = {
     "repartition": "SELECT *, l_partkey % 200 AS part FROM lineitem",
     "sort": f"SELECT * FROM lineitem ORDER BY {', '.join(ORDER)}",
     "group": "SELECT l_partkey, l_suppkey, sum(l_quantity) AS q, count(*) AS n FROM lineitem GROUP BY 1, 2",
+    "from CSV": "SELECT * FROM lineitem",
 }
 
 
@@ -26,7 +27,7 @@ def on_duckdb(job, source, output, mib):
     by = ", PARTITION_BY (part)" if job == "repartition" else ""
 
     def run():
-        connection.read_parquet(source).create_view("lineitem")
+        (connection.read_csv if job == "from CSV" else connection.read_parquet)(source).create_view("lineitem")
         connection.execute(f"COPY ({SQL[job]}) TO {quoted(output)} (FORMAT parquet, COMPRESSION snappy{by})")
 
     return run
@@ -37,13 +38,14 @@ def on_polars(job, source, output, _mib):
     import polars as pl
 
     def run():
-        rows, target = pl.scan_parquet(source), output
+        rows = pl.scan_csv(source, try_parse_dates=True) if job == "from CSV" else pl.scan_parquet(source)
+        target = output
         if job == "repartition":
             rows = rows.with_columns(part=pl.col("l_partkey") % 200)
             target = pl.PartitionBy(output, key="part", include_key=False)
         elif job == "sort":
             rows = rows.sort(ORDER)
-        else:
+        elif job == "group":
             rows = rows.group_by("l_partkey", "l_suppkey").agg(q=pl.col("l_quantity").sum(), n=pl.len())
         rows.sink_parquet(target, compression="snappy", maintain_order=job == "sort", mkdir=True)
 
@@ -58,7 +60,7 @@ def on_datafusion(job, source, output, mib):
     by = "PARTITIONED BY (part)" if job == "repartition" else ""
 
     def run():
-        context.register_parquet("lineitem", source)
+        (context.register_csv if job == "from CSV" else context.register_parquet)("lineitem", source)
         options = "OPTIONS ('format.compression' 'snappy')"
         context.sql(f"COPY ({SQL[job]}) TO {quoted(output)} STORED AS PARQUET {by} {options}").collect()
 
@@ -73,7 +75,7 @@ def on_spark(job, source, output, mib):
     spark = builder.config("spark.driver.memory", f"{mib}m").getOrCreate()
 
     def run():
-        rows = spark.read.parquet(source)
+        rows = spark.read.csv(source, header=True, inferSchema=True) if job == "from CSV" else spark.read.parquet(source)
         rows.createOrReplaceTempView("lineitem")
         rows = rows.repartition(200, "l_partkey") if job == "repartition" else spark.sql(SQL[job])
         rows.write.mode("overwrite").parquet(output, compression="snappy")

@@ -1,4 +1,5 @@
-//! CSV and Parquet sources and sinks, over any [`ObjectStore`](object_store::ObjectStore).
+//! Sources and sinks: CSV and Parquet over any [`ObjectStore`](object_store::ObjectStore), and
+//! PostgreSQL. The features `s3`, `gcs`, `azure`, `http` and `postgres` are off by default.
 //!
 //! ```
 //! use overhand_sdk::col;
@@ -22,6 +23,8 @@ mod csv;
 mod files;
 #[cfg(feature = "parquet")]
 mod parquet;
+#[cfg(feature = "postgres")]
+mod postgres;
 
 pub use bytes;
 pub use object_store;
@@ -31,20 +34,26 @@ pub use self::csv::Csv;
 #[cfg(feature = "parquet")]
 pub use self::parquet::Parquet;
 pub use files::{FileDecoder, FileEncoder, FileFormat, FilePart, FileSource, StoredFile, Stores, Upload};
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
 
 use overhand_sdk::Registry;
 
-/// A registry with every built-in format, for local files.
+/// A registry with every connector that the features turn on.
 pub fn registry() -> Registry {
     registry_over(Stores::default())
 }
 
-/// A registry with every built-in format, for local files and for `stores`.
+/// As [`registry`], with files in `stores`.
 #[cfg_attr(not(any(feature = "csv", feature = "parquet")), expect(unused_variables))]
 pub fn registry_over(stores: Stores) -> Registry {
     let registry = Registry::new();
     #[cfg(feature = "csv")]
     let registry = registry.with(FileSource::new(Csv::default()).with_stores(stores.clone()));
+    #[cfg(feature = "csv")]
+    let registry = registry.with(FileSource::new(Csv::tsv()).with_stores(stores.clone()));
+    #[cfg(feature = "postgres")]
+    let registry = registry.with(Postgres::default());
     #[cfg(feature = "parquet")]
     let registry = registry.with(FileSource::new(Parquet::default()).with_stores(stores.clone()));
     registry

@@ -7,11 +7,15 @@
 //! # Ok(()) }
 //! ```
 
+mod json_lines;
 mod tpch;
 
+pub use json_lines::JsonLines;
 pub use tpch::Tpch;
 
-/// CSV, Parquet and [`Tpch`].
+/// The built-in connectors, [`JsonLines`] and [`Tpch`].
 pub fn registry() -> overhand_sdk::Registry {
-    overhand_connectors::registry().with(Tpch::default())
+    let stores = overhand_connectors::Stores::default();
+    let json_lines = overhand_connectors::FileSource::new(JsonLines::default()).with_stores(stores.clone());
+    overhand_connectors::registry_over(stores).with(json_lines).with(Tpch::default())
 }

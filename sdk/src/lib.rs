@@ -39,6 +39,8 @@
 //! | write | [`Sink`] |
 //! | be found by name, scheme or extension | [`DataSource`] |
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
 mod expr;
 mod filter;

@@ -30,9 +30,11 @@ impl Location {
             .then_some(scheme)
     }
 
-    /// What follows the last dot of the last name. A trailing `/` marks a folder, which has none.
+    /// What follows the last dot of the last name, before any `.gz` or `.zst`. A trailing `/` marks
+    /// a folder, which has none.
     pub fn extension(&self) -> Option<&str> {
         let name = self.host_and_path().rsplit('/').next()?;
+        let name = name.strip_suffix(".gz").or(name.strip_suffix(".zst")).unwrap_or(name);
         Some(name.rsplit_once('.')?.1)
     }
 
@@ -41,12 +43,17 @@ impl Location {
             return &self.0;
         };
         let rest = &self.0[scheme.len() + "://".len()..];
-        let rest = rest.split_once('?').map_or(rest, |(before, _)| before);
-        // A password may hold an unescaped `/`, so the authority's end is no safe place to stop.
-        let authority = rest.split('/').next().unwrap_or(rest);
-        match rest.rfind('@') {
-            Some(at) if authority.contains([':', '@']) => &rest[at + 1..],
-            _ => rest,
+        fn without_query(text: &str) -> &str {
+            text.split('?').next().unwrap_or(text)
+        }
+        // A password may hold an unescaped `/` or `?`, so the authority's end is no safe place to stop.
+        let (shown, authority) = (without_query(rest), rest.split(['/', '?']).next().unwrap_or(rest));
+        let is_cut_at_query =
+            authority.contains(':') && authority.len() == shown.len() && !shown.contains('@');
+        let searched = if is_cut_at_query { rest } else { shown };
+        match searched.rfind('@') {
+            Some(at) if authority.contains([':', '@']) => without_query(&searched[at + 1..]),
+            _ => shown,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 
 use crate::names::unknown_name;
-use crate::{DataSource, Error, Input, Location, Output, Result, Sink, Table};
+use crate::{DataSource, Error, Input, Location, Options, Output, Result, Sink, Table};
 
 /// The format of an output whose location names none, as in Spark.
 const DEFAULT_OUTPUT_FORMAT: &str = "parquet";
@@ -70,13 +70,17 @@ impl Registry {
         };
         let options = output.options.allow_only(source.write_options());
         options.map_err(|error| error.at(format_args!("writing {}", source.name())))?;
-        source.sink(output).await
+        let sink = source.sink(output).await?;
+        if !sink.clustering().starts_with(&output.partition_by) {
+            return Err(Error::unsupported(format!("`{}` has no folders to partition into", source.name())));
+        }
+        Ok(sink)
     }
 
     async fn source_of_all(&self, input: &Input) -> Result<&Arc<dyn DataSource>> {
-        let first = self.source_of(&input.location).await?;
+        let first = self.source_of(&input.location, &input.options).await?;
         for location in &input.more_locations {
-            let other = self.source_of(location).await?;
+            let other = self.source_of(location, &input.options).await?;
             if other.name() != first.name() {
                 let (a, b) = (first.name(), other.name());
                 let message = format!("{} is {a}, but {location} is {b}", input.location);
@@ -86,12 +90,12 @@ impl Registry {
         Ok(first)
     }
 
-    async fn source_of(&self, location: &Location) -> Result<&Arc<dyn DataSource>> {
+    async fn source_of(&self, location: &Location, options: &Options) -> Result<&Arc<dyn DataSource>> {
         if let Some(source) = self.claimant(location) {
             return Ok(source);
         }
         for source in &self.newest_first {
-            if source.recognizes(location).await? {
+            if source.recognizes(location, options).await? {
                 return Ok(source);
             }
         }

@@ -20,6 +20,12 @@ use crate::{Error, Result};
 /// No row may be visible before the commit.
 #[async_trait]
 pub trait Sink: Send + Sync {
+    /// Columns by whose values each writer wants its rows grouped, so that it needs only one file
+    /// open. Rows in any order must still be written rightly.
+    fn clustering(&self) -> &[String] {
+        &[]
+    }
+
     /// Checks the schema and the save mode, before any work is done.
     async fn begin(&self, _job: &WriteJob) -> Result<Begin> {
         Ok(Begin::Write)

@@ -34,7 +34,7 @@ pub trait DataSource: Send + Sync {
     }
 
     /// Whether the data at `location` is this source's, where neither scheme nor extension tells.
-    async fn recognizes(&self, _location: &Location) -> Result<bool> {
+    async fn recognizes(&self, _location: &Location, _options: &Options) -> Result<bool> {
         Ok(false)
     }
 
@@ -77,6 +77,8 @@ pub struct Output {
     pub options: Options,
     /// What to do where the output exists.
     pub mode: SaveMode,
+    /// The columns whose values name folders, as in `year=2024/`.
+    pub partition_by: Vec<String>,
 }
 
 impl Input {
@@ -119,7 +121,15 @@ impl Output {
             format: None,
             options: Options::default(),
             mode: SaveMode::default(),
+            partition_by: Vec::new(),
         }
+    }
+
+    /// Writes a folder for each value of `columns`.
+    #[must_use]
+    pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.partition_by = columns.into_iter().map(Into::into).collect();
+        self
     }
 
     /// Says what to do where the output exists.

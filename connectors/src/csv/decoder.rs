@@ -1,65 +1,55 @@
-//! Finding the schema of CSV files, and reading them as batches.
+//! CSV files as a table: its schema, its splits, and the reader of each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use overhand_sdk::arrow::array::{RecordBatch, RecordBatchOptions};
-use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{BatchStream, Error, Result, ScanRequest, async_trait, column_index};
+use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
+use overhand_sdk::futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use overhand_sdk::{BatchStream, Error, Estimate, Options, Result, ScanRequest, async_trait, column_index};
 
-use super::columns::{Column, column_for};
+use super::batches::Batches;
+use super::columns::{Converter, converter};
 use super::dialect::Dialect;
-use super::infer::Kind;
-use super::records::Records;
+use super::line::{name_line, name_line_after};
+use super::reader::{Head, Reader};
+use super::rejects::Rejects;
+use super::sample::Sample;
+use super::splits::row_start;
 use crate::files::FILES_AT_ONCE;
-use crate::{FileDecoder, StoredFile};
+use crate::{FileDecoder, FilePart, StoredFile};
 
-const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 4 << 20;
-/// Many files share the sample, but each gives at least this many rows.
-const LEAST_SAMPLE_ROWS: usize = 100;
-const MOST_COLUMNS: usize = 100_000;
+/// Each split costs a search, so those of a very large file are larger.
+const MOST_SPLITS: u64 = 4096;
+/// About how many times smaller gzip and zstd make CSV.
+const USUAL_COMPRESSION: u64 = 4;
 
 pub(super) struct CsvDecoder {
-    schema: SchemaRef,
-    dialect: Dialect,
-    is_inferred: bool,
+    table: Arc<Table>,
+    dialect: Arc<Dialect>,
+    warnings: Vec<String>,
+    bytes_per_row: Option<f64>,
+    /// Of the files that have several splits.
+    heads: Mutex<HashMap<String, Arc<Head>>>,
+}
+
+pub(super) struct Table {
+    pub(super) schema: SchemaRef,
+    pub(super) converters: Vec<Converter>,
+    pub(super) is_inferred: bool,
+    pub(super) rejects: Option<Rejects>,
 }
 
 impl CsvDecoder {
     pub(super) async fn open(
         files: &[StoredFile],
-        dialect: Dialect,
+        options: &Options,
         given: Option<SchemaRef>,
     ) -> Result<Self> {
-        let rows = if given.is_some() {
-            0
-        } else {
-            (dialect.infer_rows / files.len().max(1)).max(LEAST_SAMPLE_ROWS)
-        };
-        let samples = stream::iter(0..files.len()).map(|at| {
-            let (file, dialect) = (&files[at], &dialect);
-            async move { sample(file, dialect, rows).await.map_err(|error| error.at(file.name())) }
-        });
-        let mut samples = samples.buffered(FILES_AT_ONCE);
-        let (mut columns, mut positions) = (Vec::<(String, Kind)>::new(), HashMap::new());
-        while let Some(sample) = samples.try_next().await? {
-            for (name, kind) in sample {
-                let at = *positions.entry(name.clone()).or_insert(columns.len());
-                columns.extend((at == columns.len()).then_some((name, kind)));
-                columns[at].1 = columns[at].1.or(kind);
-            }
-        }
-        drop(samples);
-        let found = Schema::new(
-            columns
-                .into_iter()
-                .map(|(name, kind)| Field::new(name, kind.data_type(), true))
-                .collect::<Vec<_>>(),
-        );
-        let first_file = files.first().map_or("", StoredFile::name);
+        let (dialect, is_inferred) = (Arc::new(Dialect::new(options)?), given.is_none());
+        let rejects = options.get("rejects").map(Rejects::new).transpose()?;
+        let sample = Sample::take(files, &dialect, rejects.is_some(), !is_inferred).await?;
+        let (found, first_file) = (sample.schema(), files.first().map_or("", StoredFile::name));
         match &given {
             Some(given) => check_given(given, &found, &dialect).map_err(|error| error.at(first_file))?,
             None if found.fields().is_empty() => {
@@ -69,151 +59,157 @@ impl CsvDecoder {
             }
             None => {}
         }
-        Ok(Self { is_inferred: given.is_none(), schema: given.unwrap_or_else(|| Arc::new(found)), dialect })
+        let schema = given.unwrap_or_else(|| Arc::new(found));
+        let converters = schema.fields().iter().zip(1..).map(|(field, number)| {
+            let name = if dialect.has_header() { field.name().clone() } else { format!("column_{number}") };
+            converter(field.data_type(), &sample.reading(&name, is_inferred))
+                .map_err(|error| error.at(format_args!("column `{}`", field.name())))
+        });
+        let converters = converters.collect::<Result<_>>()?;
+        let (rows, bytes) = sample.size;
+        Ok(Self {
+            warnings: sample
+                .warnings
+                .iter()
+                .cloned()
+                .chain(sample.doubts().filter(|_| is_inferred))
+                .collect(),
+            bytes_per_row: (rows > 0).then(|| bytes as f64 / rows as f64),
+            table: Arc::new(Table { schema, converters, is_inferred, rejects }),
+            dialect,
+            heads: Mutex::default(),
+        })
     }
-}
 
-/// Each column's name, and the kind of its first `rows` values.
-async fn sample(file: &StoredFile, dialect: &Dialect, rows: usize) -> Result<Vec<(String, Kind)>> {
-    let mut records = Records::open(file, dialect).await?;
-    if records.names.len() > MOST_COLUMNS {
-        return Err(Error::unsupported(format!("it has over {MOST_COLUMNS} columns"))
-            .with_hint("check its delimiter and line ends"));
-    }
-    let mut kinds = vec![Kind::Unknown; records.names.len()];
-    for _ in 0..rows {
-        let Some(row) = records.next().await? else { break };
-        for (at, kind) in kinds.iter_mut().enumerate().filter(|(_, kind)| **kind != Kind::Text) {
-            *kind = kind.or(row.field(at).map_or(Kind::Unknown, Kind::of));
+    async fn head_of(&self, file: &StoredFile) -> Result<Arc<Head>> {
+        let heads = || self.heads.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = heads().get(file.name()).cloned();
+        match known {
+            Some(head) => Ok(head),
+            None => {
+                let head = Reader::open(file, &self.dialect).await.map_err(|error| name_line(error, 0))?.head;
+                heads().insert(file.name().to_owned(), head.clone());
+                Ok(head)
+            }
         }
     }
-    if dialect.header.is_none() && rows > 0 {
-        check_header(&records.first_fields, &kinds)?;
-    }
-    Ok(records.names.into_iter().zip(kinds).collect())
-}
 
-/// Taking a row or a title for the header would silently lose that row, or every column's type.
-fn check_header(first: &[String], kinds: &[Kind]) -> Result<()> {
-    let is_typed = |kind: &Kind| !matches!(kind, Kind::Unknown | Kind::Text);
-    let mut typed = first
-        .iter()
-        .map(|field| Kind::of(field))
-        .zip(kinds)
-        .filter(|(own, kind)| is_typed(kind) && *own != Kind::Unknown)
-        .peekable();
-    if typed.peek().is_some() && typed.all(|(own, kind)| is_typed(&own.or(*kind))) {
-        return Err(Error::invalid_data("the first line looks like a row of values, not a header")
-            .with_hint("set the option header=false, or header=true if it is one"));
+    /// Where each split starts, unless the file can be read only from its start.
+    async fn row_starts(&self, file: &StoredFile) -> Result<Option<Vec<u64>>> {
+        let count = file.size().div_ceil(self.dialect.split_bytes).min(MOST_SPLITS);
+        // Rejects need their lines, and the search knows no escapes.
+        if count < 2
+            || self.table.rejects.is_some()
+            || self.dialect.escape.is_some()
+            || file.is_compressed().await?
+        {
+            return Ok(None);
+        }
+        self.heads.lock().unwrap_or_else(PoisonError::into_inner).remove(file.name());
+        let head = self.head_of(file).await?;
+        let Some(first) = head.rows_start.filter(|first| *first < file.size()) else { return Ok(None) };
+        let (shape, step) = (head.shape(&self.dialect), (file.size() - first).div_ceil(count));
+        let reach = step.max(2 * self.dialect.max_row_bytes as u64);
+        let offsets = (1..count).map(|number| first + number * step);
+        let search = |offset: u64| row_start(file, offset..file.size().min(offset + reach), shape);
+        let found: Vec<_> = stream::iter(offsets).map(search).buffered(FILES_AT_ONCE).try_collect().await?;
+        let mut starts: Vec<u64> = found.into_iter().flatten().chain([first, file.size()]).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        Ok(Some(starts))
     }
-    if first.len() > 1 && first[1..].iter().all(String::is_empty) {
-        return Err(Error::invalid_data("the first line looks like a title, not a header").with_hint(
-            "set the option skip_lines to the number of lines above the header, or header=true if it is one",
-        ));
-    }
-    Ok(())
 }
 
 fn check_given(given: &Schema, found: &Schema, dialect: &Dialect) -> Result<()> {
-    for field in given.fields() {
-        column_for(field.data_type(), false)
-            .map_err(|error| error.at(format_args!("column `{}`", field.name())))?;
-        if dialect.has_header() && !found.fields().is_empty() {
-            column_index(found, field.name()).map_err(|error| {
-                let hint = format!(
-                    "{}; if the file has no header, set the option header=false",
-                    error.hint().unwrap_or_default()
-                );
-                error.with_hint(hint)
-            })?;
-        }
+    for field in given.fields().iter().filter(|_| dialect.has_header() && !found.fields().is_empty()) {
+        column_index(found, field.name()).map_err(|error| {
+            let nearest = error.hint().unwrap_or_default();
+            let hint = format!("{nearest}; if the file has no header, set the option header=false");
+            error.with_hint(hint)
+        })?;
     }
     Ok(())
+}
+
+impl Table {
+    /// For each column, its position in a file that starts with `head`.
+    fn sources(&self, head: &Head, dialect: &Dialect) -> Result<Vec<Option<usize>>> {
+        let (found, expected) = (head.names.len(), self.schema.fields().len());
+        if !self.is_inferred && !dialect.has_header() {
+            if found != expected && found > 0 {
+                return Err(Error::invalid_data(format!(
+                    "its rows have {found} fields, but the schema has {expected} columns"
+                )));
+            }
+            return Ok((0..expected).map(Some).collect());
+        }
+        let mut by_name: HashMap<&String, usize> = head.names.iter().zip(0..).collect();
+        let sources = self.schema.fields().iter().map(|field| by_name.remove(field.name())).collect();
+        match by_name.keys().min().filter(|_| self.is_inferred) {
+            Some(unknown) => Err(crate::files::unsampled_column(unknown)),
+            None => Ok(sources),
+        }
+    }
 }
 
 #[async_trait]
 impl FileDecoder for CsvDecoder {
     fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        self.table.schema.clone()
     }
 
-    async fn read(&self, file: &StoredFile, _part: Range<u64>, request: &ScanRequest) -> Result<BatchStream> {
-        let records = Records::open(file, &self.dialect).await?;
-        let (found, expected) = (records.names.len(), self.schema.fields().len());
-        let is_by_position = !self.is_inferred && !self.dialect.has_header();
-        if is_by_position && found != expected && found > 0 {
-            return Err(Error::invalid_data(format!(
-                "its rows have {found} fields, but the schema has {expected} columns"
-            )));
-        }
-        let by_name: HashMap<&String, usize> = records.names.iter().zip(0..).collect();
-        let source = |(field, position): (&Arc<Field>, &usize)| {
-            let at = if is_by_position { Some(*position) } else { by_name.get(field.name()).copied() };
-            Ok((at, column_for(field.data_type(), self.is_inferred)?))
-        };
-        let columns =
-            request.schema.fields().iter().zip(&request.columns).map(source).collect::<Result<_>>()?;
-        let batches = Batches {
-            records,
-            columns,
-            schema: request.schema.clone(),
-            is_inferred: self.is_inferred,
-            rows_left: request.limit.unwrap_or(usize::MAX),
-        };
-        let next = |mut batches: Batches| async { Ok(batches.next().await?.map(|batch| (batch, batches))) };
-        Ok(stream::try_unfold(batches, next).boxed())
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
     }
-}
 
-struct Batches {
-    records: Records,
-    /// Each column's position in the file, if it is there, and its builder.
-    columns: Vec<(Option<usize>, Box<dyn Column>)>,
-    schema: SchemaRef,
-    is_inferred: bool,
-    rows_left: usize,
-}
+    async fn parts(&self, file: &StoredFile, _request: &ScanRequest) -> Result<Vec<FilePart>> {
+        let starts = self.row_starts(file).await?;
+        let is_plain = starts.is_some() || !file.name().ends_with(".gz") && !file.name().ends_with(".zst");
+        let part = |ends: &[u64]| {
+            let (mut part, bytes) = (FilePart::new(ends[0]..ends[1]), ends[1] - ends[0]);
+            part.statistics.bytes =
+                Estimate::Estimated(if is_plain { bytes } else { bytes.saturating_mul(USUAL_COMPRESSION) });
+            let rows =
+                self.bytes_per_row.filter(|_| is_plain).map(|each| (bytes as f64 / each).round() as u64);
+            part.statistics.rows = rows.map_or(Estimate::Unknown, Estimate::Estimated);
+            part
+        };
+        Ok(starts.unwrap_or(vec![0, file.size()]).windows(2).map(part).collect())
+    }
 
-impl Batches {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let (mut rows, mut bytes) = (0, 0);
-        while rows < BATCH_ROWS.min(self.rows_left) && bytes < BATCH_BYTES {
-            let Some(row) = self.records.next().await? else { break };
-            for ((at, column), field) in self.columns.iter_mut().zip(self.schema.fields()) {
-                let text = at.and_then(|at| row.field(at));
-                if !column.push(text) || (text.is_none() && !field.is_nullable()) {
-                    return Err(misfit(text, field, self.is_inferred).at(format_args!(
-                        "line {}, column `{}`",
-                        row.line(),
-                        field.name()
-                    )));
-                }
+    async fn read(&self, file: &StoredFile, part: Range<u64>, request: &ScanRequest) -> Result<BatchStream> {
+        let (file, start, dialect) = (file.clone(), part.start, self.dialect.clone());
+        let reader = match part == (0..file.size()) {
+            true => {
+                let file = file.clone();
+                async move { Reader::open(&file, &dialect).await.map_err(|error| name_line(error, 0)) }
+                    .boxed()
             }
-            (rows, bytes) = (rows + 1, bytes + row.size() + size_of::<u64>() * self.columns.len());
-        }
-        self.rows_left -= rows;
-        let columns = self.columns.iter_mut().map(|(_, column)| column.finish()).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok((rows > 0)
-            .then(|| RecordBatch::try_new_with_options(self.schema.clone(), columns, &options))
-            .transpose()?)
+            false => {
+                std::future::ready(Ok(Reader::of_stretch(&file, part, &dialect, self.head_of(&file).await?)))
+                    .boxed()
+            }
+        };
+        let (table, request) = (self.table.clone(), request.clone());
+        let batches = move |reader: Reader| async move {
+            let sources = table.sources(&reader.head, &reader.dialect)?;
+            let batches = Batches {
+                table,
+                reader,
+                file: file.name().to_owned(),
+                request,
+                sources,
+                ready: VecDeque::new(),
+            };
+            Ok(stream::try_unfold((batches, file), move |(mut batches, file)| async move {
+                match batches.next().await {
+                    Ok(batch) => Ok(batch.map(|batch| (batch, (batches, file)))),
+                    Err(error) => {
+                        Err(name_line_after(error, &file, start, &batches.reader.head.clone()).await?)
+                    }
+                }
+            }))
+        };
+        Ok(reader.and_then(batches).try_flatten_stream().boxed())
     }
-}
-
-fn misfit(text: Option<&str>, field: &Field, is_inferred: bool) -> Error {
-    const SHOWN: usize = 40;
-    let Some(text) = text else {
-        return Error::invalid_data("the value is missing").with_hint("take NOT NULL out of the schema");
-    };
-    let shown: String = text.chars().take(SHOWN).flat_map(char::escape_debug).collect();
-    let error = Error::invalid_data(format!("`{shown}` is not a value of type {}", field.data_type()));
-    error.with_hint(match field.data_type() {
-        _ if is_inferred => {
-            "the type comes from the first rows: set the option infer_rows=all, or give a schema"
-        }
-        DataType::Date32 | DataType::Timestamp(..) => {
-            "write it as 2024-01-31 or 2024-01-31 12:00:00, or read the column as TEXT"
-        }
-        _ => "give the column a wider type or TEXT, or set the option null if this stands for null",
-    })
 }

@@ -2,24 +2,30 @@
 
 use bytes::Bytes;
 use overhand_sdk::arrow::array::{Array, RecordBatch};
-use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::arrow::datatypes::{DataType, SchemaRef};
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
-use overhand_sdk::{Error, Result};
+use overhand_sdk::{Error, Options, Result};
 
 use super::dialect::Dialect;
+use super::spelling::is_null_spelling;
 use crate::FileEncoder;
+
+/// What makes a spreadsheet run a cell, by OWASP's list.
+const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '\t', '\r', '\n', '＝', '＋', '－', '＠'];
 
 pub(super) struct CsvEncoder {
     delimiter: char,
     quote: char,
     null: String,
+    escapes_formulas: bool,
     /// Whether a byte makes its field need quotes.
     is_special: [bool; 256],
     text: String,
 }
 
 impl CsvEncoder {
-    pub(super) fn new(dialect: &Dialect, schema: &SchemaRef) -> Result<Self> {
+    pub(super) fn new(options: &Options, usual_delimiter: u8, schema: &SchemaRef) -> Result<Self> {
+        let dialect = Dialect::new(options)?;
         if schema.fields().is_empty() {
             return Err(Error::unsupported("CSV cannot hold rows with no columns"));
         }
@@ -29,7 +35,7 @@ impl CsvEncoder {
         }
         let quote =
             dialect.quote.ok_or_else(|| Error::invalid_argument("writing CSV needs a quote character"))?;
-        let delimiter = dialect.delimiter.unwrap_or(b',');
+        let delimiter = dialect.delimiter.unwrap_or(usual_delimiter);
         // The other delimiters are quoted too, so that a reader that looks for one finds ours.
         let is_special = std::array::from_fn(|byte| {
             [delimiter, quote].iter().chain(b"\r\n;\t|,").any(|special| usize::from(*special) == byte)
@@ -43,22 +49,30 @@ impl CsvEncoder {
             delimiter: delimiter.into(),
             quote: quote.into(),
             null: dialect.null.clone(),
+            escapes_formulas: options.parse("escape_formulas")?.unwrap_or(false),
             is_special,
             text: String::new(),
         };
         for (field, at) in schema.fields().iter().zip(1..).filter(|_| dialect.has_header()) {
             let start = encoder.text.len();
             encoder.text.push_str(field.name());
-            encoder.quote_from(start);
+            encoder.finish_field(start, true);
             encoder.end_field(at == schema.fields().len());
         }
         Ok(encoder)
     }
 
     /// Quotes the field that starts at `start`, if it needs it.
-    fn quote_from(&mut self, start: usize) {
+    fn finish_field(&mut self, start: usize, is_text: bool) {
+        if is_text
+            && self.escapes_formulas
+            && self.text[start..].trim_start_matches(' ').starts_with(FORMULA_STARTS)
+        {
+            self.text.insert(start, '\'');
+        }
         let field = &self.text[start..];
-        if field.is_empty()
+        if is_null_spelling(field.trim_ascii())
+            || field.starts_with('\u{FEFF}')
             || field == self.null
             || field.bytes().any(|byte| self.is_special[usize::from(byte)])
         {
@@ -77,22 +91,33 @@ impl CsvEncoder {
     }
 }
 
+fn is_text(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => is_text(values),
+        DataType::RunEndEncoded(_, values) => is_text(values.data_type()),
+        other => other.is_string(),
+    }
+}
+
 impl FileEncoder for CsvEncoder {
     fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes> {
         let options = FormatOptions::new().with_display_error(false);
-        let columns = batch
-            .columns()
-            .iter()
-            .map(|column| Ok((ArrayFormatter::try_new(column, &options)?, column.logical_nulls())));
+        let columns = batch.columns().iter().map(|column| {
+            Ok((
+                ArrayFormatter::try_new(column, &options)?,
+                column.logical_nulls(),
+                is_text(column.data_type()),
+            ))
+        });
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         for row in 0..batch.num_rows() {
-            for ((formatter, nulls), at) in columns.iter().zip(1..) {
+            for ((formatter, nulls, is_text), at) in columns.iter().zip(1..) {
                 if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                     self.text.push_str(&self.null);
                 } else {
                     let start = self.text.len();
                     formatter.value(row).write(&mut self.text)?;
-                    self.quote_from(start);
+                    self.finish_field(start, *is_text);
                 }
                 self.end_field(at == columns.len());
             }

@@ -1,12 +1,32 @@
 //! CSV.
+//!
+//! | step | files |
+//! | --- | --- |
+//! | bytes to blocks of UTF-8 | `text`, `reader`, `sniff`, `splits` |
+//! | blocks to fields | `fast`, and `general` where it gives up; both give `rows` |
+//! | choosing types | `sample`, `infer`, `spelling` |
+//! | fields to batches | `columns`, `quick`, `batches`, `rejects` |
 
+mod batches;
 mod columns;
 mod decoder;
 mod dialect;
 mod encoder;
+mod fast;
+mod general;
 mod infer;
-mod records;
-mod tap;
+mod line;
+mod quick;
+mod reader;
+mod rejects;
+mod rows;
+mod sample;
+mod sniff;
+mod spelling;
+mod splits;
+#[cfg(test)]
+mod tests;
+mod text;
 
 use std::sync::Arc;
 
@@ -17,27 +37,39 @@ use overhand_sdk::{Options, Result, async_trait};
 use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile, Upload};
 
 /// The CSV format. Columns are matched by name, and a value that does not fit its type is an
-/// error that names its line. Each file is one split.
+/// error that names its line. A large file is read in parallel.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Csv;
+pub struct Csv {
+    writes_tabs: bool,
+}
+
+impl Csv {
+    /// The same format under the name and extension `tsv`, which writes tabs.
+    pub fn tsv() -> Self {
+        Self { writes_tabs: true }
+    }
+}
 
 #[async_trait]
 impl FileFormat for Csv {
     fn name(&self) -> &str {
-        "csv"
+        self.extensions()[0]
     }
 
     fn extensions(&self) -> &[&str] {
-        &["csv"]
+        if self.writes_tabs { &["tsv"] } else { &["csv"] }
     }
 
-    fn read_options(&self) -> &[&str] {
-        &["delimiter", "quote", "header", "null", "skip_lines", "infer_rows"]
+    fn read_options(&self) -> &[&'static str] {
+        dialect::READ_OPTIONS
     }
 
-    fn write_options(&self) -> &[&str] {
-        &["delimiter", "quote", "header", "null"]
+    fn write_options(&self) -> &[&'static str] {
+        dialect::WRITE_OPTIONS
+    }
+
+    fn is_compressed_whole(&self) -> bool {
+        true
     }
 
     async fn decoder(
@@ -46,11 +78,11 @@ impl FileFormat for Csv {
         options: &Options,
         schema: Option<SchemaRef>,
     ) -> Result<Arc<dyn FileDecoder>> {
-        Ok(Arc::new(decoder::CsvDecoder::open(files, dialect::Dialect::new(options)?, schema).await?))
+        Ok(Arc::new(decoder::CsvDecoder::open(files, options, schema).await?))
     }
 
     fn encoder(&self, options: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
-        Ok(Box::new(encoder::CsvEncoder::new(&dialect::Dialect::new(options)?, schema)?))
+        Ok(Box::new(encoder::CsvEncoder::new(options, if self.writes_tabs { b'\t' } else { b',' }, schema)?))
     }
 
     async fn join(

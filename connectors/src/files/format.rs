@@ -24,16 +24,24 @@ pub trait FileFormat: Send + Sync + 'static {
     fn extensions(&self) -> &[&str];
 
     /// The options that [`decoder`](Self::decoder) takes.
-    fn read_options(&self) -> &[&str] {
+    fn read_options(&self) -> &[&'static str] {
         &[]
     }
 
     /// The options that [`encoder`](Self::encoder) takes.
-    fn write_options(&self) -> &[&str] {
+    fn write_options(&self) -> &[&'static str] {
         &[]
     }
 
+    /// Whether its files are compressed as a whole, as text is. If so, the option `compression` and
+    /// a name that ends in `.gz` or `.zst` are served for it. Read with [`StoredFile::unpacked`].
+    fn is_compressed_whole(&self) -> bool {
+        false
+    }
+
     /// Prepares to read `files`, of which there is at least one, with `schema` or the one it finds.
+    ///
+    /// In a table of many partition folders `files` are a sample, and others are read later.
     async fn decoder(
         &self,
         files: &[StoredFile],
@@ -56,8 +64,7 @@ pub trait FileFormat: Send + Sync + 'static {
         out: &mut Upload,
     ) -> Result<()> {
         let decoder = self.decoder(parts, options, Some(schema.clone())).await?;
-        let mut batches =
-            Table::new(FileTable::new(parts.to_vec(), decoder)).scan().build()?.stream().await?;
+        let mut batches = Table::new(FileTable::of_files(parts, decoder)).scan().build()?.stream().await?;
         let mut encoder = self.encoder(options, schema)?;
         while let Some(batch) = batches.try_next().await? {
             out.write(encoder.encode(&batch)?).await?;
@@ -72,6 +79,11 @@ pub trait FileDecoder: Send + Sync {
     /// The table's columns.
     fn schema(&self) -> SchemaRef;
 
+    /// What the user should know of how the files are read. Each names a place and a cure.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// What [`parts`](Self::parts) and [`read`](Self::read) do with `filter`.
     fn support(&self, _filter: &Expr) -> Support {
         Support::Unsupported
@@ -84,7 +96,8 @@ pub trait FileDecoder: Send + Sync {
         Ok(vec![whole])
     }
 
-    /// The rows of one part, with the request's columns.
+    /// The rows of one part, with the request's columns. On a store this is called one part early:
+    /// start fetching here, and leave the waiting to the stream.
     async fn read(&self, file: &StoredFile, part: Range<u64>, request: &ScanRequest) -> Result<BatchStream>;
 }
 

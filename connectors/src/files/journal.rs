@@ -10,7 +10,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use overhand_sdk::{Error, JobId, Result};
 use serde::{Deserialize, Serialize};
 
-use super::stores::Place;
+use super::place::Place;
 
 const PREFIX: &str = "_overhand-commit-";
 const SUFFIX: &str = ".json";
@@ -19,6 +19,7 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Journal {
     version: u32,
+    /// Paths within the journal's folder.
     #[serde(default)]
     ignore: Vec<String>,
 }
@@ -34,7 +35,7 @@ pub(super) fn is_journal(name: &str) -> bool {
 pub(super) async fn write(journal: &Place, ignore: &[String]) -> Result<()> {
     let json = serde_json::to_vec(&Journal { version: VERSION, ignore: ignore.to_vec() })
         .map_err(Error::external)?;
-    journal.store.put(&journal.path, json.into()).await.map(drop).map_err(|error| journal.failed(error))
+    journal.put(json.into()).await
 }
 
 pub(super) async fn read(journal: &Place) -> Result<Vec<String>> {
@@ -49,7 +50,7 @@ pub(super) async fn read(journal: &Place) -> Result<Vec<String>> {
     .map_err(|error| error.at(&journal.name))
 }
 
-/// The names that the journals among a folder's `files` hide.
+/// The paths that the journals among a folder's `files` hide.
 pub(super) async fn ignored(folder: &Place, files: &[ObjectMeta]) -> Result<HashSet<String>> {
     let mut ignored = HashSet::new();
     for name in files.iter().filter_map(|file| file.location.filename()).filter(|name| is_journal(name)) {

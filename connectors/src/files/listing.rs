@@ -1,78 +1,94 @@
-//! Finding the files that a location names.
+//! Finding the files that a location names, one level of folders at a time.
+
+use std::collections::HashSet;
 
 use globset::{GlobBuilder, GlobMatcher};
-use object_store::{ObjectMeta, ObjectStoreExt};
-use overhand_sdk::{Error, ErrorKind, Location, Result};
+use object_store::{ListResult, ObjectStoreExt};
+use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::{Error, ErrorKind, Location, Options, Result};
 
-use super::stores::Place;
-use super::{StoredFile, Stores, journal};
+use super::place::{Place, PlaceKind, folders_of};
+use super::stored::Version;
+use super::{FILES_AT_ONCE, StoredFile, Stores, journal};
 
 const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 /// Links can make folders nest without end.
 const MOST_DEPTH: usize = 32;
 
-/// What is straight inside a folder.
-pub(super) struct Contents {
-    /// The files that hold rows, by name.
-    pub(super) files: Vec<(String, ObjectMeta)>,
-    pub(super) folders: Vec<String>,
+/// A file, a folder, or the folder in which a glob starts.
+#[derive(Clone)]
+pub(super) struct Root {
+    pub(super) place: Place,
+    /// With the depth down to which it can match.
+    glob: Option<(GlobMatcher, usize)>,
+}
+
+/// Paths are relative to the root. That of a root which is one file is empty.
+#[derive(Clone, Default)]
+pub(super) struct Listing {
+    /// The files that hold rows, by path.
+    pub(super) files: Vec<(String, Version)>,
+    /// The folders that were seen and not entered.
+    pub(super) unlisted: Vec<String>,
     /// The files that a journal hides, and the journals.
     pub(super) leftovers: Vec<String>,
 }
 
-/// As in Spark and Hive: `_SUCCESS`, `.crc` files and the like.
-fn is_hidden(name: &str) -> bool {
-    name.starts_with(['_', '.'])
+impl Listing {
+    pub(super) fn of_file(file: &StoredFile) -> Self {
+        Self { files: vec![(String::new(), file.version().clone())], ..Self::default() }
+    }
 }
 
-pub(super) async fn contents(folder: &Place) -> Result<Contents> {
-    let listed =
-        folder.store.list_with_delimiter(Some(&folder.path)).await.map_err(|error| folder.failed(error))?;
-    let ignored = journal::ignored(folder, &listed.objects).await?;
-    let named =
-        listed.objects.into_iter().filter_map(|meta| Some((meta.location.filename()?.to_owned(), meta)));
-    let (leftovers, mut files): (Vec<_>, Vec<_>) =
-        named.partition(|(name, _)| ignored.contains(name) || journal::is_journal(name));
-    files.retain(|(name, _)| !is_hidden(name));
-    let folders = listed.common_prefixes.iter().filter_map(|path| path.filename());
-    Ok(Contents {
-        files,
-        folders: folders.filter(|name| !is_hidden(name)).map(str::to_owned).collect(),
-        leftovers: leftovers.into_iter().map(|(name, _)| name).collect(),
-    })
+/// Given the paths of one level's folders, says which to enter.
+pub(super) type Choice<'a> = &'a (dyn Fn(&[String]) -> Result<Vec<bool>> + Sync);
+
+pub(super) fn everything(folders: &[String]) -> Result<Vec<bool>> {
+    Ok(vec![true; folders.len()])
+}
+
+/// As in Spark and Hive: `_SUCCESS`, `.crc` files and the like.
+fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
 }
 
 pub(super) async fn file_at(place: &Place) -> Result<Option<StoredFile>> {
-    match &place.local {
-        Some(path) if path.is_dir() => return Ok(None),
-        Some(path) if path.exists() && !path.is_file() => {
-            let error = Error::unsupported("this is a pipe or a device, which cannot be read twice");
-            return Err(error
-                .at(&place.name)
-                .with_hint("save it as a file, or send it to standard input and read `-`"));
-        }
-        _ if place.path.is_root() => return Ok(None),
-        _ => {}
+    let is_web = matches!(place.kind, PlaceKind::Web);
+    if place.local().is_some_and(|path| path.is_dir()) || (place.path.is_root() && !is_web) {
+        return Ok(None);
     }
-    match place.store.head(&place.path).await {
-        Ok(meta) => Ok(Some(StoredFile::new(place.clone(), meta))),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
+    // A signed URL allows no HEAD.
+    let first_byte = object_store::GetOptions::new().with_range(Some(0..1));
+    let found = match is_web {
+        true => place.store.get_opts(&place.path, first_byte).await.map(|found| found.meta),
+        false => place.store.head(&place.path).await,
+    };
+    match found {
+        Ok(meta) => Ok(Some(StoredFile::new(place.clone(), meta.into()))),
+        Err(object_store::Error::NotFound { .. }) if !is_web => Ok(None),
         Err(error) => Err(place.failed(error)),
     }
 }
 
-/// The files of `location`, by name. A name that exists is taken as it is, even if it looks like a glob.
-pub(super) async fn list(stores: &Stores, location: &Location) -> Result<Vec<StoredFile>> {
+/// The root of `location`, with at least one of its files. A name that exists is taken as it is,
+/// even if it looks like a glob. At each level only `sample` partition folders are entered.
+pub(super) async fn find(
+    stores: &Stores,
+    location: &Location,
+    options: &Options,
+    sample: usize,
+) -> Result<(Root, Listing)> {
     let text = location.as_str();
     let glob_start = text.find(GLOB_CHARACTERS);
-    match stores.resolve(location) {
+    match stores.resolve(location, options) {
         Ok(place) => {
-            if let Some(file) = file_at(&place).await? {
-                return Ok(vec![file]);
-            }
-            let files = walk(&place, None, MOST_DEPTH).await?;
-            if !files.is_empty() {
-                return Ok(files);
+            let (file, root) = (file_at(&place).await?, Root::from(place));
+            let listing = match file {
+                Some(file) => Listing::of_file(&file),
+                None => root.sample(sample).await?,
+            };
+            if !listing.files.is_empty() {
+                return Ok((root, listing));
             }
         }
         Err(error) if glob_start.is_none() || error.kind() == ErrorKind::Unsupported => return Err(error),
@@ -83,46 +99,115 @@ pub(super) async fn list(stores: &Stores, location: &Location) -> Result<Vec<Sto
         return Err(missing("there is no such file, nor a folder with files in it"));
     };
     let (folder, pattern) = text.split_at(text[..glob_start].rfind('/').map_or(0, |slash| slash + 1));
-    let folder = stores.resolve(&if folder.is_empty() { "." } else { folder }.into())?;
+    let place = stores.resolve(&if folder.is_empty() { "." } else { folder }.into(), options)?;
     let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
     let glob = glob.map_err(|why| {
         Error::invalid_argument(format!("this is no valid glob: {}", why.kind())).at(location)
     })?;
     let depth = if pattern.contains("**") { MOST_DEPTH } else { pattern.matches('/').count() };
-    let files = walk(&folder, Some(&glob.compile_matcher()), depth).await?;
-    if files.is_empty() { Err(missing("no file matches this glob")) } else { Ok(files) }
+    let root = Root { place, glob: Some((glob.compile_matcher(), depth)) };
+    let listing = root.sample(sample).await?;
+    if listing.files.is_empty() { Err(missing("no file matches this glob")) } else { Ok((root, listing)) }
 }
 
-/// The files under `root`. With a glob: those that match, and all in folders that match, looking
-/// for matches no deeper than `search_depth`.
-async fn walk(root: &Place, glob: Option<&GlobMatcher>, search_depth: usize) -> Result<Vec<StoredFile>> {
-    let mut files = Vec::new();
-    let mut pending = vec![(root.clone(), String::new(), 0, glob.is_none())];
-    while let Some((folder, within_root, depth, takes_all)) = pending.pop() {
-        if depth > MOST_DEPTH {
-            let error = Error::unsupported(format!("folders nest more than {MOST_DEPTH} deep"));
-            return Err(error.at(&root.name).with_hint("look for a link that leads back up"));
-        }
-        let matches =
-            |name: &str| takes_all || glob.is_some_and(|glob| glob.is_match(format!("{within_root}{name}")));
-        let found = contents(&folder).await?;
-        for (name, meta) in found.files.into_iter().filter(|(name, _)| matches(name)) {
-            files.push(StoredFile::new(folder.child(&name)?, meta));
-        }
-        for name in found.folders.into_iter().filter(|name| depth < search_depth || matches(name)) {
-            if glob.is_none() && name.contains('=') {
-                return Err(partition_folder(root, &name));
-            }
-            pending.push((folder.child(&name)?, format!("{within_root}{name}/"), depth + 1, matches(&name)));
-        }
+impl From<Place> for Root {
+    fn from(place: Place) -> Self {
+        Self { place, glob: None }
     }
-    files.sort_by(|a, b| a.name().cmp(b.name()));
-    Ok(files)
 }
 
-/// Reading on would silently drop a column.
-fn partition_folder(root: &Place, name: &str) -> Error {
-    Error::unsupported(format!("the folder `{name}` holds a column in its name, which is not read"))
-        .at(&root.name)
-        .with_hint("to read the files without that column, add /** to the path")
+impl Root {
+    pub(super) fn file(&self, path: &str, version: &Version) -> Result<StoredFile> {
+        Ok(StoredFile::new(self.place.child(path)?, version.clone()))
+    }
+
+    /// Enters at most `most` partition folders of each level, evenly spread, unless they hold nothing.
+    pub(super) async fn sample(&self, most: usize) -> Result<Listing> {
+        let spread = |folders: &[String]| {
+            let step = folders.len().div_ceil(most.max(1));
+            let is_plain = |path: &str| path.rsplit('/').next().is_none_or(|name| !name.contains('='));
+            Ok(folders
+                .iter()
+                .rev()
+                .enumerate()
+                .map(|(at, path)| at % step == 0 || is_plain(path))
+                .rev()
+                .collect())
+        };
+        // A glob could match none of the sampled folders' files, and all of the others'.
+        let listing = self.walk(if self.glob.is_some() { &everything } else { &spread }).await?;
+        if listing.files.is_empty() && !listing.unlisted.is_empty() {
+            return self.walk(&everything).await;
+        }
+        Ok(listing)
+    }
+
+    /// A glob takes the files that it matches, and all in the folders that it matches.
+    fn takes(&self, path: &str) -> bool {
+        let Some((glob, _)) = &self.glob else { return true };
+        glob.is_match(path) || folders_of(path).any(|folder| glob.is_match(folder))
+    }
+
+    pub(super) async fn walk(&self, choose: Choice<'_>) -> Result<Listing> {
+        let (mut listing, mut level) = (Listing::default(), vec![String::new()]);
+        let mut ignored = self.ignored_from_above().await?;
+        for depth in 0..=MOST_DEPTH {
+            let lists = level.into_iter().map(|path| async move {
+                let folder = self.place.child(&path)?;
+                let found = list(&folder).await?;
+                let hidden = journal::ignored(&folder, &found.objects).await?;
+                Ok::<_, Error>((if path.is_empty() { path } else { path + "/" }, found, hidden))
+            });
+            let (mut lists, mut folders) = (stream::iter(lists).buffered(FILES_AT_ONCE), Vec::new());
+            while let Some((prefix, found, hidden)) = lists.try_next().await? {
+                ignored.extend(hidden.iter().map(|path| format!("{prefix}{path}")));
+                for meta in found.objects {
+                    let name = meta.location.filename().unwrap_or_default();
+                    let path = format!("{prefix}{name}");
+                    // Consoles and Hadoop mark a folder with an empty object.
+                    let is_marker = meta.size == 0
+                        && (meta.location == self.place.child(prefix.trim_end_matches('/'))?.path
+                            || name.ends_with("_$folder$"));
+                    if ignored.contains(&path) || journal::is_journal(name) {
+                        listing.leftovers.push(path);
+                    } else if !is_hidden(name) && !is_marker && self.takes(&path) {
+                        listing.files.push((path, meta.into()));
+                    }
+                }
+                let names = found.common_prefixes.iter().filter_map(|path| path.filename());
+                folders.extend(names.filter(|name| !is_hidden(name)).map(|name| format!("{prefix}{name}")));
+            }
+            folders
+                .retain(|path| self.glob.as_ref().is_some_and(|(_, most)| depth < *most) || self.takes(path));
+            if folders.is_empty() {
+                listing.files.sort_by(|(a, _), (b, _)| a.cmp(b));
+                return Ok(listing);
+            }
+            folders.sort();
+            level = Vec::new();
+            for (is_chosen, path) in choose(&folders)?.into_iter().zip(folders) {
+                if is_chosen { &mut level } else { &mut listing.unlisted }.push(path);
+            }
+        }
+        let error = Error::unsupported(format!("folders nest more than {MOST_DEPTH} deep"));
+        Err(error.at(&self.place.name).with_hint("look for a link that leads back up"))
+    }
+
+    /// What the journals of a table hide, where the root is one of that table's partition folders.
+    async fn ignored_from_above(&self) -> Result<HashSet<String>> {
+        let (mut ignored, mut folder, mut prefix) = (HashSet::new(), self.place.clone(), String::new());
+        while folder.file_name().contains('=') {
+            prefix = format!("{}/{prefix}", folder.file_name());
+            folder = folder.parent();
+            // A user may be allowed one partition only.
+            let Ok(found) = list(&folder).await else { break };
+            let hidden = journal::ignored(&folder, &found.objects).await?;
+            ignored.extend(hidden.iter().filter_map(|path| path.strip_prefix(&prefix)).map(str::to_owned));
+        }
+        Ok(ignored)
+    }
+}
+
+async fn list(folder: &Place) -> Result<ListResult> {
+    folder.store.list_with_delimiter(Some(&folder.path)).await.map_err(|error| folder.failed(error))
 }

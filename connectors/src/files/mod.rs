@@ -1,57 +1,90 @@
 //! The file layer: everything about files that does not depend on their format.
 
+pub(crate) mod background;
+mod cloud;
+mod compression;
 mod format;
+mod hive;
 mod journal;
 mod listing;
+mod place;
 mod sink;
+mod store_error;
 mod stored;
 mod stores;
 mod table;
+mod upload;
 
 use std::sync::Arc;
 
-use overhand_sdk::{DataSource, Error, Input, Location, Output, Result, Sink, Table, async_trait};
+use overhand_sdk::{DataSource, Error, Input, Location, Options, Output, Result, Sink, Table, async_trait};
 
 pub use format::{FileDecoder, FileEncoder, FileFormat, FilePart};
-pub use stored::{StoredFile, Upload};
+pub use stored::StoredFile;
+#[cfg(feature = "parquet")]
+pub(crate) use stored::Version;
 pub use stores::Stores;
+pub use upload::Upload;
 
-/// How many files are asked for their schema or splits at once.
-pub(crate) const FILES_AT_ONCE: usize = 8;
+/// How many files or folders are asked about at once.
+pub(crate) const FILES_AT_ONCE: usize = 16;
+/// How many partition folders of each level are listed to find a table's columns.
+const SAMPLED_FOLDERS: usize = 16;
 
 /// The [`DataSource`] for files of one format: single files, folders and globs.
 pub struct FileSource {
     format: Arc<dyn FileFormat>,
     stores: Stores,
+    read_options: Vec<&'static str>,
+    write_options: Vec<&'static str>,
 }
 
 impl FileSource {
-    /// A source for local files of `format`.
+    /// A source for files of `format`, on the default [`Stores`].
     pub fn new(format: impl FileFormat) -> Self {
-        Self { format: Arc::new(format), stores: Stores::default() }
+        let all = |own: &[&'static str], shared: &[&'static str]| {
+            own.iter().chain(shared).copied().chain(cloud::options()).collect()
+        };
+        let for_writing: &[_] =
+            if format.is_compressed_whole() { &["file_bytes", "compression"] } else { &["file_bytes"] };
+        Self {
+            read_options: all(format.read_options(), &["hive", "sample_folders"]),
+            write_options: all(format.write_options(), for_writing),
+            format: Arc::new(format),
+            stores: Stores::default(),
+        }
     }
 
-    /// Reaches `stores` too.
+    /// Reaches `stores` instead.
     #[must_use]
     pub fn with_stores(self, stores: Stores) -> Self {
         Self { stores, ..self }
     }
 
-    fn has_extension(&self, name: &str) -> bool {
-        let extension = name.rsplit_once('.').map(|(_, extension)| extension);
-        extension
-            .is_some_and(|own| self.format.extensions().iter().any(|known| known.eq_ignore_ascii_case(own)))
-    }
-
     /// Skipping a stranger could lose rows, and reading it could invent some.
-    fn refuse_strangers(&self, location: &Location, files: &[StoredFile]) -> Result<()> {
-        let find = |wanted| files.iter().find(|file| self.has_extension(file.name()) == wanted);
-        let Some((own, stranger)) = find(true).zip(find(false)) else { return Ok(()) };
-        let extension = own.name().rsplit('.').next().unwrap_or_default();
-        let message = format!("{location} holds {} files, but also {}", self.format.name(), stranger.name());
+    fn refuse_strangers(&self, location: &Location, listing: &listing::Listing) -> Result<()> {
+        let find =
+            |wanted| listing.files.iter().find(|(path, _)| has_extension(&*self.format, path) == wanted);
+        let Some(((own, _), (stranger, _))) = find(true).zip(find(false)) else { return Ok(()) };
+        let extension = own.rsplit('.').next().unwrap_or_default();
+        let message = format!("{location} holds {} files, but also {stranger}", self.format.name());
         Err(Error::invalid_argument(message)
             .with_hint(format!("choose the files with a glob that ends in *.{extension}")))
     }
+}
+
+/// For a file that has a column which the table lacks. Reading on would silently drop it.
+#[cfg(any(feature = "csv", feature = "parquet"))]
+pub(crate) fn unsampled_column(name: &str) -> Error {
+    Error::invalid_data(format!(
+        "it has a column `{name}`, which the files that gave the table its schema lack"
+    ))
+    .with_hint("set the option sample_folders=all, or give a schema")
+}
+
+fn has_extension(format: &dyn FileFormat, path: &str) -> bool {
+    let is_known = |own: &str| format.extensions().iter().any(|known| known.eq_ignore_ascii_case(own));
+    Location::from(path).extension().is_some_and(is_known)
 }
 
 #[async_trait]
@@ -65,33 +98,36 @@ impl DataSource for FileSource {
     }
 
     fn read_options(&self) -> &[&str] {
-        self.format.read_options()
+        &self.read_options
     }
 
     fn write_options(&self) -> &[&str] {
-        self.format.write_options()
+        &self.write_options
     }
 
-    async fn recognizes(&self, location: &Location) -> Result<bool> {
-        let files = listing::list(&self.stores, location).await?;
-        Ok(files.iter().any(|file| self.has_extension(file.name())))
+    async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {
+        let (_, listing) = listing::find(&self.stores, location, options, 1).await?;
+        Ok(listing.files.iter().any(|(path, _)| has_extension(&*self.format, path)))
     }
 
     async fn open(&self, input: &Input) -> Result<Table> {
-        let mut files = Vec::new();
+        let sample = match input.options.get("sample_folders") {
+            Some("all") => usize::MAX,
+            _ => input.options.parse("sample_folders")?.unwrap_or(SAMPLED_FOLDERS),
+        };
+        let mut roots = Vec::new();
         for location in input.locations() {
-            let found = listing::list(&self.stores, location).await?;
-            self.refuse_strangers(location, &found)?;
-            files.extend(found);
+            let (root, listing) = listing::find(&self.stores, location, &input.options, sample).await?;
+            self.refuse_strangers(location, &listing)?;
+            roots.push((root, listing));
         }
-        let decoder = self.format.decoder(&files, &input.options, input.schema.clone()).await?;
-        Ok(Table::new(table::FileTable::new(files, decoder)))
+        Ok(Table::new(
+            table::FileTable::open(&*self.format, roots, &input.options, input.schema.clone()).await?,
+        ))
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
-        let is_one_file =
-            output.location.extension().is_some() && self.has_extension(&output.location.to_string());
-        let place = self.stores.resolve(&output.location)?;
-        Ok(Arc::new(sink::FileSink::new(self.format.clone(), output.options.clone(), place, is_one_file)))
+        let target = self.stores.resolve(&output.location, &output.options)?;
+        Ok(Arc::new(sink::FileSink::new(self.format.clone(), output, target)?))
     }
 }

@@ -1,62 +1,100 @@
-//! Reading and writing the bytes of one file.
+//! Reading the bytes of one file.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
-use object_store::buffered::BufWriter;
 use object_store::{GetOptions, GetResult, ObjectMeta};
-use overhand_sdk::futures::StreamExt;
 use overhand_sdk::futures::stream::{self, BoxStream};
+use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
 use overhand_sdk::{Error, Result, ScanMetrics};
-use tokio::io::AsyncWriteExt;
+use serde::{Deserialize, Serialize};
 
-use super::stores::{Place, changed, store_error};
+use super::background::{self, Started};
+use super::compression::Compression;
+use super::place::Place;
+use super::store_error::{changed, store_error};
 
-/// Reads start small, for callers that want only a sample, and double up to the largest.
+/// A stream from the start begins small, for callers that want only a sample.
 const FIRST_CHUNK: u64 = 256 << 10;
-const LARGEST_CHUNK: u64 = 4 << 20;
-/// The smallest part that cloud stores take.
-const UPLOAD_PART: usize = 5 << 20;
+/// Small enough to be parsed while it is in cache.
+const LOCAL_CHUNK: u64 = 512 << 10;
+const REMOTE_CHUNK: u64 = 4 << 20;
+const CHUNKS_AHEAD: usize = 4;
 
 /// A file as it was when it was listed. Reading fails if it has changed since.
 #[derive(Clone)]
 pub struct StoredFile {
     place: Place,
-    size: u64,
-    e_tag: Option<String>,
+    version: Version,
     metrics: ScanMetrics,
 }
 
+/// What tells a file from a later one of the same name.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Version {
+    size: u64,
+    e_tag: Option<String>,
+    modified_second: i64,
+}
+
+impl From<ObjectMeta> for Version {
+    fn from(meta: ObjectMeta) -> Self {
+        Self { size: meta.size, e_tag: meta.e_tag, modified_second: meta.last_modified.timestamp() }
+    }
+}
+
+impl Version {
+    fn is_same(&self, other: &Self) -> bool {
+        // Some stores quote a tag in a header but not in a listing.
+        let is_same_write = match self.e_tag.as_ref().zip(other.e_tag.as_ref()) {
+            Some((own, other)) => own.trim_matches('"') == other.trim_matches('"'),
+            None => self.modified_second == other.modified_second,
+        };
+        is_same_write && self.size == other.size
+    }
+}
+
 impl StoredFile {
-    pub(super) fn new(place: Place, meta: ObjectMeta) -> Self {
-        Self { place, size: meta.size, e_tag: meta.e_tag, metrics: ScanMetrics::default() }
+    pub(super) fn new(place: Place, version: Version) -> Self {
+        Self { place, version, metrics: ScanMetrics::default() }
     }
 
     /// The same file, counting what is fetched in `metrics`.
-    pub(super) fn counting(&self, metrics: &ScanMetrics) -> Self {
-        Self { metrics: metrics.clone(), ..self.clone() }
+    pub(super) fn counting(self, metrics: &ScanMetrics) -> Self {
+        Self { metrics: metrics.clone(), ..self }
     }
 
-    /// Its path or URL, with no secrets. It tells the file from the others of its table.
+    /// Its path or URL, with no secrets.
     pub fn name(&self) -> &str {
         &self.place.name
     }
 
     /// Its length in bytes.
     pub fn size(&self) -> u64 {
-        self.size
+        self.version.size
+    }
+
+    pub(super) fn place(&self) -> &Place {
+        &self.place
+    }
+
+    pub(crate) fn version(&self) -> &Version {
+        &self.version
     }
 
     async fn get(&self, range: Range<u64>) -> Result<GetResult> {
-        let options =
-            GetOptions { if_match: self.e_tag.clone(), range: Some(range.into()), ..GetOptions::default() };
-        self.place.store.get_opts(&self.place.path, options).await.map_err(store_error)
+        // A weak tag matches nothing, so it is only compared afterwards.
+        let if_match = self.version.e_tag.clone().filter(|tag| !tag.starts_with("W/"));
+        let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
+        let found = self.place.store.get_opts(&self.place.path, options).await.map_err(store_error)?;
+        if self.version.is_same(&found.meta.clone().into()) { Ok(found) } else { Err(changed()) }
     }
 
     /// The bytes in `range`.
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        if range.start > range.end || range.end > self.size {
+        if range.start > range.end || range.end > self.size() {
             return Err(Error::invalid_data("it points past its own end, so it is cut off or damaged"));
         }
         if range.is_empty() {
@@ -67,28 +105,56 @@ impl StoredFile {
         if bytes.len() as u64 == range.end - range.start { Ok(bytes) } else { Err(changed()) }
     }
 
-    /// The bytes in `range`, a few megabytes at a time.
+    /// As [`read`](Self::read), but a store is asked at once, and answers in the background.
+    pub(crate) fn prefetch(&self, range: Range<u64>) -> Started<Bytes> {
+        let file = self.clone();
+        let read = async move { file.read(range).await };
+        if self.place.local().is_some() { read.boxed() } else { background::start(read) }
+    }
+
+    /// The bytes in `range`, in pieces. A store is asked for a few pieces ahead.
     pub fn stream(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
-        let (file, mut start, mut len) = (self.clone(), range.start, FIRST_CHUNK);
-        let chunks = std::iter::from_fn(move || {
+        let largest = if self.place.local().is_some() { LOCAL_CHUNK } else { REMOTE_CHUNK };
+        let (mut len, mut ahead) = if range.start == 0 { (FIRST_CHUNK, 1) } else { (largest, CHUNKS_AHEAD) };
+        let (file, mut start) = (self.clone(), range.start);
+        let mut chunks = std::iter::from_fn(move || {
             let chunk = start..range.end.min(start.saturating_add(len));
-            (start, len) = (chunk.end, LARGEST_CHUNK.min(2 * len));
-            (!chunk.is_empty()).then_some(chunk)
+            (start, len) = (chunk.end, largest.min(4 * len));
+            (!chunk.is_empty()).then(|| file.prefetch(chunk))
         });
-        let read = move |chunk| {
-            let file = file.clone();
-            async move { file.read(chunk).await }
-        };
-        stream::iter(chunks).then(read).boxed()
+        let mut asked: VecDeque<_> = chunks.by_ref().take(ahead).collect();
+        let next = std::iter::from_fn(move || {
+            asked.extend(chunks.by_ref().take(ahead.saturating_sub(asked.len())));
+            ahead = CHUNKS_AHEAD.min(ahead + 1);
+            asked.pop_front()
+        });
+        stream::iter(next).then(std::convert::identity).boxed()
+    }
+
+    /// The whole file in pieces, unpacked if it is gzip or zstd.
+    pub async fn unpacked(&self) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let mut rest = self.stream(0..self.size());
+        let first = rest.try_next().await?.unwrap_or_default();
+        let compression = Compression::of_content(&first);
+        let stored = stream::iter([Ok(first)]).chain(rest).boxed();
+        Ok(match compression {
+            Some(compression) => compression.unpack(stored),
+            None => stored,
+        })
+    }
+
+    /// Whether it is gzip or zstd, and so can be read only from its start.
+    pub async fn is_compressed(&self) -> Result<bool> {
+        Ok(Compression::of_content(&self.read(0..self.size().min(4)).await?).is_some())
     }
 
     /// The open file and its counters, if it is on a local disk.
     #[cfg(feature = "parquet")]
     pub(crate) async fn open_local(&self) -> Result<Option<(std::fs::File, ScanMetrics)>> {
-        if self.place.local.is_none() || self.size == 0 {
+        if self.place.local().is_none() || self.size() == 0 {
             return Ok(None);
         }
-        Ok(match self.get(0..self.size).await?.payload {
+        Ok(match self.get(0..self.size()).await?.payload {
             object_store::GetResultPayload::File(file, _) => Some((file, self.metrics.clone())),
             object_store::GetResultPayload::Stream(_) => None,
         })
@@ -98,41 +164,5 @@ impl StoredFile {
 impl fmt::Debug for StoredFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("StoredFile").field(&self.name()).finish()
-    }
-}
-
-/// A file being written. It appears whole, or not at all.
-pub struct Upload {
-    place: Place,
-    writer: BufWriter,
-}
-
-impl Upload {
-    pub(super) fn new(place: Place) -> Self {
-        let writer = BufWriter::with_capacity(place.store.clone(), place.path.clone(), UPLOAD_PART);
-        Self { place, writer: writer.with_max_concurrency(2) }
-    }
-
-    /// Appends `bytes`.
-    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        self.writer.put(bytes).await.map_err(|error| self.place.failed(error))
-    }
-
-    /// Completes the file, or aborts it and returns the error that `written` holds.
-    pub(super) async fn finish_unless_failed(mut self, written: Result<()>) -> Result<()> {
-        if written.is_err() {
-            return written.and(self.abort().await);
-        }
-        self.writer.shutdown().await.map_err(|error| match error.downcast() {
-            Ok(error) => self.place.failed(error),
-            Err(error) => Error::from(error).at(&self.place.name),
-        })
-    }
-
-    pub(super) async fn abort(mut self) -> Result<()> {
-        self.writer.abort().await.map_err(|error| self.place.failed(error))
     }
 }

@@ -1,72 +1,212 @@
-//! A list of files and their decoder, as a table.
+//! Some files and their decoder, as a table. The columns that folders name are added here.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::arrow::array::{Array, RecordBatch, RecordBatchOptions, UInt32Array};
+use overhand_sdk::arrow::compute::take;
+use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
-    BatchStream, Error, Expr, Result, ScanPlan, ScanPlanner, ScanRequest, Split, Support, async_trait,
+    BatchStream, Error, Estimate, Expr, Options, Predicate, Result, ScanPlan, ScanPlanner, ScanRequest,
+    Split, Statistics, Support, Value, async_trait, column_index,
 };
 use serde::{Deserialize, Serialize};
 
-use super::stores::changed;
-use super::{FILES_AT_ONCE, FileDecoder, StoredFile};
+use super::hive::{Keys, folders_of_file};
+use super::listing::{Listing, Root};
+use super::stored::Version;
+use super::{FILES_AT_ONCE, FileDecoder, FileFormat, FilePart, StoredFile};
 
 pub(super) struct FileTable {
-    files: Vec<StoredFile>,
-    by_name: HashMap<String, usize>,
+    /// A root with unlisted folders is listed again for each scan, as far as its filters allow.
+    roots: Vec<(Root, Listing)>,
+    keys: Keys,
+    schema: SchemaRef,
     decoder: Arc<dyn FileDecoder>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct FileSplit {
-    file: String,
-    size: u64,
+    root: usize,
+    path: String,
+    version: Version,
     part: Range<u64>,
 }
 
 impl FileTable {
-    pub(super) fn new(files: Vec<StoredFile>, decoder: Arc<dyn FileDecoder>) -> Self {
-        let by_name = files.iter().map(|file| file.name().to_owned()).zip(0..).collect();
-        Self { files, by_name, decoder }
+    pub(super) async fn open(
+        format: &dyn FileFormat,
+        roots: Vec<(Root, Listing)>,
+        options: &Options,
+        given: Option<SchemaRef>,
+    ) -> Result<Self> {
+        let folders = roots.iter().flat_map(|(_, listing)| {
+            let of_files = listing.files.iter().map(|(path, _)| folders_of_file(path));
+            of_files.chain(listing.unlisted.iter().map(String::as_str))
+        });
+        let mut keys =
+            if options.parse("hive")? == Some(false) { Keys::default() } else { Keys::infer(folders) };
+        let in_files = |schema: &Schema, keys: &Keys| -> Vec<_> {
+            schema.fields().iter().filter(|field| !keys.has(field.name())).cloned().collect()
+        };
+        let files = roots
+            .iter()
+            .flat_map(|(root, listing)| listing.files.iter().map(|(path, version)| root.file(path, version)));
+        let files = files.collect::<Result<Vec<_>>>()?;
+        let given_in_files = given.as_ref().map(|given| Arc::new(Schema::new(in_files(given, &keys))));
+        let decoder = format.decoder(&files, options, given_in_files).await?;
+        // Some writers keep a partition column in the files too, and there it has its true type.
+        keys.retype(given.as_ref().unwrap_or(&decoder.schema()));
+        let schema = given.unwrap_or_else(|| {
+            let mut fields = in_files(&decoder.schema(), &keys);
+            fields.extend(keys.fields().cloned());
+            Arc::new(Schema::new(fields))
+        });
+        Ok(Self { roots, keys, schema, decoder })
     }
 
-    async fn splits_of(&self, file: StoredFile, request: &ScanRequest) -> Result<Vec<Split>> {
-        let parts = self.decoder.parts(&file, request).await.map_err(|error| error.at(file.name()))?;
-        let split = |part: super::FilePart| {
-            let content = FileSplit { file: file.name().to_owned(), size: file.size(), part: part.range };
-            Ok(Split::new(&content)?.with_statistics(part.statistics))
+    pub(super) fn of_files(files: &[StoredFile], decoder: Arc<dyn FileDecoder>) -> Self {
+        let roots = files.iter().map(|file| (file.place().clone().into(), Listing::of_file(file))).collect();
+        Self { roots, keys: Keys::default(), schema: decoder.schema(), decoder }
+    }
+
+    fn is_on_keys(&self, filter: &Expr) -> bool {
+        let columns = filter.columns();
+        !columns.is_empty() && columns.iter().all(|name| self.keys.has(name))
+    }
+
+    /// The request as the decoder sees it, which knows nothing of folders.
+    fn within_files(&self, request: &ScanRequest) -> Result<ScanRequest> {
+        let (stored, mut inner) = (self.decoder.schema(), request.clone());
+        if self.keys.fields().next().is_some() {
+            let names = request.schema.fields().iter().map(|field| field.name());
+            let columns = names.filter(|name| !self.keys.has(name)).map(|name| column_index(&stored, name));
+            inner.columns = columns.collect::<Result<_>>()?;
+            inner.schema = Arc::new(stored.project(&inner.columns)?);
+        }
+        inner.filters.retain(|filter| !self.is_on_keys(filter));
+        Ok(inner)
+    }
+
+    /// The files of one root that `filters` allow, each with the row of its folders' values.
+    async fn files_of(&self, root: usize, filters: &[Predicate]) -> Result<Vec<(FileSplit, RecordBatch)>> {
+        let (source, opened) = &self.roots[root];
+        let at =
+            |path: &str, error: Error| error.at(source.place.child(path).map_or(path.into(), |own| own.name));
+        let choose = |folders: &[String]| -> Result<Vec<bool>> {
+            let allows = |path: &String| {
+                self.keys.row_of(path).and_then(|row| passes(&row, filters)).map_err(|error| at(path, error))
+            };
+            folders.iter().map(allows).collect()
+        };
+        let files =
+            if opened.unlisted.is_empty() { opened.files.clone() } else { source.walk(&choose).await?.files };
+        let mut wanted = Vec::new();
+        for (path, version) in files {
+            let row = self.keys.row_of_file(&path).map_err(|error| at(&path, error))?;
+            if passes(&row, filters)? {
+                wanted.push((FileSplit { root, path, version, part: 0..0 }, row));
+            }
+        }
+        Ok(wanted)
+    }
+
+    async fn splits_of(&self, whole: FileSplit, row: RecordBatch, inner: &ScanRequest) -> Result<Vec<Split>> {
+        let file = self.roots[whole.root].0.file(&whole.path, &whole.version)?.counting(&inner.metrics);
+        let parts = self.decoder.parts(&file, inner).await.map_err(|error| error.at(file.name()))?;
+        let split = |mut part: FilePart| {
+            describe_constants(&row, &mut part.statistics);
+            let (path, version) = (whole.path.clone(), whole.version.clone());
+            Ok(Split::new(&FileSplit { root: whole.root, path, version, part: part.range })?
+                .with_statistics(part.statistics))
         };
         parts.into_iter().map(split).collect()
     }
 }
 
+/// Whether `row` passes those of `filters` whose columns it has.
+fn passes(row: &RecordBatch, filters: &[Predicate]) -> Result<bool> {
+    for filter in filters {
+        let applies = filter.expr().columns().iter().all(|name| row.column_by_name(name).is_some());
+        if applies && filter.evaluate(row)?.true_count() == 0 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn describe_constants(row: &RecordBatch, statistics: &mut Statistics) {
+    let has_rows = matches!(statistics.rows, Estimate::Exact(1..));
+    for (field, column) in row.schema_ref().fields().iter().zip(row.columns()) {
+        let figures = statistics.columns.entry(field.name().clone()).or_default();
+        figures.nulls = if column.is_null(0) { statistics.rows } else { Estimate::Exact(0) };
+        figures.min = match Value::from_array(column, 0) {
+            None | Some(Value::Null) => Estimate::Unknown,
+            Some(value) if has_rows => Estimate::Exact(value),
+            Some(value) => Estimate::Estimated(value),
+        };
+        figures.max = figures.min.clone();
+    }
+}
+
+fn with_constants(batch: &RecordBatch, row: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let (first, mut stored) = (UInt32Array::from_value(0, batch.num_rows()), batch.columns().iter());
+    let columns = schema.fields().iter().filter_map(|field| match row.column_by_name(field.name()) {
+        Some(value) => Some(take(value, &first, None)),
+        None => stored.next().cloned().map(Ok),
+    });
+    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &rows)?)
+}
+
 #[async_trait]
 impl ScanPlanner for FileTable {
     fn schema(&self) -> SchemaRef {
-        self.decoder.schema()
+        self.schema.clone()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.decoder.warnings()
+    }
+
+    fn prefetches(&self) -> bool {
+        self.roots.iter().all(|(root, _)| root.place.local().is_none())
     }
 
     fn support(&self, filter: &Expr) -> Support {
-        self.decoder.support(filter)
+        match filter.columns().iter().any(|name| self.keys.has(name)) {
+            false => self.decoder.support(filter),
+            true if self.is_on_keys(filter) => Support::Exact,
+            true => Support::Unsupported,
+        }
     }
 
     async fn plan(&self, request: &ScanRequest) -> Result<ScanPlan> {
-        let splits = stream::iter(0..self.files.len())
-            .map(|at| self.splits_of(self.files[at].counting(&request.metrics), request));
+        let on_keys = request.filters.iter().filter(|filter| self.is_on_keys(filter));
+        let on_keys: Vec<_> =
+            on_keys.map(|filter| Predicate::new(filter.clone(), &self.schema)).collect::<Result<_>>()?;
+        let (inner, mut files) = (self.within_files(request)?, Vec::new());
+        for root in 0..self.roots.len() {
+            files.extend(self.files_of(root, &on_keys).await?);
+        }
+        let splits = stream::iter(files).map(|(whole, row)| self.splits_of(whole, row, &inner));
         Ok(ScanPlan::new(splits.buffered(FILES_AT_ONCE).try_concat().await?))
     }
 
     async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream> {
-        let FileSplit { file: name, size, part } = split.content()?;
-        let file = match self.by_name.get(&name).map(|at| &self.files[*at]) {
-            Some(file) if file.size() == size => file.counting(&request.metrics),
-            Some(_) => return Err(changed().at(name)),
-            None => return Err(Error::invalid_argument("this file is not in the table").at(name)),
+        let FileSplit { root, path, version, part } = split.content()?;
+        let (root, _) =
+            self.roots.get(root).ok_or_else(|| Error::invalid_argument("this split is another table's"))?;
+        let file = root.file(&path, &version)?.counting(&request.metrics);
+        let (name, row, schema) =
+            (file.name().to_owned(), self.keys.row_of_file(&path)?, request.schema.clone());
+        let batches = self.decoder.read(&file, part, &self.within_files(request)?).await;
+        let complete = move |batch: Result<RecordBatch>| match row.num_columns() {
+            0 => batch,
+            _ => with_constants(&batch?, &row, &schema),
         };
-        let batches = self.decoder.read(&file, part, request).await.map_err(|error| error.at(&name))?;
+        let batches = batches.map_err(|error| error.at(&name))?.map(complete);
         Ok(batches.map_err(move |error| error.at(&name)).boxed())
     }
 }

@@ -7,43 +7,41 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use overhand_sdk::futures::future::try_join_all;
+use overhand_sdk::futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use overhand_sdk::{Error, Result, ScanMetrics};
-use parquet::DecodeResult;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{
-    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder,
-};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::parquet_error;
 use crate::StoredFile;
+use crate::files::background::Started;
 
-/// Most footers are within this, and then take one request.
-const FOOTER_GUESS: u64 = 64 << 10;
 /// A gap this small is cheaper to fetch than to skip.
 const JOINED_GAP: u64 = 64 << 10;
+const REQUESTS_AT_ONCE: usize = 32;
 const PAGE_HEADER_GUESS: usize = 128;
 
-pub(super) async fn read_footer(file: &StoredFile, page_index: PageIndexPolicy) -> Result<ParquetMetaData> {
-    let mut wanted = vec![Range { start: file.size().saturating_sub(FOOTER_GUESS), end: file.size() }];
-    let not_parquet = |error: ParquetError| {
-        parquet_error(error)
-            .at("this is not a Parquet file, or is cut off")
-            .with_hint("check the file, or name its real format")
-    };
-    let decoder = ParquetMetaDataPushDecoder::try_new(file.size()).map_err(not_parquet)?;
-    let mut decoder = decoder.with_page_index_policy(page_index);
-    loop {
-        for range in wanted {
-            decoder.push_range(range.clone(), file.read(range).await?).map_err(not_parquet)?;
-        }
-        wanted = match decoder.try_decode().map_err(not_parquet)? {
-            DecodeResult::Data(metadata) => return Ok(metadata),
-            DecodeResult::NeedsData(ranges) => ranges,
-            DecodeResult::Finished => return Err(Error::invalid_data("it has no Parquet footer")),
-        };
-    }
+/// Asks for `ranges`, those near each other as one. It gives what was asked for, in order.
+pub(super) fn fetch_joined(
+    file: &StoredFile,
+    mut ranges: Vec<Range<u64>>,
+) -> Started<Vec<(Range<u64>, Bytes)>> {
+    // In a lookup, what lies between the few wanted pages would be most of the bytes.
+    let wanted =
+        ranges.iter().fold(0_u64, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)));
+    let widest_gap = JOINED_GAP.min(wanted / 16);
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, joined| {
+        let is_near = next.start <= joined.end.saturating_add(widest_gap);
+        joined.end = if is_near { joined.end.max(next.end) } else { joined.end };
+        is_near
+    });
+    let (file, mut reads) = (file.clone(), ranges.into_iter());
+    let first: Vec<_> =
+        reads.by_ref().take(REQUESTS_AT_ONCE).map(|range| (range.clone(), file.prefetch(range))).collect();
+    let reads = first.into_iter().chain(reads.map(move |range| (range.clone(), file.prefetch(range))));
+    let reads = stream::iter(reads).map(|(range, bytes)| bytes.map_ok(|bytes| (range, bytes)));
+    reads.buffered(REQUESTS_AT_ONCE).try_collect().boxed()
 }
 
 pub(super) fn byte_range(column: &ColumnChunkMetaData) -> Result<Range<u64>> {
@@ -52,7 +50,7 @@ pub(super) fn byte_range(column: &ColumnChunkMetaData) -> Result<Range<u64>> {
     range.map(|(start, len)| start..start + len).ok_or_else(|| Error::invalid_data("its footer is damaged"))
 }
 
-/// The column chunks of one row group.
+/// Bytes for the blocking parts of the `parquet` crate.
 #[derive(Clone)]
 pub(super) struct Chunks {
     size: u64,
@@ -67,21 +65,21 @@ enum Source {
 }
 
 impl Chunks {
-    pub(super) async fn open(file: &StoredFile, mut ranges: Vec<Range<u64>>) -> Result<Self> {
-        let source = match file.open_local().await? {
-            Some((file, metrics)) => Source::Local(file, metrics),
-            None => {
-                ranges.sort_by_key(|range| range.start);
-                ranges.dedup_by(|next, joined| {
-                    let is_near = next.start <= joined.end.saturating_add(JOINED_GAP);
-                    joined.end = if is_near { joined.end.max(next.end) } else { joined.end };
-                    is_near
-                });
-                let bytes = try_join_all(ranges.iter().map(|range| file.read(range.clone()))).await?;
-                Source::Fetched(ranges.iter().map(|range| range.start).zip(bytes).collect())
-            }
-        };
-        Ok(Self { size: file.size(), source: Arc::new(source) })
+    /// The whole file, if it is on a local disk.
+    pub(super) async fn local(file: &StoredFile) -> Result<Option<Self>> {
+        let local = file.open_local().await?;
+        Ok(local
+            .map(|(own, metrics)| Self { size: file.size(), source: Arc::new(Source::Local(own, metrics)) }))
+    }
+
+    /// At least `ranges` of any file.
+    pub(super) async fn open(file: &StoredFile, ranges: Vec<Range<u64>>) -> Result<Self> {
+        if let Some(local) = Self::local(file).await? {
+            return Ok(local);
+        }
+        let fetched =
+            fetch_joined(file, ranges).await?.into_iter().map(|(range, bytes)| (range.start, bytes));
+        Ok(Self { size: file.size(), source: Arc::new(Source::Fetched(fetched.collect())) })
     }
 }
 

@@ -9,7 +9,8 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::chunks::{Chunks, byte_range, read_footer};
+use super::chunks::{Chunks, byte_range};
+use super::footers::read_footer;
 use super::parquet_error;
 use crate::{StoredFile, Upload};
 

@@ -1,13 +1,19 @@
 //! Parquet.
 
+mod bloom;
 mod chunks;
 mod decoder;
+mod footers;
 mod join;
+mod pages;
+mod repair;
+mod row_group;
 mod schema;
 mod statistics;
 mod types;
 mod write;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
@@ -16,8 +22,8 @@ use parquet::errors::ParquetError;
 
 use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile, Upload};
 
-/// The Parquet format. Scans read only the columns asked for, skip row groups by their statistics,
-/// and have a split for each row group.
+/// The Parquet format. Each row group is a split. Scans skip what statistics, bloom filters and the
+/// page index rule out, and decode the other columns only for rows that pass the filters.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Parquet;
@@ -32,11 +38,11 @@ impl FileFormat for Parquet {
         &["parquet", "parq"]
     }
 
-    fn read_options(&self) -> &[&str] {
+    fn read_options(&self) -> &[&'static str] {
         &["int96_unit"]
     }
 
-    fn write_options(&self) -> &[&str] {
+    fn write_options(&self) -> &[&'static str] {
         &write::OPTIONS
     }
 
@@ -73,4 +79,9 @@ fn parquet_error(error: ParquetError) -> Error {
         },
         _ => Error::from_cause(ErrorKind::InvalidData, error),
     }
+}
+
+/// The `parquet` crate panics on some damaged files, where an error is due.
+fn guarded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(Error::invalid_data("the file is damaged")))
 }

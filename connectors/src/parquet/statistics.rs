@@ -1,4 +1,6 @@
-//! Row-group statistics, kept only where they can be trusted.
+//! The statistics of row groups and pages, kept only where they can be trusted.
+
+use std::ops::Range;
 
 use overhand_sdk::arrow::array::ArrayRef;
 use overhand_sdk::arrow::datatypes::{DataType, Field};
@@ -8,44 +10,93 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::{ColumnOrder, SortOrder, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
 
-/// The figures of the table's column `field` in each row group, if the file has any.
-pub(super) fn column_statistics(file: &ArrowReaderMetadata, field: &Field) -> Option<Vec<ColumnStatistics>> {
+/// For a flat column of the table that the file holds with the same type.
+pub(super) fn converter<'a>(file: &'a ArrowReaderMetadata, field: &Field) -> Option<StatisticsConverter<'a>> {
     let is_as_stored = file.schema().field_with_name(field.name()).ok()?.data_type() == field.data_type();
     if !is_as_stored || field.data_type().is_nested() {
         return None;
     }
-    let converter = StatisticsConverter::try_new(field.name(), file.schema(), file.parquet_schema()).ok()?;
+    StatisticsConverter::try_new(field.name(), file.schema(), file.parquet_schema()).ok()
+}
+
+/// The figures of the table's column `field` in each row group, if the file has any.
+pub(super) fn column_statistics(file: &ArrowReaderMetadata, field: &Field) -> Option<Vec<ColumnStatistics>> {
+    let converter = converter(file, field)?;
     let (leaf, groups) = (converter.parquet_column_index()?, file.metadata().row_groups());
     let order = file.metadata().file_metadata().column_order(leaf);
     let figures = groups.iter().map(|group| {
         let (chunk, mut figures) = (group.column(leaf), ColumnStatistics::default());
         let Some(stored) = chunk.statistics() else { return figures };
+        if let (true, Ok(mins), Ok(maxes)) = (
+            bounds_are_ordered(chunk, order),
+            converter.row_group_mins([group]),
+            converter.row_group_maxes([group]),
+        ) {
+            // Text bounds may be cut short, whatever an old writer says of them.
+            let is_whole = chunk.column_type() != Type::BYTE_ARRAY || field.data_type().is_numeric();
+            let (min, max) = (is_whole && stored.min_is_exact(), is_whole && stored.max_is_exact());
+            figures = with_bounds(bound(&mins, 0, min), bound(&maxes, 0, max), field.data_type());
+        }
         figures.nulls = stored.null_count_opt().map_or(Estimate::Unknown, Estimate::Exact);
-        if !bounds_are_ordered(chunk, order) {
-            return figures;
-        }
-        // Text bounds may be cut short, whatever an old writer says of them.
-        let is_whole = chunk.column_type() != Type::BYTE_ARRAY || field.data_type().is_numeric();
-        let bound = |bounds: Option<ArrayRef>, is_exact: bool| match bounds
-            .and_then(|bounds| Value::from_array(&bounds, 0))
-        {
-            None | Some(Value::Null) => Estimate::Unknown,
-            Some(Value::Float(bound)) if bound.is_nan() => Estimate::Unknown,
-            Some(value) if is_exact && is_whole => Estimate::Exact(value),
-            Some(value) => Estimate::Estimated(value),
-        };
-        figures.min = bound(converter.row_group_mins([group]).ok(), stored.min_is_exact());
-        figures.max = bound(converter.row_group_maxes([group]).ok(), stored.max_is_exact());
-        // Writers leave NaN out, yet it is the largest value. One that wrote NaN spoiled both bounds.
-        if matches!(chunk.column_type(), Type::FLOAT | Type::DOUBLE)
-            || *field.data_type() == DataType::Float16
-        {
-            figures.min = if figures.max == Estimate::Unknown { Estimate::Unknown } else { figures.min };
-            figures.max = Estimate::Unknown;
-        }
         figures
     });
     Some(figures.collect())
+}
+
+pub(super) struct Page {
+    pub(super) rows: Range<u64>,
+    pub(super) figures: ColumnStatistics,
+}
+
+/// The pages of one column chunk, which cover its rows, if the footer has a sound index of them.
+pub(super) fn page_statistics(file: &ArrowReaderMetadata, field: &Field, group: usize) -> Option<Vec<Page>> {
+    let (converter, footer) = (converter(file, field)?, file.metadata());
+    let (leaf, columns, offsets) =
+        (converter.parquet_column_index()?, footer.column_index()?, footer.offset_index()?);
+    let (chunk, index) = (footer.row_group(group).column(leaf), columns.get(group)?.get(leaf)?);
+    let starts = offsets.get(group)?.get(leaf)?.page_locations().iter().map(|page| page.first_row_index);
+    let edges: Vec<i64> = starts.chain([footer.row_group(group).num_rows()]).collect();
+    let is_sound = chunk.column_index_offset().is_some()
+        && bounds_are_ordered(chunk, footer.file_metadata().column_order(leaf))
+        && edges[0] == 0
+        && edges.is_sorted_by(|a, b| a < b)
+        && index.num_pages() + 1 == edges.len() as u64;
+    if !is_sound {
+        return None;
+    }
+    let mins = converter.data_page_mins(columns, offsets, [&group]).ok()?;
+    let maxes = converter.data_page_maxes(columns, offsets, [&group]).ok()?;
+    let page = |(at, edges): (usize, &[i64])| {
+        let mut figures = with_bounds(bound(&mins, at, false), bound(&maxes, at, false), field.data_type());
+        figures.nulls = index
+            .null_count(at)
+            .and_then(|nulls| nulls.try_into().ok())
+            .map_or(Estimate::Unknown, Estimate::Exact);
+        Page { rows: edges[0] as u64..edges[1] as u64, figures }
+    };
+    Some(edges.windows(2).enumerate().map(page).collect())
+}
+
+fn bound(bounds: &ArrayRef, at: usize, is_exact: bool) -> Estimate<Value> {
+    match Value::from_array(bounds, at) {
+        None | Some(Value::Null) => Estimate::Unknown,
+        Some(Value::Float(bound)) if bound.is_nan() => Estimate::Unknown,
+        Some(value) if is_exact => Estimate::Exact(value),
+        Some(value) => Estimate::Estimated(value),
+    }
+}
+
+fn with_bounds(min: Estimate<Value>, max: Estimate<Value>, data_type: &DataType) -> ColumnStatistics {
+    let mut figures = ColumnStatistics::default();
+    let is_float = matches!(data_type, DataType::Dictionary(_, values) if values.is_floating())
+        || data_type.is_floating();
+    // Writers leave NaN out, yet it is the largest value. One that wrote NaN spoiled both bounds.
+    (figures.min, figures.max) = match (is_float, max) {
+        (true, Estimate::Unknown) => (Estimate::Unknown, Estimate::Unknown),
+        (true, _) => (min, Estimate::Unknown),
+        (false, max) => (min, max),
+    };
+    figures
 }
 
 /// Old files compared every type as signed, which is wrong for unsigned numbers and for bytes.

@@ -62,3 +62,18 @@ fn the_next_run_removes_what_a_killed_one_left() {
     assert_eq!(desk.temporary_entries(), 1);
     desk.output_of("overhand run sales.csv --sort-by shop");
 }
+
+#[test]
+fn thousands_of_partition_values_need_few_descriptors() {
+    let desk = Desk::with_rows(20_000);
+    desk.output_of("ulimit -n 64; overhand run big.csv --partition-by key --to out --to-format csv --memory 16MiB --threads 2");
+    let folders: Vec<_> =
+        std::fs::read_dir(desk.path("out")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: usize =
+        folders.iter().filter_map(|folder| std::fs::read_dir(folder).ok()).map(Iterator::count).sum();
+    assert_eq!(files, 5003);
+    assert_eq!(
+        desk.output_of("overhand run out --where 'key = 0' --select id --sort-by id"),
+        "id\n0\n5003\n10006\n15009\n"
+    );
+}

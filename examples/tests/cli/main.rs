@@ -1,6 +1,7 @@
 //! The `overhand` binary and the example programs, run as processes.
 #![cfg(test)]
 
+mod credentials;
 mod examples;
 mod jobs;
 mod limits;

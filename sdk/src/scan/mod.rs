@@ -1,5 +1,6 @@
 //! Reading: the traits that a source implements, and the scan that completes their work.
 
+mod estimate;
 mod planner;
 mod stream;
 mod table;

@@ -17,6 +17,17 @@ pub trait ScanPlanner: Send + Sync {
     /// All of the table's columns.
     fn schema(&self) -> SchemaRef;
 
+    /// What the user should know of how it is read. Each names a place and a cure.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether [`read`](Self::read) starts fetching and returns at once. It is then called one split
+    /// early, so that the wait passes while the split before is decoded.
+    fn prefetches(&self) -> bool {
+        false
+    }
+
     /// What [`read`](Self::read) does with `filter`.
     fn support(&self, _filter: &Expr) -> Support {
         Support::Unsupported
@@ -66,12 +77,23 @@ pub struct ScanMetrics(Arc<Counters>);
 struct Counters {
     rows: AtomicU64,
     bytes: AtomicU64,
+    rejected: AtomicU64,
 }
 
 impl ScanMetrics {
     /// Counts bytes fetched from storage.
     pub fn add_bytes_read(&self, bytes: u64) {
         self.0.bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// Counts bad rows that were set aside, as the user asked.
+    pub fn add_rows_rejected(&self, rows: u64) {
+        self.0.rejected.fetch_add(rows, Ordering::Relaxed);
+    }
+
+    /// The bad rows that the source has set aside.
+    pub fn rows_rejected(&self) -> u64 {
+        self.0.rejected.load(Ordering::Relaxed)
     }
 
     pub(super) fn add_rows_read(&self, rows: usize) {

@@ -1,6 +1,6 @@
 //! A table and its scans. A scan does whatever the source leaves undone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,9 +8,10 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
+use super::estimate::narrow;
 use crate::{
-    BatchStream, Error, ErrorKind, Estimate, Expr, Predicate, Result, ScanMetrics, ScanPlan, ScanPlanner,
-    ScanRequest, Split, Statistics, Support, column_index, limit_stream,
+    BatchStream, Error, ErrorKind, Estimate, Expr, Filter, Predicate, Result, ScanMetrics, ScanPlan,
+    ScanPlanner, ScanRequest, Split, Statistics, Support, column_index, limit_stream,
 };
 
 /// A schema, some partitions, and a stream of batches for each. Clones share the source.
@@ -26,6 +27,11 @@ impl Table {
     /// All of its columns.
     pub fn schema(&self) -> SchemaRef {
         self.0.schema()
+    }
+
+    /// What the user should know of how it is read, such as a column that was left as text.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
     }
 
     /// Starts a scan of every row and column.
@@ -175,15 +181,24 @@ impl Scan {
         Ok(self.limited(batches.boxed()))
     }
 
+    /// The rows of `splits`, one after another.
+    pub fn read_all(&self, splits: Vec<Split>) -> BatchStream {
+        let ahead = usize::from(self.0.table.0.prefetches() && self.0.limit.is_none());
+        let start = (self.clone(), splits.into_iter(), VecDeque::new());
+        let opened = stream::unfold(start, move |(scan, mut splits, mut open)| async move {
+            while open.len() <= ahead
+                && let Some(split) = splits.next()
+            {
+                open.push_back(scan.read(&split).await);
+            }
+            Some((open.pop_front()?, (scan, splits, open)))
+        });
+        self.limited(opened.try_flatten().boxed())
+    }
+
     /// All rows, one split after another.
     pub async fn stream(&self) -> Result<BatchStream> {
-        let scan = self.clone();
-        let read = move |split| {
-            let scan = scan.clone();
-            async move { scan.read(&split).await }
-        };
-        let splits = stream::iter(self.plan().await?.splits);
-        Ok(self.limited(splits.then(read).try_flatten().boxed()))
+        Ok(self.read_all(self.plan().await?.splits))
     }
 
     /// All rows, in memory.
@@ -203,10 +218,12 @@ impl Scan {
     }
 
     fn adjust(&self, statistics: &mut Statistics) {
-        statistics.columns.retain(|name, _| self.returns(name));
-        if self.0.left_over.is_some() {
+        if let Some(predicate) = &self.0.left_over {
             statistics.loosen();
+            let terms = predicate.expr().clone().into_conjuncts();
+            terms.iter().filter_map(Filter::from_expr).for_each(|filter| narrow(statistics, &filter));
         }
+        statistics.columns.retain(|name, _| self.returns(name));
         let Some(limit) = self.0.limit.map(|limit| limit as u64) else {
             return;
         };

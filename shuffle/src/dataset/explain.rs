@@ -29,7 +29,7 @@ pub(super) async fn explain(session: &Session, plan: &Plan) -> Result<String> {
     lines.push(format!("  splits: {}", planned.splits.len()));
     lines.extend(match planned.statistics.rows {
         Estimate::Exact(rows) => Some(format!("  rows: {rows}")),
-        Estimate::Estimated(rows) => Some(format!("  rows: up to about {rows}")),
+        Estimate::Estimated(rows) => Some(format!("  rows: about {rows}")),
         Estimate::Unknown => None,
     });
     let (mut schema, mut bytes) = (scan.schema(), planned.statistics.bytes.value().copied());

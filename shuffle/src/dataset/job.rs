@@ -199,6 +199,7 @@ impl Job {
         };
         JobReport {
             rows_read: ledger.scans.iter().map(ScanMetrics::rows_read).sum(),
+            rows_rejected: ledger.scans.iter().map(ScanMetrics::rows_rejected).sum(),
             bytes_read: ledger.scans.iter().chain(&ledger.sampling_scans).map(ScanMetrics::bytes_read).sum(),
             shuffles: ledger.shuffles.into_iter().map(with_spills).collect(),
             ..report

@@ -1,5 +1,6 @@
 //! A lazy chain of steps from a source to a sink.
 
+mod cluster;
 mod exchange;
 mod explain;
 mod job;
@@ -75,6 +76,11 @@ impl Dataset {
     /// Its columns.
     pub fn schema(&self) -> SchemaRef {
         self.plan.schema().clone()
+    }
+
+    /// What its source wants the user to know of how it is read.
+    pub fn warnings(&self) -> Vec<String> {
+        self.plan.source.table.warnings()
     }
 
     /// Keeps these columns, in this order.

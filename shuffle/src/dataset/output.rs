@@ -9,6 +9,7 @@ use overhand_sdk::{BatchStream, Begin, CommitMessage, JobId, Result, SaveMode, S
 use tokio::sync::mpsc;
 
 use super::JobReport;
+use super::cluster::cluster;
 use super::job::{Job, Task, until_cancelled};
 use super::plan::Plan;
 use super::stages::prepare;
@@ -41,7 +42,10 @@ async fn stage_and_commit(
     sink: &Arc<dyn Sink>,
     write: &Arc<WriteJob>,
 ) -> Result<u64> {
-    let parts = prepare(job, plan).await?;
+    let mut parts = prepare(job, plan).await?;
+    if !sink.clustering().is_empty() {
+        parts = cluster(job, plan, parts, sink.clustering()).await?;
+    }
     let (tasks, shared) = (parts.len(), (sink.clone(), write.clone()));
     let run = move |task: Task| {
         let ((sink, write), parts) = (shared.clone(), parts.clone());

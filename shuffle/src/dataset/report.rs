@@ -10,6 +10,8 @@ use crate::{Serializer, ShuffleSizes, Spills, WriterChoice};
 pub struct JobReport {
     /// The rows that sources returned. A pass that only samples keys does not count.
     pub rows_read: u64,
+    /// The bad rows that sources set aside, as they were told to.
+    pub rows_rejected: u64,
     /// The bytes that sources fetched, in all passes.
     pub bytes_read: u64,
     /// The rows that reached the output.

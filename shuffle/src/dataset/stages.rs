@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::futures::{StreamExt, stream};
 use overhand_sdk::{BatchStream, Error, ErrorKind, Result, Scan, Split, column_index, limit_stream};
 
 use super::exchange::run_exchange;
@@ -144,12 +144,7 @@ async fn scan_parts(job: &Job, scan: Scan) -> Result<Parts> {
     let plan = planning.await.ok_or_else(crate::task::cancelled)??;
     let tasks = Arc::new(pack_splits(plan.splits, job.threads() as u64));
     Ok(Parts::new(0..tasks.len(), plan.statistics.bytes.value().copied(), move |number, _| {
-        let scan = scan.clone();
-        let read = move |split| {
-            let scan = scan.clone();
-            async move { scan.read(&split).await }
-        };
-        stream::iter(tasks[number].clone()).then(read).try_flatten().boxed()
+        scan.read_all(tasks[number].clone())
     }))
 }
 

@@ -40,11 +40,9 @@ async fn a_location_is_a_file_a_folder_a_glob_or_a_url() {
 }
 
 #[tokio::test]
-async fn a_folder_is_refused_where_rows_or_columns_would_be_lost() {
+async fn a_folder_is_refused_where_rows_would_be_lost() {
     let mixed = folder_of([("a.csv", b"n\n1\n"), ("b.txt", b"n\n2\n")]);
     fails(read(mixed.path()).await, &["b.txt", "*.csv"]);
-    let partitioned = folder_of([("year=2024/a.csv", b"n\n1\n")]);
-    fails(read(partitioned.path()).await, &["year=2024"]);
 }
 
 #[tokio::test]

@@ -1,9 +1,17 @@
-//! Files: CSV, Parquet, folders and commits.
+//! Files, stores and PostgreSQL.
 
+mod conformance;
 mod csv;
+mod csv_splits;
 mod folders;
+mod json_lines;
 mod parquet;
 mod parquet_pages;
+mod parquet_pushdown;
+mod partitions;
+mod postgres;
+mod s3_server;
+mod stores;
 mod writes;
 
 use std::path::PathBuf;

@@ -5,12 +5,18 @@ use std::path::{Path, PathBuf};
 use overhand_sdk::arrow::array::*;
 use overhand_sdk::{ErrorKind, Estimate, Input, Output, Scan, Value, parse_schema};
 use parquet::arrow::ArrowWriter;
+use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::file::statistics::Statistics;
 
 use super::{folder_of, write};
 use crate::support::{array, batch, data_file, fails, lines, read, row_count};
 
-fn foreign_file(folder: &Path, rows: &RecordBatch, properties: WriterPropertiesBuilder) -> PathBuf {
+pub(super) fn foreign_file(
+    folder: &Path,
+    rows: &RecordBatch,
+    properties: WriterPropertiesBuilder,
+) -> PathBuf {
     let path = folder.join("t.parquet");
     let file = std::fs::File::create(&path).unwrap();
     let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(properties.build())).unwrap();
@@ -30,7 +36,7 @@ async fn matching(x: impl Array + 'static, properties: WriterPropertiesBuilder, 
     lines(&scan(&path, &["x"], sql).await.collect().await.unwrap())
 }
 
-fn numbers(range: std::ops::Range<i64>) -> RecordBatch {
+pub(super) fn numbers(range: std::ops::Range<i64>) -> RecordBatch {
     let mut random = fastrand::Rng::with_seed(1);
     batch!(
         "n" => Int64Array::from_iter_values(range.clone()),
@@ -84,6 +90,54 @@ async fn statistics_never_prune_a_match() {
         let (words, cut) =
             (StringArray::from(vec!["aéé", "azz", "bzz"]), usual().set_statistics_truncate_length(Some(2)));
         assert_eq!(matching(words, cut, &format!("x = '{word}'")).await, [word]);
+    }
+}
+
+/// A file of the one column `x`, whose footer holds `statistics` as another writer would have left them.
+fn file_with_statistics(folder: &Path, x: impl Array + 'static, statistics: Statistics) -> PathBuf {
+    let properties = WriterProperties::builder().set_statistics_enabled(EnabledStatistics::None);
+    let path = foreign_file(folder, &batch!("x" => x), properties);
+    let mut file = std::fs::File::options().read(true).append(true).open(&path).unwrap();
+    let mut footer = ParquetMetaDataReader::new().parse_and_finish(&file).unwrap().into_builder();
+    let group = footer.take_row_groups().remove(0);
+    let chunk = group.column(0).clone().into_builder().set_statistics(statistics).build().unwrap();
+    let group = group.into_builder().set_column_metadata(vec![chunk]).build().unwrap();
+    ParquetMetaDataWriter::new(&mut file, &footer.add_row_group(group).build()).finish().unwrap();
+    path
+}
+
+#[tokio::test]
+async fn old_and_partial_statistics_prune_no_match_and_claim_no_more_than_they_know() {
+    let (folder, words) = (folder_of([]), || StringArray::from(vec!["aé", "az", "b"]));
+    let bounds = |min: &str, max: &str, is_old| {
+        Statistics::byte_array(Some(min.into()), Some(max.into()), None, Some(0), is_old)
+    };
+    // As signed bytes, `é` sorts before `z`.
+    let path = file_with_statistics(folder.path(), words(), bounds("aé", "b", true));
+    assert_eq!(lines(&scan(&path, &["x"], "x = 'az'").await.collect().await.unwrap()), ["az"]);
+
+    let path = file_with_statistics(folder.path(), words(), bounds("a", "c", false));
+    let found = scan(&path, &["x"], "true").await.plan().await.unwrap().statistics;
+    assert_eq!(found.columns["x"].max, Estimate::Estimated(Value::from("c")));
+
+    let no_null_count = Statistics::int32(Some(1), Some(1), None, None, false);
+    let path = file_with_statistics(folder.path(), Int32Array::from(vec![Some(1), None]), no_null_count);
+    assert_eq!(lines(&scan(&path, &["x"], "x IS NULL").await.collect().await.unwrap()), ["NULL"]);
+}
+
+#[tokio::test]
+async fn footers_with_a_wrong_row_count_or_a_foreign_field_are_read() {
+    let (folder, rows) =
+        (folder_of([]), batch!("x" => Int32Array::from_iter((0..8).map(|n| (n > 2).then_some(n)))));
+    // In Thrift: the file's 8 rows become 0, and the struct of size statistics gets the id of a number.
+    let no_rows: [&[u8]; 2] = [&[0x16, 16, 0x19, 0x1C], &[0x16, 0, 0x19, 0x1C]];
+    for [sound, odd] in [no_rows, [&[0x3C, 0x39, 0x26, 6, 10], &[0x2C]]] {
+        let path = foreign_file(folder.path(), &rows, WriterProperties::builder());
+        let mut bytes = std::fs::read(&path).unwrap();
+        let at = bytes.windows(sound.len()).rposition(|window| window == sound).unwrap();
+        bytes[at..][..odd.len()].copy_from_slice(odd);
+        std::fs::write(&path, bytes).unwrap();
+        assert_eq!(lines(&read(&path).await.unwrap()), lines(std::slice::from_ref(&rows)));
     }
 }
 

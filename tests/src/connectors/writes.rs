@@ -202,3 +202,19 @@ async fn an_overwrite_killed_at_any_step_leaves_the_old_rows_or_the_new_and_can_
     seen.dedup();
     assert_eq!(seen, ["1 2 3", "4 5"]);
 }
+
+#[tokio::test]
+async fn an_overwritten_file_keeps_its_permissions_and_a_large_part_is_divided_in_order() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = folder_of([("private.csv", b"n\n0\n")]);
+    let path = folder.path().join("private.csv");
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+    write(&parts(&[1]), Output::new(&path).mode(SaveMode::Overwrite)).await.unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let (rows, path) = (parts(&Vec::from_iter(0..12)), folder.path().join("t"));
+    let one_task =
+        Session::new(registry()).unwrap().table(Table::from_batches(rows[0].schema(), vec![rows.clone()]));
+    one_task.write(Output::new(&path).format("csv").option("file_bytes", 1)).await.unwrap();
+    assert_eq!((files_in(&path).len(), lines(&read(&path).await.unwrap())), (13, lines(&rows)));
+}

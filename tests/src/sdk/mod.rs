@@ -1,5 +1,6 @@
 //! The SDK, as a connector author uses it.
 
+mod conformance;
 mod predicates;
 mod registry;
 mod tiers;

@@ -18,7 +18,7 @@ async fn a_source_is_found_by_name_scheme_extension_or_content() {
     for input in [Input::new(data.join("a.CSV")), Input::new(&data), Input::new(&other).format("Csv")] {
         assert_eq!(row_count(&read(input).await.unwrap()), 1);
     }
-    fails(read(&other).await, &["cannot tell the format", "csv, parquet, tpch"]);
+    fails(read(&other).await, &["cannot tell the format", "csv", "parquet", "tpch"]);
 }
 
 #[tokio::test]
@@ -39,7 +39,7 @@ async fn a_source_with_its_own_schema_refuses_another() {
 #[tokio::test]
 async fn secrets_stay_out_of_errors_and_debug_output() {
     let input = Input::new("s3://key:hunter2@bucket/a.csv?token=hunter2").option("skip_lines", "hunter2");
-    let shown = format!("{input:?} {:?}", fails(read(input.clone()).await, &["s3://bucket/a.csv"]));
+    let shown = format!("{input:?} {:?}", fails(read(input.clone()).await, &["s3://bucket/", "credentials"]));
     assert!(!shown.contains("hunter2"), "{shown}");
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct InputArguments {
     /// A file, folder, glob or URL, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<String>,
-    /// csv, parquet or tpch [default: by scheme or extension]
+    /// csv, tsv, parquet, jsonl, postgres or tpch [default: by scheme or extension]
     #[arg(long, value_name = "F", help_heading = "Reading")]
     pub(crate) format: Option<String>,
     /// A format's option, such as delimiter=';' or header=false
@@ -79,15 +79,18 @@ pub(crate) struct RunArguments {
     #[arg(long, value_name = "NAME", default_value_t, help_heading = "Shuffling")]
     pub(crate) serializer: Serializer,
 
-    /// A .csv or .parquet file, or else a folder of parts [default: standard output]
+    /// A file such as a.parquet or a.csv.gz, a folder of parts, or a URL [default: standard output]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
     pub(crate) to: Option<String>,
-    /// csv or parquet [default: by extension, else parquet]
+    /// csv, tsv, parquet or jsonl [default: by extension, else parquet]
     #[arg(long, value_name = "F", help_heading = "Writing")]
     pub(crate) to_format: Option<String>,
     /// A format's option, such as compression=zstd
     #[arg(long, value_name = "K=V", value_parser = key_value, help_heading = "Writing")]
     pub(crate) to_option: Vec<(String, String)>,
+    /// Write a folder for each value of these columns, as in year=2024/
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, requires = "to", help_heading = "Writing")]
+    pub(crate) partition_by: Vec<String>,
     /// Where the output exists: error, overwrite, append or ignore
     #[arg(long, value_name = "MODE", default_value = "error", help_heading = "Writing")]
     pub(crate) mode: SaveMode,
@@ -110,6 +113,7 @@ impl RunArguments {
     /// `None` for standard output.
     pub(crate) fn output(&self) -> Option<Output> {
         let mut output = Output::new(self.to.as_ref().filter(|to| *to != "-")?).mode(self.mode);
+        output.partition_by = self.partition_by.clone();
         output.format = self.to_format.clone();
         output.options = self.to_option.iter().cloned().collect();
         Some(output)

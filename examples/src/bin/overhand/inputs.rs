@@ -40,10 +40,27 @@ impl Inputs {
         self.input.clone()
     }
 
-    /// Words `error` so that it speaks of standard input, not of its copy.
+    /// Words `message` so that it speaks of standard input, not of its copy.
+    fn reworded(&self, message: String) -> String {
+        self.spooled
+            .iter()
+            .fold(message, |message, path| message.replace(&*path.to_string_lossy(), "standard input"))
+    }
+
     pub(crate) fn explain(&self, error: Error) -> Error {
-        let Some(path) = &self.spooled else { return error };
-        Error::new(error.kind(), error.to_string().replace(&*path.to_string_lossy(), "standard input"))
+        if self.spooled.is_some() {
+            Error::new(error.kind(), self.reworded(error.to_string()))
+        } else {
+            error
+        }
+    }
+
+    pub(crate) fn warn(&self, warnings: Vec<String>) {
+        const SHOWN: usize = 10;
+        let more = Some(warnings.len().saturating_sub(SHOWN)).filter(|more| *more > 0);
+        for warning in warnings.into_iter().take(SHOWN).chain(more.map(|more| format!("and {more} more"))) {
+            crate::print::note(&format!("warning: {}", self.reworded(warning)));
+        }
     }
 }
 

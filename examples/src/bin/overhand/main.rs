@@ -62,7 +62,9 @@ fn run_to_end(command: Command) -> Result<()> {
 async fn schema(arguments: InputArguments) -> Result<()> {
     let inputs = unless_interrupted(Inputs::gather(&arguments, &std::env::temp_dir())).await?;
     let table = overhand_etl::registry().open(inputs.input()).await;
-    print::schema(&table.map_err(|error| inputs.explain(error))?.schema())
+    let table = table.map_err(|error| inputs.explain(error))?;
+    inputs.warn(table.warnings());
+    print::schema(&table.schema())
 }
 
 async fn explain(arguments: RunArguments) -> Result<()> {
@@ -99,6 +101,7 @@ async fn open(arguments: &RunArguments) -> Result<(Session, Dataset, Inputs)> {
     let folder = arguments.scratch.first().cloned().unwrap_or_else(std::env::temp_dir);
     let inputs = Inputs::gather(&arguments.input, &folder).await?;
     let source = session.read(inputs.input()).await.map_err(|error| inputs.explain(error))?;
+    inputs.warn(source.warnings());
     Ok((session, plan::steps(source, arguments)?, inputs))
 }
 

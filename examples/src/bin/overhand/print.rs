@@ -44,10 +44,12 @@ pub(crate) async fn rows(dataset: Dataset, arguments: &RunArguments, bar: &Bar) 
     let format: &dyn FileFormat = match arguments.to_format.as_deref().map(str::to_lowercase).as_deref() {
         None if is_terminal => return table(dataset, arguments.limit, bar).await,
         None | Some("csv") => &Csv::default(),
+        Some("tsv") => &Csv::tsv(),
+        Some("jsonl") => &overhand_etl::JsonLines::default(),
         Some("parquet") if !is_terminal => &Parquet::default(),
         Some(other) => {
             return Err(Error::invalid_argument(format!("cannot print `{other}` here"))
-                .with_hint("print csv, or parquet into a pipe, or write with --to"));
+                .with_hint("print csv, tsv or jsonl, or parquet into a pipe, or write with --to"));
         }
     };
     let options: Options = arguments.to_option.iter().cloned().collect();

@@ -19,6 +19,9 @@ pub(crate) fn summary(report: &JobReport) -> String {
     let (read, written) = (HumanCount(report.rows_read), HumanCount(report.rows_written));
     let mut lines =
         vec![format!("Read {read} rows and wrote {written} in {:.2} s", report.elapsed.as_secs_f64())];
+    if report.rows_rejected > 0 {
+        lines.push(format!("Set {} bad rows aside, in the rejects file", HumanCount(report.rows_rejected)));
+    }
     for ShuffleReport { writer, serializer, sizes, spills, .. } in &report.shuffles {
         let spilled = match spills.count {
             0 => "no spills".to_owned(),
@@ -104,6 +107,7 @@ pub(crate) fn write_report(report: &JobReport, path: &Path) -> Result<()> {
     let json = json!({
         "rows_read": report.rows_read,
         "bytes_read": report.bytes_read,
+        "rows_rejected": report.rows_rejected,
         "rows_written": report.rows_written,
         "seconds": report.elapsed.as_secs_f64(),
         "shuffle": figures(&report.shuffles),

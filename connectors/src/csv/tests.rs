@@ -1,0 +1,77 @@
+//! The fast paths against their plain references.
+
+use std::sync::Arc;
+
+use overhand_sdk::arrow::compute::kernels::cast_utils::{Parser, parse_decimal};
+use overhand_sdk::arrow::datatypes::{Date32Type, Decimal128Type};
+use overhand_sdk::futures::executor::block_on;
+
+use super::dialect::Dialect;
+use super::rows::{Rows, Shape};
+use super::{fast, general, quick};
+
+fn fields(rows: &Rows, shape: Shape) -> Vec<Option<String>> {
+    let columns: Vec<_> =
+        (0..shape.width).map(|at| rows.cells(shape, at, 0..rows.len(shape.width))).collect();
+    let row = |row| columns.iter().map(move |cells| cells.get(row).text().map(String::from));
+    (0..rows.len(shape.width)).flat_map(row).collect()
+}
+
+#[test]
+fn the_fast_tokenizer_agrees_with_csv_async_or_gives_up() {
+    let values = [
+        "",
+        "a",
+        "é",
+        "12345678901234567890123",
+        "\"\"",
+        "\"a,b\"",
+        "\"x\n\"",
+        "\"\r\"",
+        "\"\"\"q\"\"\"",
+        " ",
+    ];
+    let (dialect, mut random) =
+        (Arc::new(Dialect::new(&Default::default()).unwrap()), fastrand::Rng::with_seed(7));
+    let mut accepted = 0;
+    for _ in 0..3000 {
+        let shape = Shape { dialect: &dialect, delimiter: b',', width: random.usize(1..4) };
+        let mut text = Vec::new();
+        for _ in 0..random.usize(1..20) {
+            let row: Vec<&str> = (0..shape.width).map(|_| values[random.usize(..values.len())]).collect();
+            text.extend([&row.join(","), ["\n", "\r\n"][random.usize(..2)]].concat().bytes());
+        }
+        for _ in 0..random.usize(..3) {
+            text.insert(random.usize(..text.len()), b"\",\r\nx\xFF"[random.usize(..6)]);
+        }
+        text.truncate(text.len() - random.usize(..3).min(text.len()));
+        let Some(rows) = fast::tokenize(&text.clone().into(), shape) else { continue };
+        let reference = block_on(general::tokenize(&text[..rows.used], true, shape)).unwrap();
+        let shown = String::from_utf8_lossy(&text);
+        assert_eq!((fields(&rows, shape), 0), (fields(&reference, shape), reference.bad.len()), "{shown:?}");
+        accepted += 1;
+    }
+    assert!(accepted > 1000, "only {accepted} blocks took the fast path");
+}
+
+#[test]
+fn the_quick_parsers_agree_with_the_general_ones_or_give_up() {
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(8), [0; 4]);
+    for _ in 0..20_000 {
+        let number: String = (0..random.usize(..20))
+            .map(|_| char::from(b"01234567890123456789.-"[random.usize(..22)]))
+            .collect();
+        let date = format!("{:04}-{:02}-{:02}", random.u32(..10_000), random.u32(..14), random.u32(..33));
+        let (bytes, precision, scale) = (number.as_bytes(), random.u8(5..=38), random.i8(0..=5));
+        let checks = [
+            quick::integer(bytes).map(|value| number.parse() == Ok(value)),
+            quick::double(bytes, b'.').map(|value| number.parse().map(f64::to_bits) == Ok(value.to_bits())),
+            quick::decimal(bytes, b'.', precision, scale)
+                .map(|value| parse_decimal::<Decimal128Type>(&number, precision, scale).ok() == Some(value)),
+            quick::iso_date(date.as_bytes()).map(|value| Date32Type::parse(&date) == Some(value)),
+        ];
+        assert!(!checks.contains(&Some(false)), "{number} {date} {checks:?}");
+        accepted.iter_mut().zip(checks).for_each(|(count, check)| *count += usize::from(check.is_some()));
+    }
+    assert!(accepted.iter().all(|count| *count > 2000), "{accepted:?}");
+}

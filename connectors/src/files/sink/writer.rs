@@ -1,0 +1,140 @@
+//! Staging one task's rows. One file is open at a time, so memory and descriptors do not follow the
+//! number of folders. Rows that come grouped by folder give one file for each.
+
+use std::sync::Arc;
+
+use overhand_sdk::arrow::array::{ArrayRef, RecordBatch};
+use overhand_sdk::arrow::compute::{SortColumn, lexsort_to_indices, partition, take_record_batch};
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
+use overhand_sdk::{CommitMessage, Result, SinkWriter, TaskAttempt, async_trait};
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::files::compression::Compression;
+use crate::files::hive::folder_name;
+use crate::files::place::Place;
+use crate::files::{FileEncoder, Upload};
+
+/// What one attempt has written.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Staged {
+    pub(super) task: TaskAttempt,
+    /// For each file in turn, the folder that it belongs in: empty, or a path that ends in `/`.
+    pub(super) folders: Vec<String>,
+}
+
+pub(super) fn staged_name(task: TaskAttempt, number: usize) -> String {
+    format!("{}-{}-{number}", task.partition, task.attempt)
+}
+
+pub(super) struct PartWriter {
+    settings: Arc<Settings>,
+    keys: Vec<usize>,
+    stored: SchemaRef,
+    staging: Place,
+    compression: Option<Compression>,
+    staged: Staged,
+    open: Option<(Box<dyn FileEncoder>, Upload)>,
+}
+
+impl PartWriter {
+    pub(super) fn new(
+        settings: Arc<Settings>,
+        schema: &SchemaRef,
+        staging: Place,
+        task: TaskAttempt,
+        compression: Option<Compression>,
+    ) -> Result<Self> {
+        let ((keys, stored), staged) = (settings.divide(schema)?, Staged { task, folders: Vec::new() });
+        Ok(Self { settings, keys, stored, staging, compression, staged, open: None })
+    }
+
+    /// Its folders name nulls, so that the table has those columns too.
+    pub(super) async fn stage_empty_file(mut self) -> Result<Staged> {
+        let names = self.settings.partition_by.iter().map(|column| Ok(folder_name(column, None)? + "/"));
+        self.open_file(names.collect::<Result<_>>()?)?;
+        self.close_file().await?;
+        Ok(self.staged)
+    }
+
+    fn open_file(&mut self, folder: String) -> Result<()> {
+        let place = self.staging.child(&staged_name(self.staged.task, self.staged.folders.len()))?;
+        let encoder = self.settings.format.encoder(&self.settings.options, &self.stored)?;
+        self.open = Some((encoder, Upload::new(place, self.compression)?));
+        self.staged.folders.push(folder);
+        Ok(())
+    }
+
+    async fn close_file(&mut self) -> Result<()> {
+        let Some((encoder, mut upload)) = self.open.take() else { return Ok(()) };
+        let written = async { upload.write(encoder.finish()?).await }.await;
+        upload.finish_unless_failed(written).await
+    }
+
+    async fn append(&mut self, folder: String, rows: &RecordBatch) -> Result<()> {
+        let has_room = self.open.as_ref().is_some_and(|(_, upload)| upload.size() < self.settings.file_bytes);
+        if !has_room || self.staged.folders.last() != Some(&folder) {
+            self.close_file().await?;
+            self.open_file(folder)?;
+        }
+        match &mut self.open {
+            Some((encoder, upload)) => upload.write(encoder.encode(rows)?).await,
+            None => Ok(()),
+        }
+    }
+
+    fn keys_of(&self, batch: &RecordBatch) -> Vec<ArrayRef> {
+        self.keys.iter().map(|key| batch.column(*key).clone()).collect()
+    }
+
+    /// The rows of `batch` for each folder, in their order.
+    fn by_folder(&self, batch: &RecordBatch) -> Result<Vec<(String, RecordBatch)>> {
+        let position =
+            Arc::new(overhand_sdk::arrow::array::UInt32Array::from_iter_values(0..batch.num_rows() as u32));
+        let order = self.keys_of(batch).into_iter().chain([position as ArrayRef]);
+        let order: Vec<_> = order.map(|values| SortColumn { values, options: None }).collect();
+        let batch = match partition(&self.keys_of(batch))?.len() {
+            1 => batch.clone(),
+            _ => take_record_batch(batch, &lexsort_to_indices(&order, None)?)?,
+        };
+        let stored: Vec<usize> = (0..batch.num_columns()).filter(|at| !self.keys.contains(at)).collect();
+        let (keys, stored) = (self.keys_of(&batch), batch.project(&stored)?);
+        let strict = FormatOptions::new().with_display_error(false);
+        let folder_of = |row| -> Result<String> {
+            let name = |(key, column): (&ArrayRef, &String)| {
+                let is_null = key.slice(row, 1).logical_null_count() > 0;
+                let value = ArrayFormatter::try_new(key, &strict)?.value(row).try_to_string()?;
+                Ok(folder_name(column, (!is_null).then_some(&value))? + "/")
+            };
+            keys.iter().zip(&self.settings.partition_by).map(name).collect()
+        };
+        let groups = partition(&keys)?.ranges().into_iter();
+        groups.map(|rows| Ok((folder_of(rows.start)?, stored.slice(rows.start, rows.len())))).collect()
+    }
+}
+
+#[async_trait]
+impl SinkWriter for PartWriter {
+    async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        if self.keys.is_empty() {
+            return self.append(String::new(), &batch).await;
+        }
+        for (folder, rows) in self.by_folder(&batch)? {
+            self.append(folder, &rows).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self: Box<Self>) -> Result<CommitMessage> {
+        self.close_file().await?;
+        CommitMessage::new(&self.staged)
+    }
+
+    async fn abort(self: Box<Self>) -> Result<()> {
+        match self.open {
+            Some((_, upload)) => upload.abort().await,
+            None => Ok(()),
+        }
+    }
+}
