@@ -88,26 +88,20 @@ pub(super) fn decompress(cursor: &mut Cursor, len: usize, out: &mut Vec<u8>) -> 
 fn pack(groups: &[[u8; GROUP]], numbers: &Table, width: usize, out: &mut Vec<u8>) -> bool {
     let mut rows = [[0; COLUMNS]; ROWS];
     for group in groups {
-        if !translate(group.as_chunks().0, numbers, &mut rows) {
+        if !translate(group.as_chunks().0, numbers, ASCII, &mut rows) {
             return false;
         }
-        for bit in 0..width {
-            out.extend_from_slice(&gather_bit(&rows, bit));
-        }
+        out.extend_from_slice(transposed(&rows)[..width].as_flattened());
     }
     true
 }
 
 #[multiversion(targets = "simd")]
 fn unpack(planes: &[Row], characters: &Table, width: usize, out: &mut Vec<u8>) -> bool {
-    let (mut numbers, mut rows) = ([[0; COLUMNS]; ROWS], [[0; COLUMNS]; ROWS]);
+    let (mut padded, mut rows) = ([[0; COLUMNS]; ROWS], [[0; COLUMNS]; ROWS]);
     for own in planes.chunks_exact(width) {
-        let mut padded = [[0; COLUMNS]; ROWS];
-        padded.iter_mut().zip(own).for_each(|(slot, plane)| *slot = *plane);
-        for (bit, row) in numbers.iter_mut().enumerate() {
-            *row = gather_bit(&padded, bit);
-        }
-        if !translate(&numbers, characters, &mut rows) {
+        padded[..width].copy_from_slice(own);
+        if !translate(&transposed(&padded), characters, 1 << width, &mut rows) {
             return false;
         }
         out.extend_from_slice(rows.as_flattened());
@@ -115,27 +109,42 @@ fn unpack(planes: &[Row], characters: &Table, width: usize, out: &mut Vec<u8>) -
     true
 }
 
-/// In each column, a byte made of that `bit` of every row. Doing so for all bits twice gives the rows back.
+/// Swaps rows with bits, in each column. Doing so twice gives the rows back.
 #[inline(always)]
-fn gather_bit(rows: &[Row; ROWS], bit: usize) -> Row {
-    let mut words = [0_u64; COLUMNS / 8];
-    for (at, row) in rows.iter().enumerate() {
-        for (word, bytes) in words.iter_mut().zip(row.as_chunks().0) {
-            *word |= (u64::from_le_bytes(*bytes) >> bit & LOW_BITS) << at;
+fn transposed(rows: &[Row; ROWS]) -> [Row; ROWS] {
+    let mut swapped = [[0; COLUMNS]; ROWS];
+    for at in 0..COLUMNS / 8 {
+        let mut words: [u64; ROWS] =
+            std::array::from_fn(|row| u64::from_le_bytes(rows[row].as_chunks().0[at]));
+        for (gap, mask, firsts) in [(4, 0x0F, [0, 1, 2, 3]), (2, 0x33, [0, 1, 4, 5]), (1, 0x55, [0, 2, 4, 6])]
+        {
+            for first in firsts {
+                let differing = (words[first] >> gap ^ words[first + gap]) & (mask * LOW_BITS);
+                words[first + gap] ^= differing;
+                words[first] ^= differing << gap;
+            }
+        }
+        for (row, word) in swapped.iter_mut().zip(words) {
+            row.as_chunks_mut().0[at] = word.to_le_bytes();
         }
     }
-    let mut gathered = [0; COLUMNS];
-    gathered.as_chunks_mut().0.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_le_bytes());
-    gathered
+    swapped
 }
 
-/// Looks each byte up in `table`. False if one is not ASCII, or is [`UNKNOWN`] there.
+/// Looks each byte up in `table`. False if one is not ASCII, or is [`UNKNOWN`] there. Each ASCII byte
+/// must be below `bound`.
 #[inline(always)]
-fn translate(from: &[Row], table: &Table, to: &mut [Row; ROWS]) -> bool {
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn translate(from: &[Row], table: &Table, bound: usize, to: &mut [Row; ROWS]) -> bool {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512bw") {
-        // SAFETY: the processor has both features, as just checked.
-        return unsafe { translate_by_permuting(from, table, to) };
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has the feature, as just checked.
+        return unsafe {
+            match bound {
+                ..=32 => translate_by_shuffling::<2>(from, table, to),
+                _ => translate_by_shuffling::<8>(from, table, to),
+            }
+        };
     }
     translate_plainly(from, table, to)
 }
@@ -149,25 +158,35 @@ fn translate_plainly(from: &[Row], table: &Table, to: &mut [Row; ROWS]) -> bool 
     marks & UNKNOWN == 0
 }
 
-/// No portable code compiles to this lookup of 64 bytes at once.
+/// No portable code compiles to these lookups of 32 bytes at once. Each covers a slice of 16 entries, and
+/// gives zero for a byte below it. A slice holds its difference from the one before, so XOR leaves the last.
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512vbmi,avx512bw")]
+#[target_feature(enable = "avx2")]
 #[inline]
-fn translate_by_permuting(from: &[Row], table: &Table, to: &mut [Row; ROWS]) -> bool {
-    use std::arch::x86_64::{__m512i, _mm512_movepi8_mask, _mm512_or_si512, _mm512_permutex2var_epi8};
+fn translate_by_shuffling<const SLICES: usize>(from: &[Row], table: &Table, to: &mut [Row; ROWS]) -> bool {
+    use std::arch::x86_64::*;
     use std::mem::transmute;
     // SAFETY: here and below, both types are of one size, and any bits are a valid value of either.
-    let [low, high] = unsafe { transmute::<Table, [__m512i; 2]>(*table) };
-    let mut marks = 0;
-    for (row, slot) in from.iter().zip(to) {
-        // SAFETY: as above.
-        let bytes = unsafe { transmute::<Row, __m512i>(*row) };
-        let found = _mm512_permutex2var_epi8(low, bytes, high);
-        marks |= _mm512_movepi8_mask(_mm512_or_si512(found, bytes));
-        // SAFETY: as above.
-        *slot = unsafe { transmute::<__m512i, Row>(found) };
+    let slices = unsafe { transmute::<Table, [__m128i; 8]>(*table) };
+    let (mut changes, mut before) = ([_mm256_setzero_si256(); SLICES], _mm_setzero_si128());
+    for (change, slice) in changes.iter_mut().zip(slices) {
+        (*change, before) = (_mm256_broadcastsi128_si256(_mm_xor_si128(slice, before)), slice);
     }
-    marks == 0
+    let mut marks = _mm256_setzero_si256();
+    for (half, slot) in from.as_flattened().as_chunks().0.iter().zip(to.as_flattened_mut().as_chunks_mut().0)
+    {
+        // SAFETY: as above.
+        let bytes = unsafe { transmute::<[u8; 32], __m256i>(*half) };
+        let (mut found, mut rest) = (_mm256_setzero_si256(), bytes);
+        for change in changes {
+            found = _mm256_xor_si256(found, _mm256_shuffle_epi8(change, rest));
+            rest = _mm256_sub_epi8(rest, _mm256_set1_epi8(16));
+        }
+        marks = _mm256_or_si256(marks, _mm256_or_si256(found, bytes));
+        // SAFETY: as above.
+        *slot = unsafe { transmute::<__m256i, [u8; 32]>(found) };
+    }
+    _mm256_movemask_epi8(marks) == 0
 }
 
 #[cfg(test)]
@@ -194,12 +213,23 @@ mod tests {
     #[test]
     fn the_vector_lookup_is_the_plain_one() {
         let mut random = fastrand::Rng::with_seed(10);
-        for most in [127, 128, 255].repeat(10) {
-            let table: Table = std::array::from_fn(|_| random.u8(..=most));
+        for (most_found, most) in [(127, 31), (128, 31), (127, 127), (128, 127), (127, 255)].repeat(10) {
+            let table: Table = std::array::from_fn(|_| random.u8(..=most_found));
             let rows: [Row; ROWS] = std::array::from_fn(|_| std::array::from_fn(|_| random.u8(..=most)));
             let (mut fast, mut plain) = ([[0; COLUMNS]; ROWS], [[0; COLUMNS]; ROWS]);
-            assert_eq!(translate(&rows, &table, &mut fast), translate_plainly(&rows, &table, &mut plain));
-            assert_eq!(fast, plain);
+            let is_known = translate(&rows, &table, usize::from(most) + 1, &mut fast);
+            assert_eq!(is_known, translate_plainly(&rows, &table, &mut plain));
+            assert!(!is_known || fast == plain);
         }
+    }
+
+    #[test]
+    fn a_plane_holds_one_bit_of_every_row() {
+        let mut random = fastrand::Rng::with_seed(11);
+        let rows: [Row; ROWS] = std::array::from_fn(|_| std::array::from_fn(|_| random.u8(..)));
+        let plain =
+            |bit: usize, column: usize| (0..ROWS).map(|row| (rows[row][column] >> bit & 1) << row).sum();
+        let planes: [Row; ROWS] = std::array::from_fn(|bit| std::array::from_fn(|column| plain(bit, column)));
+        assert_eq!(transposed(&rows), planes);
     }
 }

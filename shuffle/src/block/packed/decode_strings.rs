@@ -21,7 +21,7 @@ use crate::block::damaged;
 use crate::plain::not_plain;
 
 /// Every value that it holds lies within `data`, and is UTF-8 if `is_text`: [`read_values`] checks each
-/// as it comes in. Arrow's own second check would take a tenth of a read, and half of one of views.
+/// as it comes in. Arrow's own second check would take a tenth of a read.
 pub(super) struct StringsBuilder {
     is_text: bool,
     data: Vec<u8>,
@@ -186,6 +186,11 @@ impl Entries {
 
     fn copy_out(&self, codes: &[u32], data: &mut Vec<u8>, offsets: &mut Vec<i32>) {
         match self.longest {
+            1 if self.text.len() == self.spans.len() + SHORT_ENTRY => {
+                let (start, flags) = (data.len() as i32, self.text.as_slice());
+                data.extend(codes.iter().map(|code| flags[*code as usize]));
+                offsets.extend(start + 1..data.len() as i32 + 1);
+            }
             0..=8 => self.copy_in_strides::<8>(codes, data, offsets),
             9..=SHORT_ENTRY => self.copy_in_strides::<SHORT_ENTRY>(codes, data, offsets),
             _ => offsets.extend(codes.iter().map(|code| {

@@ -110,6 +110,16 @@ impl Dictionary {
         Some(codes)
     }
 
+    /// As [`encode`](Self::encode), for values of one byte each.
+    pub(super) fn encode_flags(&mut self, flags: &[u8]) -> Option<Vec<u16>> {
+        let (mut occurs, mut code_of) = ([false; 256], [0; 256]);
+        flags.iter().for_each(|flag| occurs[usize::from(*flag)] = true);
+        let distinct: Vec<u8> = (0..=u8::MAX).filter(|flag| occurs[usize::from(*flag)]).collect();
+        let codes = self.encode(distinct.chunks(1).map(|flag| (flag, 1)), MOST_ENTRIES)?;
+        distinct.iter().zip(codes).for_each(|(flag, code)| code_of[usize::from(*flag)] = code);
+        Some(flags.iter().map(|flag| code_of[usize::from(*flag)]).collect())
+    }
+
     #[inline(always)]
     fn code_of(&mut self, tail: &[u8], len: usize, most_entries: usize) -> Option<u16> {
         let key = key_of(tail, len);

@@ -2,7 +2,7 @@
 //!
 //! | step | file |
 //! | --- | --- |
-//! | take rows in, narrowed | `stage`, `narrow`, `strings`, `dictionary` |
+//! | take rows in, narrowed | `stage`, `narrow`, `strings`, `dictionary`, `prefetch` |
 //! | write a page of values | `arranged`, `ints`, `floats`, `nulls`, `text`, `alphabet`, `fsst` |
 //! | read many blocks into one batch | `decode`, `decode_strings` |
 
@@ -17,6 +17,7 @@ mod fsst;
 mod ints;
 mod narrow;
 mod nulls;
+mod prefetch;
 mod stage;
 mod strings;
 mod text;

@@ -3,6 +3,7 @@
 use multiversion::multiversion;
 
 use super::ints::{Word, width_of, write_constant, write_ints};
+use super::prefetch::{AHEAD, prefetch};
 
 /// What a chunk costs beside its values.
 const CHUNK_OVERHEAD: usize = 64;
@@ -165,12 +166,12 @@ impl Ints {
         let mut arranged = vec![W::default(); self.len];
         for chunk in &self.chunks {
             let lift = chunk.min.abs_diff(self.min);
-            let own;
-            (own, places) = places.split_at(chunk.len());
+            let (own, later) = places.split_at(chunk.len());
             match_words!(&chunk.words,
                 _ => own.iter().for_each(|place| arranged[*place as usize] = W::truncate(lift)),
-                words => scatter(words, lift, own, &mut arranged)
+                words => scatter(words, lift, places, &mut arranged)
             );
+            places = later;
         }
         arranged
     }
@@ -181,8 +182,15 @@ fn widen(word: impl Word) -> u64 {
     word.into()
 }
 
+/// `places` may go on past those of `words`.
 fn scatter<From: Word, To: Word>(words: &[From], lift: u64, places: &[u32], arranged: &mut [To]) {
-    for (word, place) in words.iter().zip(places) {
+    let later = places.get(AHEAD..).unwrap_or_default();
+    let (early, last) = words.split_at(later.len().min(words.len()));
+    for ((word, place), later) in early.iter().zip(places).zip(later) {
+        prefetch(arranged, *later as usize);
+        arranged[*place as usize] = To::truncate(widen(*word) + lift);
+    }
+    for (word, place) in last.iter().zip(&places[early.len()..]) {
         arranged[*place as usize] = To::truncate(widen(*word) + lift);
     }
 }

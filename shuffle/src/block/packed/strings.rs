@@ -14,13 +14,12 @@ use super::cursor::write_varint;
 use super::dictionary::{Dictionary, MOST_ENTRIES, SHORT_ENTRY};
 use super::ints::write_ints;
 use super::narrow::{Arranged, Ints};
+use super::prefetch::{AHEAD, prefetch};
 use super::text::{LEAST_FOR_TRAINING, TextCodec};
 use crate::plain::not_plain;
 
 /// A value up to this long is copied as this many bytes, which needs no branch on its length.
 const STRIDE: usize = 48;
-/// How many values are fetched into cache before any of them is copied.
-const FETCHED_AT_ONCE: usize = 128;
 pub(super) const LONGEST_INLINE_VIEW: usize = 12;
 const OFFSET_BYTES: usize = 4;
 
@@ -75,8 +74,16 @@ impl Strings {
     fn push_offsets<O: OffsetSizeTrait>(&mut self, offsets: &[O], buffer: &Buffer) {
         let data = buffer.as_slice();
         let spans = offsets.iter().zip(&offsets[1..]).map(|(a, b)| (a.as_usize(), (*b - *a).as_usize()));
+        let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+        let are_flags =
+            last - first == spans.len() && spans.clone().fold(true, |all, (_, len)| all & (len == 1));
+        if are_flags
+            && self.text.is_none()
+            && let Some(codes) = self.dictionary.encode_flags(&data[first..last])
+        {
+            return self.codes.extend(codes.iter().map(|code| i64::from(*code)));
+        }
         if let Some(text) = self.code_or_text(spans.clone().map(|(start, len)| (&data[start..], len))) {
-            let (first, last) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
             // Sharing a buffer keeps all of it alive. A foreign one does not tell its size.
             let is_snug = (last - first..=(last - first) * 9 / 8).contains(&buffer.capacity());
             let own = if is_snug {
@@ -240,6 +247,7 @@ impl Text {
                 chunk_end += self.chunks[next_chunk].values;
                 (next_chunk, start) = (next_chunk + 1, 0);
             }
+            prefetch(&sources, places.get(row + AHEAD).map_or(0, |later| *later as usize));
             sources[places[row] as usize] = [next_chunk as u32 - 1, start];
             (row, start) = (row + 1, start + len as u32);
         });
@@ -298,16 +306,14 @@ impl ArrangedText<'_> {
         let (chunks, gathered, mut at) = (self.chunks.as_slice(), self.gathered.as_mut_slice(), 0);
         self.page_lengths.clear();
         self.lengths.extend_with_next(count, &mut self.page_lengths);
-        let tail = |[chunk, start]: &Source| &chunks[*chunk as usize].bytes[*start as usize..];
-        let sources = self.sources.as_slice().chunks(FETCHED_AT_ONCE);
-        for (sources, lengths) in sources.zip(self.page_lengths.chunks(FETCHED_AT_ONCE)) {
-            let values = sources.iter().map(tail).zip(lengths);
-            // Values lie all over memory. A loop that does nothing but load lets their misses overlap.
-            let byte = |tail: &[u8], at: usize| tail.get(at).copied().unwrap_or(0);
-            std::hint::black_box(
-                values.clone().fold(0, |sum, (tail, _)| sum ^ byte(tail, 0) ^ byte(tail, STRIDE - 1)),
-            );
-            values.for_each(|(tail, len)| copy_value(tail, *len as usize, gathered, &mut at));
+        let sources = self.sources.as_slice();
+        for (row, ([chunk, start], len)) in sources.iter().zip(&self.page_lengths).enumerate() {
+            if let Some([chunk, start]) = sources.get(row + AHEAD) {
+                let bytes = chunks[*chunk as usize].bytes.as_slice();
+                prefetch(bytes, *start as usize);
+                prefetch(bytes, *start as usize + STRIDE - 1);
+            }
+            copy_value(&chunks[*chunk as usize].bytes[*start as usize..], *len as usize, gathered, &mut at);
         }
         self.sources.nth(count - 1);
         out.push(0);

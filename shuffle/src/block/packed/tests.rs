@@ -104,6 +104,16 @@ fn each_form_takes_the_bits_that_it_should() {
 }
 
 #[test]
+fn values_of_one_byte_come_back_as_do_others_of_that_total_length() {
+    let mut random = Rng::with_seed(12);
+    let flags: Vec<[u8; 1]> = (0..3000).map(|_| [random.u8(..)]).collect();
+    assert!(stored_size(BinaryArray::from_iter_values(&flags).slice(5, 2000)) < 2600);
+    for values in [["y", "n", "y"], ["", "no", "y"], ["", "y", "n"]] {
+        assert!(stored_size(StringArray::from(values.repeat(1000))) < 1000);
+    }
+}
+
+#[test]
 fn floats_keep_their_bits() {
     let odd = [-0.0, f64::NAN, -f64::NAN, f64::INFINITY, 5e-324, 0.1 + 0.2, 1e300, 4503599627370497.0];
     for (odd, at) in odd.into_iter().flat_map(|odd| [(odd, 0), (odd, 99)]) {
