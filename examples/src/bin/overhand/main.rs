@@ -1,6 +1,7 @@
 //! The `overhand` command.
 
 mod aggregates;
+mod allocator;
 mod arguments;
 mod inputs;
 mod plan;
@@ -18,14 +19,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use arguments::{Command, InputArguments, RunArguments};
 use inputs::Inputs;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
     let command = Command::parse();
+    if let Command::Run(arguments) = &command {
+        allocator::suit_budget(arguments.memory);
+    }
     // A panic in a dependency's decoder comes back as an error, which is reported once, below.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
