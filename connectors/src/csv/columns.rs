@@ -11,7 +11,7 @@ use overhand_sdk::arrow::compute::kernels::cast_utils::{Parser, parse_decimal};
 use overhand_sdk::arrow::datatypes::*;
 use overhand_sdk::{Error, Result};
 
-use super::infer::{Digits, Reading};
+use super::infer::{Digits, Reading, significant_digits};
 use super::quick;
 use super::rows::Cells;
 use super::spelling::{
@@ -68,7 +68,7 @@ pub(super) fn converter(data_type: &DataType, reading: &Reading) -> Result<Conve
                 let is_exact = |number: &f64| {
                     (text.len() <= "-0.00012345678901234567".len()
                         && number.abs() < 1e12
-                        && quick::significant_digits(&text) <= 17)
+                        && significant_digits(&text) <= 17)
                         || Digits::of(&text).is_some_and(|digits| digits.fits_double)
                 };
                 float(&text, f64::is_infinite).filter(|number| !is_inferred || is_exact(number))

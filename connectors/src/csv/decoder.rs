@@ -17,6 +17,7 @@ use super::rejects::Rejects;
 use super::sample::Sample;
 use super::splits::row_start;
 use crate::files::FILES_AT_ONCE;
+use crate::files::compression::Compression;
 use crate::{FileDecoder, FilePart, StoredFile};
 
 /// Each split costs a search, so those of a very large file are larger.
@@ -164,7 +165,7 @@ impl FileDecoder for CsvDecoder {
 
     async fn parts(&self, file: &StoredFile, _request: &ScanRequest) -> Result<Vec<FilePart>> {
         let starts = self.row_starts(file).await?;
-        let is_plain = starts.is_some() || !file.name().ends_with(".gz") && !file.name().ends_with(".zst");
+        let is_plain = starts.is_some() || Compression::of_name(file.name()).is_none();
         let part = |ends: &[u64]| {
             let (mut part, bytes) = (FilePart::new(ends[0]..ends[1]), ends[1] - ends[0]);
             part.statistics.bytes =

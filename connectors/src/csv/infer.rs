@@ -47,8 +47,7 @@ impl Digits {
                 ..Self::NONE
             });
         };
-        let significant = digits.trim_matches(['0', '.']).bytes().filter(u8::is_ascii_digit).count();
-        let fits_double = significant <= DIGITS_IN_DOUBLE
+        let fits_double = significant_digits(digits) <= DIGITS_IN_DOUBLE
             || double.to_string() == text
             || format!("{double:.*}", fraction.len().min(MOST_DECIMAL_DIGITS * 10)) == text;
         Some(Self {
@@ -78,6 +77,10 @@ impl Digits {
             _ => fits_decimal.then_some(DataType::Decimal128(MOST_DECIMAL_DIGITS as u8, self.scale as i8)),
         }
     }
+}
+
+pub(super) fn significant_digits(number: &str) -> usize {
+    number.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count()
 }
 
 /// What all values of a column's sample could still be.

@@ -60,7 +60,3 @@ pub(super) fn iso_date(text: &[u8]) -> Option<i32> {
         chrono::NaiveDate::from_ymd_opt((a * 1000 + b * 100 + c * 10 + d) as i32, e * 10 + f, g * 10 + h)?;
     Some(date.to_epoch_days())
 }
-
-pub(super) fn significant_digits(number: &str) -> usize {
-    number.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count()
-}

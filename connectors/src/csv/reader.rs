@@ -90,7 +90,7 @@ impl Reader {
             .unwrap_or_else(|| sniff::delimiter_of(&reader.block, dialect.quote));
         head.first_fields = reader.first_fields(head.delimiter).await?;
         head.names = names_of(&head.first_fields, dialect.has_header());
-        head.rows_start = text.stored_from.map(|start| start + reader.bytes_passed + reader.used as u64);
+        head.rows_start = text.stored_from.map(|start| start + reader.bytes_used());
         Ok(Self { head: Arc::new(head), ..reader })
     }
 
@@ -98,7 +98,7 @@ impl Reader {
     async fn advance(&mut self) -> Result<()> {
         let lines = self.line_at(self.used) - 1;
         self.block.advance(self.used);
-        (self.counted, self.bytes_passed) = ((0, lines), self.bytes_passed + self.used as u64);
+        (self.counted, self.bytes_passed) = ((0, lines), self.bytes_used());
         let was_stuck = std::mem::take(&mut self.used) == 0;
         let wanted = if was_stuck { LEAST_BLOCK.max(2 * self.block.len()) } else { LEAST_BLOCK };
         let (mut len, mut pieces) = (self.block.len(), vec![std::mem::take(&mut self.block)]);

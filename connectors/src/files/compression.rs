@@ -13,7 +13,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 const UNPACKED_CHUNK: usize = 256 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Compression {
+pub(crate) enum Compression {
     Gzip,
     Zstd,
 }
@@ -28,7 +28,7 @@ impl Compression {
         }
     }
 
-    pub(super) fn of_name(name: &str) -> Option<Self> {
+    pub(crate) fn of_name(name: &str) -> Option<Self> {
         [Self::Gzip, Self::Zstd].into_iter().find(|compression| name.ends_with(compression.suffix()))
     }
 

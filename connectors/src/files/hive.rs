@@ -11,6 +11,8 @@ use overhand_sdk::arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Sche
 use overhand_sdk::{Error, Result};
 use percent_encoding::percent_decode_str;
 
+use super::place::last_name;
+
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What Hive escapes, and what Windows forbids.
 const ESCAPED: &str = "\"#%'*/:=?\\{[]^<>|";
@@ -48,6 +50,10 @@ pub(super) fn pairs(folders: &str) -> impl Iterator<Item = Pair<'_>> {
     let decode = |text| percent_decode_str(text).decode_utf8().unwrap_or(text.into());
     let named = folders.split('/').filter_map(|name| name.split_once('=')).filter(|(key, _)| !key.is_empty());
     named.map(move |(key, value)| (decode(key), (value != NULL).then(|| decode(value))))
+}
+
+pub(super) fn is_partition_folder(path: &str) -> bool {
+    last_name(path).contains('=')
 }
 
 pub(super) fn folders_of_file(path: &str) -> &str {

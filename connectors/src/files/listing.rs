@@ -7,6 +7,7 @@ use object_store::{ListResult, ObjectStoreExt};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{Error, ErrorKind, Location, Options, Result};
 
+use super::hive::is_partition_folder;
 use super::place::{Place, PlaceKind, folders_of};
 use super::stored::Version;
 use super::{FILES_AT_ONCE, StoredFile, Stores, journal};
@@ -49,7 +50,7 @@ pub(super) fn everything(folders: &[String]) -> Result<Vec<bool>> {
 
 /// As in Spark and Hive: `_SUCCESS`, `.crc` files and the like.
 fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+    name.starts_with('.') || (name.starts_with('_') && !is_partition_folder(name))
 }
 
 pub(super) async fn file_at(place: &Place) -> Result<Option<StoredFile>> {
@@ -125,12 +126,11 @@ impl Root {
     pub(super) async fn sample(&self, most: usize) -> Result<Listing> {
         let spread = |folders: &[String]| {
             let step = folders.len().div_ceil(most.max(1));
-            let is_plain = |path: &str| path.rsplit('/').next().is_none_or(|name| !name.contains('='));
             Ok(folders
                 .iter()
                 .rev()
                 .enumerate()
-                .map(|(at, path)| at % step == 0 || is_plain(path))
+                .map(|(at, path)| at % step == 0 || !is_partition_folder(path))
                 .rev()
                 .collect())
         };
@@ -196,7 +196,7 @@ impl Root {
     /// What the journals of a table hide, where the root is one of that table's partition folders.
     async fn ignored_from_above(&self) -> Result<HashSet<String>> {
         let (mut ignored, mut folder, mut prefix) = (HashSet::new(), self.place.clone(), String::new());
-        while folder.file_name().contains('=') {
+        while is_partition_folder(folder.file_name()) {
             prefix = format!("{}/{prefix}", folder.file_name());
             folder = folder.parent();
             // A user may be allowed one partition only.

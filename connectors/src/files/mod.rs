@@ -2,7 +2,7 @@
 
 pub(crate) mod background;
 mod cloud;
-mod compression;
+pub(crate) mod compression;
 mod format;
 mod hive;
 mod journal;

@@ -8,7 +8,7 @@ use overhand_sdk::{Error, ErrorKind, Result, SaveMode, WriteJob};
 use super::writer::{Staged, staged_name};
 use super::{FileSink, PART_PREFIX};
 use crate::files::listing::{Listing, file_at};
-use crate::files::place::{Place, folders_of};
+use crate::files::place::{Place, folders_of, last_name};
 use crate::files::{FILES_AT_ONCE, StoredFile, Upload, journal};
 
 async fn staged_file(place: &Place) -> Result<StoredFile> {
@@ -72,10 +72,8 @@ impl FileSink {
         // Journals go last, because the files that they hide would show without them.
         let (mut outdated, mut old_journals) = (Vec::new(), Vec::new());
         if job.mode != SaveMode::Append {
-            (old_journals, outdated) = before
-                .leftovers
-                .into_iter()
-                .partition(|path| path.rsplit('/').next().is_some_and(journal::is_journal));
+            (old_journals, outdated) =
+                before.leftovers.into_iter().partition(|path| journal::is_journal(last_name(path)));
             outdated.extend(before.files.into_iter().map(|(path, _)| path));
         } else if let Some(((path, version), new)) = before.files.first().zip(staged.first()) {
             let old = StoredFile::new(self.target.child(path)?, version.clone());

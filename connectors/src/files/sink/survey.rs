@@ -3,9 +3,9 @@
 use overhand_sdk::{Error, ErrorKind, Result, SaveMode};
 
 use super::{FileSink, PART_PREFIX};
-use crate::files::hive::{folders_of_file, pairs};
+use crate::files::hive::{folders_of_file, is_partition_folder, pairs};
 use crate::files::listing::{Listing, Root, everything, file_at};
-use crate::files::place::folders_of;
+use crate::files::place::{folders_of, last_name};
 use crate::files::{StoredFile, has_extension};
 
 impl FileSink {
@@ -45,10 +45,7 @@ impl FileSink {
     }
 
     fn check_removable(&self, path: &str) -> Result<()> {
-        let is_partition = |folder: &str| folder.rsplit('/').next().is_some_and(|name| name.contains('='));
-        if folders_of(path).all(is_partition)
-            && path.rsplit('/').next().is_some_and(|name| name.starts_with(PART_PREFIX))
-        {
+        if folders_of(path).all(is_partition_folder) && last_name(path).starts_with(PART_PREFIX) {
             return Ok(());
         }
         let why = format!("overwriting would remove `{path}`, which is not a part of a table");

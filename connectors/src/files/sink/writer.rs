@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use overhand_sdk::arrow::array::{ArrayRef, RecordBatch};
+use overhand_sdk::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use overhand_sdk::arrow::compute::{SortColumn, lexsort_to_indices, partition, take_record_batch};
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -90,14 +90,14 @@ impl PartWriter {
 
     /// The rows of `batch` for each folder, in their order.
     fn by_folder(&self, batch: &RecordBatch) -> Result<Vec<(String, RecordBatch)>> {
-        let position =
-            Arc::new(overhand_sdk::arrow::array::UInt32Array::from_iter_values(0..batch.num_rows() as u32));
-        let order = self.keys_of(batch).into_iter().chain([position as ArrayRef]);
-        let order: Vec<_> = order.map(|values| SortColumn { values, options: None }).collect();
-        let batch = match partition(&self.keys_of(batch))?.len() {
-            1 => batch.clone(),
-            _ => take_record_batch(batch, &lexsort_to_indices(&order, None)?)?,
-        };
+        let (mut batch, mut groups) = (batch.clone(), partition(&self.keys_of(batch))?);
+        if groups.len() != 1 {
+            let position = Arc::new(UInt32Array::from_iter_values(0..batch.num_rows() as u32));
+            let order = self.keys_of(&batch).into_iter().chain([position as ArrayRef]);
+            let order: Vec<_> = order.map(|values| SortColumn { values, options: None }).collect();
+            batch = take_record_batch(&batch, &lexsort_to_indices(&order, None)?)?;
+            groups = partition(&self.keys_of(&batch))?;
+        }
         let stored: Vec<usize> = (0..batch.num_columns()).filter(|at| !self.keys.contains(at)).collect();
         let (keys, stored) = (self.keys_of(&batch), batch.project(&stored)?);
         let strict = FormatOptions::new().with_display_error(false);
@@ -109,7 +109,7 @@ impl PartWriter {
             };
             keys.iter().zip(&self.settings.partition_by).map(name).collect()
         };
-        let groups = partition(&keys)?.ranges().into_iter();
+        let groups = groups.ranges().into_iter();
         groups.map(|rows| Ok((folder_of(rows.start)?, stored.slice(rows.start, rows.len())))).collect()
     }
 }
