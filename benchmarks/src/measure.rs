@@ -45,8 +45,10 @@ pub(crate) async fn measure(data: &Data, contenders: &[Box<dyn Contender>], roun
         }
     }
     let mut results: Vec<_> = contenders.iter().map(|contender| (contender.name(), Vec::new())).collect();
-    for _ in 0..rounds {
-        for (contender, (_, timed)) in contenders.iter().zip(&mut results) {
+    for round in 0..rounds as usize {
+        // Each round starts with another contender, so that none always follows the same one's garbage.
+        for turn in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
+            let (contender, (_, timed)) = (&contenders[turn], &mut results[turn]);
             let mut consume = |batch| {
                 std::hint::black_box(batch);
                 Ok(())

@@ -14,6 +14,9 @@ use crate::spill::WRITE_BUFFER;
 use crate::status::StatusBuilder;
 use crate::{MapId, MapStatus, PartitionId, PartitionSize, Serializer, ShuffleHandle};
 
+/// From this size on, a copy into the buffer costs more than a system call.
+const WRITTEN_DIRECTLY: usize = 64 << 10;
+
 /// Dropping it before the commit removes its files.
 pub(crate) struct MapOutput {
     shuffle: ShuffleHandle,
@@ -85,7 +88,11 @@ impl MapOutput {
             open.rows += rows as u64;
             open.bytes += bytes.len() as u64;
         }
-        self.data.write_all(bytes).map_err(|error| self.failed(error))
+        let written = match bytes.len() < WRITTEN_DIRECTLY {
+            true => self.data.write_all(bytes),
+            false => self.data.flush().and_then(|()| self.data.get_mut().write_all(bytes)),
+        };
+        written.map_err(|error| self.failed(error))
     }
 
     fn failed(&self, error: std::io::Error) -> Error {

@@ -11,7 +11,7 @@ use crate::spill::{SpilledRun, WRITE_BUFFER};
 use crate::{PartitionId, ShuffleHandle};
 
 /// A window is encoded once it gives each partition about this many rows.
-const WINDOW_ROWS_PER_PARTITION: usize = 2048;
+const WINDOW_ROWS_PER_PARTITION: usize = 1024;
 const LEAST_WINDOW_ROWS: usize = 64 << 10;
 
 /// Appends rows to an output for each partition, and concatenates the outputs at the end.

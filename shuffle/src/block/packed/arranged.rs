@@ -3,8 +3,8 @@
 //! A block is its columns in order. A column is pages of up to 8,192 values, each with its nulls
 //! and then the values that are not null.
 
+use super::bundle::Arranged;
 use super::floats::write_floats;
-use super::narrow::Arranged;
 use super::nulls::write_nulls;
 use super::pages;
 use super::strings::ArrangedStrings;

@@ -40,7 +40,7 @@ pub(super) struct Work {
     /// What `decoded_bytes` may reach within the current block.
     most_bytes: usize,
     /// How many blocks like the first the batch is expected to hold.
-    blocks_expected: usize,
+    blocks_expected: f32,
     pub(super) lengths: Vec<u32>,
     pub(super) codes: Vec<u32>,
 }
@@ -63,7 +63,7 @@ impl Work {
     pub(super) fn make_room<T>(&mut self, buffer: &mut Vec<T>, count: usize) -> Result<()> {
         self.admit(count.saturating_mul(size_of::<T>()))?;
         if buffer.capacity() == 0 {
-            let expected = (count + count / 16 + 8).saturating_mul(self.blocks_expected);
+            let expected = ((count + count / 16 + 8) as f32 * self.blocks_expected) as usize;
             let affordable = BLOCK_BYTES.saturating_sub(self.decoded_bytes) / size_of::<T>();
             buffer.reserve_exact(expected.min(affordable));
         }
@@ -116,7 +116,8 @@ impl Decoder {
         if self.rows == 0 {
             let by_bytes = (bytes_to_come.div_ceil(payload.len().max(1) as u64) as usize).saturating_add(1);
             let by_weight = BLOCK_BYTES.div_ceil(rows * self.least_row_bytes);
-            self.work.blocks_expected = by_bytes.min(BATCH_ROWS / rows).min(by_weight);
+            let by_rows = if 2 * rows > BATCH_ROWS { 1.0 } else { BATCH_ROWS as f32 / rows as f32 };
+            self.work.blocks_expected = by_rows.min(by_bytes.min(by_weight) as f32);
         }
         self.rows += rows;
         self.work.most_bytes =

@@ -22,6 +22,7 @@ const IS_DELTA: u64 = 1;
 const HAS_STEP: u64 = 2;
 /// Below this many values, vector code and the search for a better form cost more than they save.
 const FEW: usize = 24;
+const SMALL_PAGE: usize = 2 * SMALL_GROUP;
 const STEP_SAMPLE: usize = 12;
 
 /// An unsigned number, counted from a base that is kept beside it.
@@ -188,17 +189,17 @@ fn pack_plane<W: Word>(words: &[W], width: u32, bits: impl Fn(W) -> u32, out: &m
         return;
     }
     let (start, (groups, rest)) = (out.len(), words.as_chunks::<GROUP>());
-    let (mut at, mut numbers) = (start, [0; GROUP]);
     out.resize(start + plane_len(words.len().next_multiple_of(SMALL_GROUP), width), 0);
+    let mut at = start;
     for group in groups {
+        let mut numbers = [0; GROUP];
         numbers.iter_mut().zip(group).for_each(|(number, word)| *number = bits(*word));
         at += BitPacker8x::new().compress(&numbers, &mut out[at..], width as u8);
     }
-    let padded = &mut numbers[..rest.len().next_multiple_of(SMALL_GROUP)];
-    padded.iter_mut().zip(rest).for_each(|(number, word)| *number = bits(*word));
-    padded[rest.len()..].fill(0);
-    for group in padded.chunks_exact(SMALL_GROUP) {
-        at += BitPacker1x.compress(group, &mut out[at..], width as u8);
+    for group in rest.chunks(SMALL_GROUP) {
+        let mut numbers = [0; SMALL_GROUP];
+        numbers.iter_mut().zip(group).for_each(|(number, word)| *number = bits(*word));
+        at += BitPacker1x.compress(&numbers, &mut out[at..], width as u8);
     }
     out.truncate(start + plane_len(words.len(), width));
 }
@@ -268,24 +269,37 @@ struct Page<'a> {
 
 #[multiversion(targets = "simd")]
 fn unpack<T: FromStored>(page: &Page, out: &mut Vec<T>) {
-    let Page { first, base, step, .. } = *page;
     out.reserve(page.count + 1);
-    out.extend(first.map(T::from_stored));
-    let mut last = first.unwrap_or(0);
-    let (mut low, mut high) = ([0; GROUP], [0; GROUP]);
-    for start in (0..page.count).step_by(GROUP) {
-        let len = GROUP.min(page.count - start);
+    out.extend(page.first.map(T::from_stored));
+    // Clearing room for a whole group would cost a small page more than unpacking it does.
+    match page.count <= SMALL_PAGE {
+        true => unpack_by::<T, SMALL_PAGE>(page, out),
+        false => unpack_by::<T, GROUP>(page, out),
+    }
+}
+
+#[inline(always)]
+fn unpack_by<T: FromStored, const AT_ONCE: usize>(page: &Page, out: &mut Vec<T>) {
+    let Page { first, base, step, .. } = *page;
+    let (mut last, mut low) = (first.unwrap_or(0), [0; AT_ONCE]);
+    let mut high = None;
+    for start in (0..page.count).step_by(AT_ONCE) {
+        let len = AT_ONCE.min(page.count - start);
         page.low.unpack(start, len, &mut low);
-        page.high.unpack(start, len, &mut high);
-        let stored = low[..len].iter().zip(&high).map(|(low, high)| i64::from(*low) | i64::from(*high) << 32);
+        if first.is_none() && step == 1 && page.high.width == 0 {
+            out.extend(low[..len].iter().map(|low| T::from_stored(base.wrapping_add((*low).into()))));
+            continue;
+        }
+        let high = high.get_or_insert_with(|| [0; AT_ONCE]);
+        page.high.unpack(start, len, high);
+        let stored =
+            low[..len].iter().zip(&*high).map(|(low, high)| i64::from(*low) | i64::from(*high) << 32);
         let value = |stored: i64| base.wrapping_add(step.wrapping_mul(stored));
         if first.is_some() {
             out.extend(stored.map(|stored| {
                 last = last.wrapping_add(value(stored));
                 T::from_stored(last)
             }));
-        } else if step == 1 && page.high.width == 0 {
-            out.extend(low[..len].iter().map(|low| T::from_stored(base.wrapping_add((*low).into()))));
         } else {
             out.extend(stored.map(|stored| T::from_stored(value(stored))));
         }
@@ -308,7 +322,7 @@ impl<'a> Plane<'a> {
 
     /// Unpacks `len` numbers, a whole group or the rest, from position `start`. Width 0 leaves zeros.
     #[inline(always)]
-    fn unpack(&self, start: usize, len: usize, numbers: &mut [u32; GROUP]) {
+    fn unpack(&self, start: usize, len: usize, numbers: &mut [u32]) {
         let (at, small_len) = (plane_len(start, self.width), plane_len(SMALL_GROUP, self.width));
         if self.width == 0 {
         } else if len == GROUP {

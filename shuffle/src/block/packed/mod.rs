@@ -3,11 +3,13 @@
 //! | step | file |
 //! | --- | --- |
 //! | take rows in, narrowed | `stage`, `narrow`, `strings`, `dictionary`, `prefetch` |
+//! | move them to their places | `bundle` |
 //! | write a page of values | `arranged`, `ints`, `floats`, `nulls`, `text`, `alphabet`, `fsst` |
 //! | read many blocks into one batch | `decode`, `decode_strings` |
 
 mod alphabet;
 mod arranged;
+mod bundle;
 mod cursor;
 mod decode;
 mod decode_strings;

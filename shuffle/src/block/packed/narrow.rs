@@ -1,14 +1,14 @@
-//! Integers held as narrowly as their range allows, and scattered in that form.
+//! Integers held as narrowly as their range allows.
 
 use multiversion::multiversion;
 
-use super::ints::{Word, width_of, write_constant, write_ints};
-use super::prefetch::{AHEAD, prefetch};
+use super::ints::{Word, width_of};
+use super::prefetch::prefetch;
 
 /// What a chunk costs beside its values.
 const CHUNK_OVERHEAD: usize = 64;
 
-enum Words {
+pub(super) enum Words {
     /// This many zeros.
     Zeros(usize),
     U8(Vec<u8>),
@@ -42,6 +42,8 @@ macro_rules! words_for {
     };
 }
 
+pub(super) use {match_words, words_for};
+
 struct Chunk {
     min: i64,
     max: i64,
@@ -74,6 +76,20 @@ impl Ints {
         if values.len() > 0 {
             self.add(narrow(values));
         }
+    }
+
+    /// As [`extend`](Self::extend), for the numbers `base + value`. Twice as many fit a vector.
+    pub(super) fn extend_above(&mut self, base: i64, values: impl ExactSizeIterator<Item = u32> + Clone) {
+        if values.len() > 0 {
+            self.add(narrow_above(base, values));
+        }
+    }
+
+    /// Appends little-endian numbers of `LANES` words each, if all lie within 2^31 of the first. Most
+    /// do, and this reads them only once.
+    pub(super) fn extend_if_close<const LANES: usize>(&mut self, values: &[[[u8; 8]; LANES]]) -> bool {
+        let close = distances(values);
+        close.map(|(base, distances)| self.extend_above(base, distances.iter().copied())).is_some()
     }
 
     pub(super) fn repeat(&mut self, value: i64, len: usize) {
@@ -129,7 +145,11 @@ impl Ints {
         self.max.max(0) as usize
     }
 
-    fn range(&self) -> u64 {
+    pub(super) fn least(&self) -> i64 {
+        if self.len == 0 { 0 } else { self.min }
+    }
+
+    pub(super) fn range(&self) -> u64 {
         if self.len == 0 { 0 } else { self.max.abs_diff(self.min) }
     }
 
@@ -153,46 +173,93 @@ impl Ints {
         }
     }
 
-    /// Moves each value to its place.
-    pub(super) fn arrange(&self, places: &[u32]) -> Arranged {
-        Arranged {
-            base: if self.len == 0 { 0 } else { self.min },
-            words: words_for!(self.range(), self.len, self.scatter(places)),
-            written: 0,
+    pub(super) fn reader(&self) -> Reader<'_> {
+        Reader { chunks: &self.chunks, taken: 0, least: self.min }
+    }
+}
+
+/// Reads values in the order of arrival, counted from the least of all.
+pub(super) struct Reader<'a> {
+    chunks: &'a [Chunk],
+    /// Of the first chunk.
+    taken: usize,
+    least: i64,
+}
+
+impl Reader<'_> {
+    /// ORs the next values into `joined`, from bit `shift` up.
+    pub(super) fn join_into(&mut self, mut joined: &mut [u64], shift: u32) {
+        while let Some(chunk) = self.chunks.first().filter(|_| !joined.is_empty()) {
+            let (own, later) = joined.split_at_mut(joined.len().min(chunk.len() - self.taken));
+            let lift = chunk.min.abs_diff(self.least);
+            match_words!(&chunk.words,
+                _ => own.iter_mut().for_each(|word| *word |= lift << shift),
+                words => join(&words[self.taken..], lift, shift, own)
+            );
+            (self.taken, joined) = (self.taken + own.len(), later);
+            if self.taken == chunk.len() {
+                (self.chunks, self.taken) = (&self.chunks[1..], 0);
+            }
         }
     }
+}
 
-    fn scatter<W: Word>(&self, mut places: &[u32]) -> Vec<W> {
-        let mut arranged = vec![W::default(); self.len];
-        for chunk in &self.chunks {
-            let lift = chunk.min.abs_diff(self.min);
-            let (own, later) = places.split_at(chunk.len());
-            match_words!(&chunk.words,
-                _ => own.iter().for_each(|place| arranged[*place as usize] = W::truncate(lift)),
-                words => scatter(words, lift, places, &mut arranged)
-            );
-            places = later;
-        }
-        arranged
+#[multiversion(targets = "simd")]
+fn join<W: Word>(words: &[W], lift: u64, shift: u32, joined: &mut [u64]) {
+    for (joined, word) in joined.iter_mut().zip(words) {
+        *joined |= (widen(*word) + lift) << shift;
     }
 }
 
 #[inline(always)]
-fn widen(word: impl Word) -> u64 {
+pub(super) fn widen(word: impl Word) -> u64 {
     word.into()
 }
 
-/// `places` may go on past those of `words`.
-fn scatter<From: Word, To: Word>(words: &[From], lift: u64, places: &[u32], arranged: &mut [To]) {
-    let later = places.get(AHEAD..).unwrap_or_default();
-    let (early, last) = words.split_at(later.len().min(words.len()));
-    for ((word, place), later) in early.iter().zip(places).zip(later) {
-        prefetch(arranged, *later as usize);
-        arranged[*place as usize] = To::truncate(widen(*word) + lift);
+/// A base, and each value's distance above it, if all fit 32 bits.
+#[multiversion(targets = "simd")]
+fn distances<const LANES: usize>(values: &[[[u8; 8]; LANES]]) -> Option<(i64, Vec<u32>)> {
+    const PIECE: usize = 64;
+    const PIECES_AHEAD: usize = 3;
+    let first = i64::from_le_bytes(values.first()?[0]);
+    let base = first.checked_add(1 << 31).and(first.checked_sub(1 << 31))?;
+    let mut distances = vec![0; values.len()];
+    for (at, (piece, out)) in values.chunks(PIECE).zip(distances.chunks_mut(PIECE)).enumerate() {
+        // The processor's own prefetcher stops at the end of each page of memory.
+        (0..PIECE).step_by(8 / LANES).for_each(|row| prefetch(values, (at + PIECES_AHEAD) * PIECE + row));
+        let mut outside = 0;
+        for (distance, value) in out.iter_mut().zip(piece) {
+            let low = i64::from_le_bytes(value[0]);
+            let above = low.wrapping_sub(base) as u64;
+            outside |= above >> 32;
+            for high in &value[1..] {
+                outside |= u64::from_le_bytes(*high).wrapping_add(low as u64 >> 63);
+            }
+            *distance = above as u32;
+        }
+        if outside != 0 {
+            return None;
+        }
     }
-    for (word, place) in last.iter().zip(&places[early.len()..]) {
-        arranged[*place as usize] = To::truncate(widen(*word) + lift);
+    Some((base, distances))
+}
+
+#[multiversion(targets = "simd")]
+fn narrow_above<I: ExactSizeIterator<Item = u32> + Clone>(base: i64, values: I) -> Chunk {
+    #[inline(always)]
+    fn from_min<W: Word>(values: impl ExactSizeIterator<Item = u32>, min: u32) -> Vec<W> {
+        let mut words = vec![W::default(); values.len()];
+        for (word, value) in words.iter_mut().zip(values) {
+            *word = W::truncate(value.wrapping_sub(min).into());
+        }
+        words
     }
+    let (mut min, mut max) = (u32::MAX, 0);
+    for value in values.clone() {
+        (min, max) = (min.min(value), max.max(value));
+    }
+    let words = words_for!(u64::from(max - min), values.len(), from_min(values, min));
+    Chunk { min: base + i64::from(min), max: base + i64::from(max), words }
 }
 
 #[multiversion(targets = "simd")]
@@ -211,67 +278,4 @@ fn narrow<I: ExactSizeIterator<Item = i64> + Clone>(values: I) -> Chunk {
     }
     let words = words_for!(max.abs_diff(min), values.len(), from_min(values, min));
     Chunk { min, max, words }
-}
-
-/// Integers in their output order, written page by page from the front.
-pub(super) struct Arranged {
-    base: i64,
-    words: Words,
-    written: usize,
-}
-
-impl Arranged {
-    /// Calls `visit` with each of the next `count` values, and stays where it is.
-    #[inline(always)]
-    pub(super) fn peek(&self, count: usize, mut visit: impl FnMut(i64)) {
-        match_words!(&self.words,
-            _ => (0..count).for_each(|_| visit(self.base)),
-            words => for word in &words[self.written..][..count] {
-                visit(self.base.wrapping_add(widen(*word) as i64));
-            }
-        );
-    }
-
-    /// Appends the next `count` values, which are lengths, and stays where it is.
-    pub(super) fn extend_with_next(&self, count: usize, lengths: &mut Vec<u32>) {
-        let base = self.base as u32;
-        match_words!(&self.words,
-            _ => lengths.resize(lengths.len() + count, base),
-            words => lengths.extend(words[self.written..][..count].iter().map(|word| base + widen(*word) as u32))
-        );
-    }
-
-    /// The sum of the next `count` values, which are lengths.
-    pub(super) fn sum(&self, count: usize) -> usize {
-        let above_base: u64 = match_words!(&self.words,
-            _ => 0,
-            words => words[self.written..][..count].iter().map(|word| widen(*word)).sum()
-        );
-        above_base as usize + count * self.base as usize
-    }
-
-    /// Where each value's items start, if the values are lengths.
-    pub(super) fn starts(&self) -> Vec<u32> {
-        let len = match_words!(&self.words, len => *len, words => words.len());
-        let (mut starts, mut next) = (Vec::with_capacity(len), 0);
-        self.peek(len, |length| {
-            starts.push(next);
-            next += length as u32;
-        });
-        starts
-    }
-
-    pub(super) fn skip(&mut self, count: usize) {
-        self.written += count;
-    }
-
-    /// Writes the next `count` values as a page.
-    #[inline]
-    pub(super) fn write(&mut self, count: usize, out: &mut Vec<u8>) {
-        match_words!(&self.words,
-            _ => write_constant(self.base, out),
-            words => write_ints(&words[self.written..][..count], self.base, out)
-        );
-        self.skip(count);
-    }
 }

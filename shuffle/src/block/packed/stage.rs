@@ -8,7 +8,8 @@ use overhand_sdk::arrow::compute::filter;
 use overhand_sdk::arrow::datatypes::{DataType, Fields, Schema};
 
 use super::arranged::{ArrangedColumn, ArrangedValues, weigh_all};
-use super::narrow::{Arranged, Ints};
+use super::bundle::{Arranged, Mover};
+use super::narrow::Ints;
 use super::strings::Strings;
 use super::{MOST_GROWTH, PAGE};
 use crate::block::{Block, BlockSink, Header, Layout};
@@ -79,8 +80,7 @@ impl Stage {
     pub(crate) fn drain(&mut self, layout: &Layout, block_bytes: usize, sink: BlockSink) -> Result<()> {
         self.rows = 0;
         let heaviest_row = self.heaviest_row();
-        let arranged = self.columns.iter_mut().map(|column| column.arrange(&layout.places));
-        let mut columns: Vec<_> = arranged.collect();
+        let mut columns = Mover::with(&layout.places, |mover| arrange_all(&mut self.columns, mover));
         let mut bytes = Vec::new();
         for &(partition, mut rows_left) in &layout.segments {
             while rows_left > 0 {
@@ -105,6 +105,10 @@ impl Stage {
         }
         Ok(())
     }
+}
+
+fn arrange_all<'a>(columns: &'a mut [Column], mover: &mut Mover) -> Vec<ArrangedColumn<'a>> {
+    columns.iter_mut().map(|column| column.arrange(mover)).collect()
 }
 
 fn heaviest_of(columns: &[Column]) -> usize {
@@ -144,7 +148,7 @@ impl Column {
         };
         let mut flags = vec![0_u8; array.len()];
         nulls.valid_indices().for_each(|row| flags[row] = 1);
-        self.valid.extend(flags.iter().map(|flag| i64::from(*flag)));
+        self.valid.extend_above(0, flags.iter().map(|flag| u32::from(*flag)));
         self.values.push(&filter(array, &BooleanArray::new(nulls.inner().clone(), None))?)
     }
 
@@ -190,12 +194,12 @@ impl Column {
         }
     }
 
-    fn arrange(&mut self, places: &[u32]) -> ArrangedColumn<'_> {
-        let flags = std::mem::take(&mut self.valid);
+    fn arrange(&mut self, mover: &mut Mover) -> ArrangedColumn<'_> {
+        let (flags, places) = (std::mem::take(&mut self.valid), mover.places);
         let valid = flags.arrange(places);
         let values = match valid.sum(places.len()) == places.len() {
-            true => self.values.arrange(places),
-            false => self.values.arrange(&places_of_items(&flags, &valid, places)),
+            true => self.values.arrange(mover),
+            false => Mover::with(&places_of_items(&flags, &valid, places), |own| self.values.arrange(own)),
         };
         ArrangedColumn { valid, values }
     }
@@ -242,24 +246,23 @@ impl Values {
         Ok(())
     }
 
-    fn arrange(&mut self, places: &[u32]) -> ArrangedValues<'_> {
-        let arrange = |ints: &mut Ints| std::mem::take(ints).arrange(places);
+    fn arrange(&mut self, mover: &mut Mover) -> ArrangedValues<'_> {
+        let mut arrange = |ints: &mut Ints| mover.arrange(std::mem::take(ints));
         match self {
             Self::Bools(ints) => ArrangedValues::Ints { width: 1, lanes: vec![arrange(ints)] },
             Self::Floats(ints) => ArrangedValues::Floats(arrange(ints)),
             Self::Ints { width, lanes } => {
                 ArrangedValues::Ints { width: *width, lanes: lanes.iter_mut().map(arrange).collect() }
             }
-            Self::Strings(strings) => ArrangedValues::Strings(Box::new(strings.arrange(places))),
+            Self::Strings(strings) => ArrangedValues::Strings(Box::new(strings.arrange(mover))),
             Self::List { lengths, items } => {
                 let unarranged = std::mem::take(lengths);
-                let lengths = unarranged.arrange(places);
-                let items = Box::new(items.arrange(&places_of_items(&unarranged, &lengths, places)));
+                let lengths = unarranged.arrange(mover.places);
+                let places = places_of_items(&unarranged, &lengths, mover.places);
+                let items = Box::new(Mover::with(&places, |own| items.arrange(own)));
                 ArrangedValues::List { lengths, items }
             }
-            Self::Struct(columns) => {
-                ArrangedValues::Struct(columns.iter_mut().map(|column| column.arrange(places)).collect())
-            }
+            Self::Struct(columns) => ArrangedValues::Struct(arrange_all(columns, mover)),
         }
     }
 }
@@ -268,7 +271,10 @@ fn push_ints(lanes: &mut [Ints], width: usize, bytes: &[u8]) {
     match width {
         1 => lanes[0].extend(bytes.iter().map(|byte| i64::from(*byte as i8))),
         2 => lanes[0].extend(bytes.as_chunks().0.iter().map(|value| i16::from_le_bytes(*value).into())),
-        4 => lanes[0].extend(bytes.as_chunks().0.iter().map(|value| i32::from_le_bytes(*value).into())),
+        4 => {
+            let above_least = |value: &[u8; 4]| u32::from_le_bytes(*value) ^ 1 << 31;
+            lanes[0].extend_above(i32::MIN.into(), bytes.as_chunks().0.iter().map(above_least))
+        }
         8 => push_lanes::<1>(lanes, bytes),
         16 => push_lanes::<2>(lanes, bytes),
         _ => push_lanes::<4>(lanes, bytes),
@@ -276,7 +282,11 @@ fn push_ints(lanes: &mut [Ints], width: usize, bytes: &[u8]) {
 }
 
 fn push_lanes<const LANES: usize>(lanes: &mut [Ints], bytes: &[u8]) {
-    let values = bytes.as_chunks::<8>().0.as_chunks::<LANES>().0.iter();
+    let values = bytes.as_chunks::<8>().0.as_chunks::<LANES>().0;
+    if lanes[0].extend_if_close(values) {
+        return lanes[1..].iter_mut().for_each(|lane| lane.repeat(0, values.len()));
+    }
+    let values = values.iter();
     let word = |value: &[[u8; 8]; LANES], lane: usize| i64::from_le_bytes(value[lane % LANES]);
     lanes[0].extend(values.clone().map(|value| word(value, 0)));
     for (lane, ints) in lanes.iter_mut().enumerate().skip(1) {

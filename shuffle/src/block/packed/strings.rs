@@ -10,10 +10,11 @@ use overhand_sdk::arrow::array::{Array, AsArray, OffsetSizeTrait};
 use overhand_sdk::arrow::buffer::{Buffer, ScalarBuffer};
 use overhand_sdk::arrow::datatypes::DataType;
 
+use super::bundle::{Arranged, Mover};
 use super::cursor::write_varint;
 use super::dictionary::{Dictionary, MOST_ENTRIES, SHORT_ENTRY};
 use super::ints::write_ints;
-use super::narrow::{Arranged, Ints};
+use super::narrow::Ints;
 use super::prefetch::{AHEAD, prefetch};
 use super::text::{LEAST_FOR_TRAINING, TextCodec};
 use crate::plain::not_plain;
@@ -81,7 +82,7 @@ impl Strings {
             && self.text.is_none()
             && let Some(codes) = self.dictionary.encode_flags(&data[first..last])
         {
-            return self.codes.extend(codes.iter().map(|code| i64::from(*code)));
+            return self.codes.extend_above(0, codes.iter().map(|code| u32::from(*code)));
         }
         if let Some(text) = self.code_or_text(spans.clone().map(|(start, len)| (&data[start..], len))) {
             // Sharing a buffer keeps all of it alive. A foreign one does not tell its size.
@@ -120,7 +121,7 @@ impl Strings {
         if self.text.is_none() {
             let most_entries = ((self.codes.len() + values.len()) / 4).clamp(256, MOST_ENTRIES);
             if let Some(codes) = self.dictionary.encode(values, most_entries) {
-                self.codes.extend(codes.iter().map(|code| i64::from(*code)));
+                self.codes.extend_above(0, codes.iter().map(|code| u32::from(*code)));
                 return None;
             }
         }
@@ -151,10 +152,10 @@ impl Strings {
     }
 
     /// Moves the values out, each to its place.
-    pub(super) fn arrange(&mut self, places: &[u32]) -> ArrangedStrings<'_> {
+    pub(super) fn arrange(&mut self, mover: &mut Mover) -> ArrangedStrings<'_> {
         let (dictionary, codes) = (std::mem::take(&mut self.dictionary), std::mem::take(&mut self.codes));
         let Some(later) = self.text.take() else {
-            return ArrangedStrings::Codes(ArrangedCodes::new(dictionary, codes.arrange(places)));
+            return ArrangedStrings::Codes(ArrangedCodes::new(dictionary, mover.arrange(codes)));
         };
         let mut text = Text::decoded(&dictionary, &codes);
         text.append(later);
@@ -165,8 +166,8 @@ impl Strings {
             }
         }
         ArrangedStrings::Text(ArrangedText {
-            sources: text.scatter_sources(places).into_iter(),
-            lengths: text.lengths.arrange(places),
+            sources: text.scatter_sources(mover.places).into_iter(),
+            lengths: mover.arrange(text.lengths),
             chunks: text.chunks,
             codec: self.codec.get_or_insert_with(TextCodec::untrained),
             page_lengths: Vec::new(),
@@ -205,7 +206,7 @@ impl Text {
     fn add(&mut self, bytes: Buffer, lengths: impl ExactSizeIterator<Item = usize> + Clone) {
         (self.bytes, self.memory) = (self.bytes + bytes.len(), self.memory + bytes.capacity());
         self.chunks.push(Chunk { bytes, values: lengths.len() });
-        self.lengths.extend(lengths.map(|len| len as i64));
+        self.lengths.extend_above(0, lengths.map(|len| len as u32));
     }
 
     fn append(&mut self, later: Self) {
@@ -299,13 +300,12 @@ pub(super) struct ArrangedText<'a> {
 
 impl ArrangedText<'_> {
     fn write(&mut self, count: usize, out: &mut Vec<u8>) {
-        let total = self.lengths.sum(count);
+        self.lengths.copy_next(count, &mut self.page_lengths);
+        let total = self.page_lengths.iter().map(|len| *len as usize).sum::<usize>();
         if self.gathered.len() < total + STRIDE {
             self.gathered.resize(total + STRIDE, 0);
         }
         let (chunks, gathered, mut at) = (self.chunks.as_slice(), self.gathered.as_mut_slice(), 0);
-        self.page_lengths.clear();
-        self.lengths.extend_with_next(count, &mut self.page_lengths);
         let sources = self.sources.as_slice();
         for (row, ([chunk, start], len)) in sources.iter().zip(&self.page_lengths).enumerate() {
             if let Some([chunk, start]) = sources.get(row + AHEAD) {
@@ -317,7 +317,8 @@ impl ArrangedText<'_> {
         }
         self.sources.nth(count - 1);
         out.push(0);
-        self.lengths.write(count, out);
+        self.lengths.skip(count);
+        write_ints(&self.page_lengths, 0, out);
         self.codec.write(&self.gathered[..total], out);
     }
 }

@@ -1,0 +1,192 @@
+//! Moving integers to their output order. A scattered store costs the same whatever its width, so
+//! narrow columns travel together, as fields of one word.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use multiversion::multiversion;
+
+use super::ints::{Word, width_of, write_constant, write_ints};
+use super::narrow::{Ints, Words, match_words, widen, words_for};
+use super::prefetch::{AHEAD, prefetch};
+
+/// Fields are joined for this many rows at a time, which stay in the fastest cache.
+const TILE: usize = 1024;
+
+/// The words that some columns share.
+#[derive(Default)]
+struct Bundle {
+    words: OnceCell<Words>,
+    /// One field of the page being written.
+    page: RefCell<Vec<u32>>,
+}
+
+/// Arranges columns whose values all go to the same places.
+pub(super) struct Mover<'a> {
+    pub(super) places: &'a [u32],
+    /// Each with the first bit of its field.
+    waiting: Vec<(Ints, u32)>,
+    bits: u32,
+    bundle: Rc<Bundle>,
+}
+
+impl<'a> Mover<'a> {
+    /// What `arrange` gets from the mover can be read only once this has returned.
+    pub(super) fn with<T>(places: &'a [u32], arrange: impl FnOnce(&mut Self) -> T) -> T {
+        let mut mover = Self { places, waiting: Vec::new(), bits: 0, bundle: Rc::default() };
+        let arranged = arrange(&mut mover);
+        mover.move_waiting();
+        arranged
+    }
+
+    pub(super) fn arrange(&mut self, ints: Ints) -> Arranged {
+        let width = width_of(ints.range());
+        if width > u32::BITS || width == 0 {
+            return ints.arrange(self.places);
+        }
+        if self.bits + width > u64::BITS {
+            self.move_waiting();
+        }
+        let arranged = Arranged::of(&ints, self.bundle.clone(), self.bits);
+        self.waiting.push((ints, self.bits));
+        self.bits += width;
+        arranged
+    }
+
+    fn move_waiting(&mut self) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        let (waiting, bundle) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.bundle));
+        let fields: Vec<_> = waiting.iter().map(|(ints, shift)| (ints, *shift)).collect();
+        let largest = u64::MAX >> (u64::BITS - std::mem::take(&mut self.bits));
+        bundle.words.get_or_init(|| words_for!(largest, 0, scatter(&fields, self.places)));
+    }
+}
+
+impl Ints {
+    /// Moves each value to its place, at once and alone.
+    pub(super) fn arrange(&self, places: &[u32]) -> Arranged {
+        let words = words_for!(self.range(), self.len(), scatter(&[(self, 0)], places));
+        Arranged::of(self, Rc::new(Bundle { words: words.into(), ..Bundle::default() }), 0)
+    }
+}
+
+fn scatter<W: Word>(fields: &[(&Ints, u32)], places: &[u32]) -> Vec<W> {
+    let (mut arranged, mut tile) = (vec![W::default(); places.len()], vec![0; TILE.min(places.len())]);
+    let mut readers: Vec<_> = fields.iter().map(|(ints, shift)| (ints.reader(), *shift)).collect();
+    for start in (0..places.len()).step_by(TILE) {
+        let (places, tile) = (&places[start..], &mut tile[..TILE.min(places.len() - start)]);
+        tile.fill(0);
+        readers.iter_mut().for_each(|(reader, shift)| reader.join_into(tile, *shift));
+        let later = places.get(AHEAD..).unwrap_or_default();
+        let (early, last) = tile.split_at(later.len().min(tile.len()));
+        for ((word, place), later) in early.iter().zip(places).zip(later) {
+            prefetch(&arranged, *later as usize);
+            arranged[*place as usize] = W::truncate(*word);
+        }
+        for (word, place) in last.iter().zip(&places[early.len()..]) {
+            arranged[*place as usize] = W::truncate(*word);
+        }
+    }
+    arranged
+}
+
+/// Integers in their output order, written page by page from the front.
+pub(super) struct Arranged {
+    base: i64,
+    bundle: Rc<Bundle>,
+    shift: u32,
+    /// The field's bits, once shifted down. With none, every value is `base`.
+    mask: u64,
+    len: usize,
+    written: usize,
+}
+
+impl Arranged {
+    fn of(ints: &Ints, bundle: Rc<Bundle>, shift: u32) -> Self {
+        let mask = u64::MAX.unbounded_shr(ints.range().leading_zeros());
+        Self { base: ints.least(), bundle, shift, mask, len: ints.len(), written: 0 }
+    }
+
+    #[inline(always)]
+    fn words(&self) -> &Words {
+        const CONSTANT: &Words = &Words::Zeros(0);
+        if self.mask == 0 { CONSTANT } else { self.bundle.words.get().unwrap_or(CONSTANT) }
+    }
+
+    /// Calls `visit` with each of the next `count` values, and stays where it is.
+    #[inline(always)]
+    pub(super) fn peek(&self, count: usize, mut visit: impl FnMut(i64)) {
+        let Self { base, shift, mask, .. } = *self;
+        match_words!(self.words(),
+            _ => (0..count).for_each(|_| visit(base)),
+            words => for word in &words[self.written..][..count] {
+                visit(base.wrapping_add((widen(*word) >> shift & mask) as i64));
+            }
+        );
+    }
+
+    /// Replaces `lengths` with the next `count` values, which are lengths, and stays where it is.
+    pub(super) fn copy_next(&self, count: usize, lengths: &mut Vec<u32>) {
+        self.copy_raised(count, self.base as u32, lengths);
+    }
+
+    #[inline]
+    fn copy_raised(&self, count: usize, by: u32, out: &mut Vec<u32>) {
+        out.resize(count, 0);
+        match_words!(self.words(),
+            _ => out.fill(by),
+            words => copy_field(&words[self.written..][..count], self.shift, self.mask as u32, by, out)
+        );
+    }
+
+    /// The sum of the next `count` values, which are lengths.
+    #[inline]
+    pub(super) fn sum(&self, count: usize) -> usize {
+        let Self { shift, mask, .. } = *self;
+        let above_base: u64 = match_words!(self.words(),
+            _ => 0,
+            words => words[self.written..][..count].iter().map(|word| widen(*word) >> shift & mask).sum()
+        );
+        above_base as usize + count * self.base as usize
+    }
+
+    /// Where each value's items start, if the values are lengths.
+    pub(super) fn starts(&self) -> Vec<u32> {
+        let (mut starts, mut next) = (Vec::with_capacity(self.len), 0);
+        self.peek(self.len, |length| {
+            starts.push(next);
+            next += length as u32;
+        });
+        starts
+    }
+
+    pub(super) fn skip(&mut self, count: usize) {
+        self.written += count;
+    }
+
+    /// Writes the next `count` values as a page.
+    #[inline]
+    pub(super) fn write(&mut self, count: usize, out: &mut Vec<u8>) {
+        match self.words() {
+            Words::Zeros(_) => write_constant(self.base, out),
+            Words::U64(words) if self.mask > u32::MAX.into() => {
+                write_ints(&words[self.written..][..count], self.base, out)
+            }
+            _ => {
+                let page = &mut self.bundle.page.borrow_mut();
+                self.copy_raised(count, 0, page);
+                write_ints(page, self.base, out);
+            }
+        }
+        self.skip(count);
+    }
+}
+
+#[multiversion(targets = "simd")]
+fn copy_field<W: Word>(words: &[W], shift: u32, mask: u32, raise: u32, out: &mut [u32]) {
+    for (number, word) in out.iter_mut().zip(words) {
+        *number = ((widen(*word) >> shift) as u32 & mask) + raise;
+    }
+}
