@@ -79,6 +79,8 @@ fn cases() -> Vec<Case> {
         let forced = writers.map(|writer| Overhand { writer: Some(writer), ..Overhand::new(partitions) });
         cases.push(among_ours(format!("writers/{partitions}/"), forced));
     }
+    let tight = |writer| Overhand { writer: Some(writer), data_per_budget: Some(20), ..Overhand::new(200) };
+    cases.push(among_ours("writers/tight".into(), writers.map(tight)));
     let grouping =
         writers.map(|writer| Overhand { writer: Some(writer), groups: true, ..Overhand::new(200) });
     cases.push(among_ours("writers/group".into(), grouping));

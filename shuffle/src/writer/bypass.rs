@@ -10,14 +10,16 @@ use crate::resolver::MapOutput;
 use crate::spill::{SpilledRun, WRITE_BUFFER};
 use crate::{PartitionId, ShuffleHandle};
 
-/// A window is encoded once it gives each partition about this many rows.
-const WINDOW_ROWS_PER_PARTITION: usize = 1024;
+/// A window is encoded once it gives each partition about a full block.
+const WINDOW_ROWS_PER_PARTITION: usize = 7680;
+/// Where memory is short it is encoded sooner, to put off a spill, but not into smaller blocks than this.
+const LEAST_ROWS_PER_PARTITION: usize = 256;
 const LEAST_WINDOW_ROWS: usize = 64 << 10;
 
 /// Appends rows to an output for each partition, and concatenates the outputs at the end.
 ///
-/// Nothing is sorted or merged. Rows wait in a small window, which is dealt out while it is still
-/// in cache, and from then on they take only their encoded size. Spilled outputs share one file.
+/// Nothing is sorted or merged. Rows wait in a window, and once that is dealt out they take only
+/// their encoded size, so it spills later than the other writers. Spilled outputs share one file.
 pub(super) struct BypassMergeSortShuffleWriter {
     window: Window,
     outputs: Vec<Output>,
@@ -118,11 +120,12 @@ impl Algorithm for BypassMergeSortShuffleWriter {
         if !fits {
             return self.spill(site);
         }
-        let full_rows = (self.outputs.len() * WINDOW_ROWS_PER_PARTITION).max(LEAST_WINDOW_ROWS);
         // For a moment the window is held twice.
-        if self.window.partitions.len() >= full_rows
-            && site.may_hold(self.memory() + self.window.run.memory())
-        {
+        let (rows, window) = (self.window.partitions.len(), self.window.run.memory());
+        let is_due = rows >= (self.outputs.len() * WINDOW_ROWS_PER_PARTITION).max(LEAST_WINDOW_ROWS)
+            || (rows >= self.outputs.len() * LEAST_ROWS_PER_PARTITION
+                && !site.may_hold(self.memory() + window + window / 2));
+        if is_due && site.may_hold(self.memory() + window) {
             self.append_window()?;
         }
         Ok(())
