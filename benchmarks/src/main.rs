@@ -7,6 +7,7 @@ mod copy;
 mod measure;
 mod ours;
 mod shapes;
+mod storage;
 
 use std::path::PathBuf;
 
@@ -22,6 +23,9 @@ use shapes::{Data, Shape};
 // Both sides' own binaries use it.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The case for persist and checkpoint.
+const STORAGE: &str = "storage";
 
 /// Runs shuffle benchmarks, and prints a table for each case.
 #[derive(Parser)]
@@ -96,9 +100,12 @@ async fn main() -> Result<()> {
     cases.retain(|case| {
         arguments.cases.is_empty() || arguments.cases.iter().any(|start| case.name.starts_with(start))
     });
-    if cases.is_empty() {
+    let measures_storage = arguments.cases.is_empty() || arguments.cases.iter().any(|name| name == STORAGE);
+    if measures_storage {
+        println!("{}", storage::measure(&Data::generate(Shape::Lineitem).await?, arguments.rounds).await?);
+    } else if cases.is_empty() {
         return Err(Error::invalid_argument("no case matches")
-            .with_hint(format!("the cases are {}", names.join(", "))));
+            .with_hint(format!("the cases are {STORAGE}, {}", names.join(", "))));
     }
     let (mut loaded, mut figures) = (None::<Data>, serde_json::Map::new());
     for mut case in cases {

@@ -12,13 +12,13 @@ use crate::shapes::Data;
 
 /// The same for the same rows in any order.
 #[derive(Default, PartialEq, Clone, Copy)]
-struct Fingerprint {
+pub(crate) struct Fingerprint {
     rows: usize,
     sum: u64,
 }
 
 impl Fingerprint {
-    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let fields = batch.columns().iter().map(|column| SortField::new(column.data_type().clone()));
         for row in &RowConverter::new(fields.collect())?.convert_columns(batch.columns())? {
             let mut hasher = DefaultHasher::new();

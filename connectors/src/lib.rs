@@ -45,9 +45,8 @@ pub fn registry() -> Registry {
 }
 
 /// As [`registry`], with files in `stores`.
-#[cfg_attr(not(any(feature = "csv", feature = "parquet")), expect(unused_variables))]
 pub fn registry_over(stores: Stores) -> Registry {
-    let registry = Registry::new();
+    let registry = Registry::new().with_folders(stores.clone());
     #[cfg(feature = "csv")]
     let registry = registry.with(FileSource::new(Csv::default()).with_stores(stores.clone()));
     #[cfg(feature = "csv")]

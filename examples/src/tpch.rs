@@ -105,6 +105,10 @@ impl TableScan for TpchTable {
         self.generator.rows.map_or(1, |rows| (rows * self.scale / PARTITION_ROWS).ceil() as usize)
     }
 
+    fn version(&self) -> Option<String> {
+        Some(format!("tpch {} {}", self.generator.name, self.scale))
+    }
+
     fn statistics(&self) -> Statistics {
         const ROW_BYTES: f64 = 170.0;
         let mut statistics = Statistics::default();

@@ -44,6 +44,7 @@ pub mod conformance;
 mod error;
 mod expr;
 mod filter;
+mod folder;
 mod location;
 mod names;
 mod options;
@@ -59,11 +60,13 @@ mod value;
 
 pub use arrow;
 pub use async_trait::async_trait;
+pub use bytes;
 pub use futures;
 
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{ArithmeticOp, CompareOp, Expr, Predicate, col, lit};
 pub use filter::Filter;
+pub use folder::{Folder, FolderSource, FolderWriter};
 pub use location::Location;
 pub use names::column_index;
 pub use options::Options;

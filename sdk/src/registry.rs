@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 
 use crate::names::unknown_name;
-use crate::{DataSource, Error, Input, Location, Options, Output, Result, Sink, Table};
+use crate::{DataSource, Error, Folder, FolderSource, Input, Location, Options, Output, Result, Sink, Table};
 
 /// The format of an output whose location names none, as in Spark.
 const DEFAULT_OUTPUT_FORMAT: &str = "parquet";
@@ -15,6 +15,7 @@ const DEFAULT_OUTPUT_FORMAT: &str = "parquet";
 #[derive(Clone, Default)]
 pub struct Registry {
     newest_first: Vec<Arc<dyn DataSource>>,
+    folders: Option<Arc<dyn FolderSource>>,
 }
 
 impl Registry {
@@ -29,6 +30,27 @@ impl Registry {
         self.newest_first.retain(|known| !known.name().eq_ignore_ascii_case(source.name()));
         self.newest_first.insert(0, Arc::new(source));
         self
+    }
+
+    /// Has `folders` open the URLs at which checkpoints and replicas are kept.
+    #[must_use]
+    pub fn with_folders(self, folders: impl FolderSource + 'static) -> Self {
+        Self { folders: Some(Arc::new(folders)), ..self }
+    }
+
+    /// The folder at `location`, as plain files.
+    pub fn folder(&self, location: &Location, options: &Options) -> Result<Arc<dyn Folder>> {
+        let folders = self.folders.as_ref().ok_or_else(|| {
+            Error::unsupported(format!("the registry has no store for {location}"))
+                .with_hint("start from overhand_connectors::registry(), or give a local path")
+        })?;
+        options.allow_only(&folders.options())?;
+        folders.open(location, options)
+    }
+
+    /// The options that [`folder`](Self::folder) takes.
+    pub fn folder_options(&self) -> Vec<&'static str> {
+        self.folders.as_ref().map_or_else(Vec::new, |folders| folders.options())
     }
 
     /// The source called `name`, in any letter case.

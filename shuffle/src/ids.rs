@@ -19,6 +19,8 @@ macro_rules! id {
 id! {
     /// One shuffle among those of a manager.
     ShuffleId,
+    /// One persisted dataset among those of a block manager.
+    DatasetId,
     /// One map task of a shuffle, counted from 0.
     MapId,
     /// One partition of a shuffle's output, counted from 0.

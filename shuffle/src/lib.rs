@@ -34,20 +34,26 @@
 
 mod adaptive;
 mod block;
+mod checkpoint;
 mod combine;
 mod dataset;
 mod dependency;
+mod history;
 mod ids;
+mod join;
 mod keys;
 mod manager;
 mod memory;
 mod partition;
+mod pipe;
 mod plain;
 mod reader;
 mod resolver;
 mod scratch;
+mod shape;
 mod spill;
 mod status;
+mod storage;
 mod sync;
 mod task;
 mod writer;
@@ -61,17 +67,24 @@ pub use overhand_sdk::{
 
 pub use adaptive::ShuffleSizes;
 pub use block::Serializer;
+pub use checkpoint::{CheckpointInfo, Checkpoints};
 pub use combine::{Accumulator, Aggregate, Aggregation, Aggregator, avg, count, count_rows, max, min, sum};
-pub use dataset::{Dataset, JobReport, Progress, Session, SessionBuilder, ShuffleReport};
+pub use dataset::{CheckpointReport, Dataset, JobReport, Progress, Session, SessionBuilder, ShuffleReport};
 pub use dependency::{HandleKind, ShuffleDependency, ShuffleHandle, WriterChoice};
-pub use ids::{MapId, PartitionId, ShuffleId};
+pub use history::{Event, History, JobLog, JobState, JobSummary, TaskRecord};
+pub use ids::{DatasetId, MapId, PartitionId, ShuffleId};
+pub use join::{JoinKey, JoinKind};
 pub use manager::{ShuffleConfig, ShuffleManager, ShuffleManagers, SortShuffleManager, write_map};
 pub use memory::{MemoryBudget, MemoryPool, Reservation};
 pub use partition::{
     HashPartitioner, Partitioner, RangePartitioner, RangeSample, RoundRobinPartitioner, RowPosition,
 };
+pub use pipe::{Pipe, PipeFormat};
 pub use reader::{BlockStoreShuffleReader, ReadRange};
 pub use resolver::{BlockError, BlockFault, IndexShuffleBlockResolver, ShuffleBlockResolver, ShuffleStorage};
 pub use status::{MapStatus, PartitionSize};
+pub use storage::{
+    BlockId, BlockManager, MemoryForm, StorageConfig, StorageLevel, StorageUsage, TopologyMapper,
+};
 pub use task::{ReadMetrics, Spills, TaskContext, TaskMetrics, WriteMetrics};
 pub use writer::ShuffleWriter;

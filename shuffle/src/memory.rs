@@ -15,17 +15,33 @@ const MOST_GUARANTEED: usize = 4 << 20;
 pub trait MemoryPool: Send + Sync + fmt::Debug {
     /// An empty reservation for one consumer, such as `"shuffle writer"`.
     fn reserve(&self, consumer: &str) -> Box<dyn Reservation>;
+
+    /// As [`reserve`](Self::reserve), for cached blocks. They leave when others need the room, so
+    /// they may take all that is free, and need no share of their own.
+    fn reserve_spare(&self, consumer: &str) -> Box<dyn Reservation> {
+        self.reserve(consumer)
+    }
 }
 
 /// The memory of one consumer. Dropping it gives all of it back.
 pub trait Reservation: Send + Sync {
     /// Asks to hold `bytes` in all. A consumer that is refused spills, and then asks for less.
     fn try_resize(&mut self, bytes: usize) -> bool;
+
+    /// After `bytes` were refused: how much others must give back for it to be granted, or 0 if that
+    /// would not help. So many bytes of cached blocks then leave memory.
+    fn shortfall(&self, bytes: usize) -> usize {
+        bytes
+    }
 }
 
 impl<P: MemoryPool + ?Sized> MemoryPool for Arc<P> {
     fn reserve(&self, consumer: &str) -> Box<dyn Reservation> {
         (**self).reserve(consumer)
+    }
+
+    fn reserve_spare(&self, consumer: &str) -> Box<dyn Reservation> {
+        (**self).reserve_spare(consumer)
     }
 }
 
@@ -81,23 +97,32 @@ impl MemoryBudget {
 impl MemoryPool for MemoryBudget {
     fn reserve(&self, _consumer: &str) -> Box<dyn Reservation> {
         lock(&self.usage).consumers += 1;
-        Box::new(Share { budget: self.clone(), held: 0 })
+        Box::new(Share { budget: self.clone(), held: 0, is_spare: false })
+    }
+
+    fn reserve_spare(&self, _consumer: &str) -> Box<dyn Reservation> {
+        Box::new(Share { budget: self.clone(), held: 0, is_spare: true })
     }
 }
 
 struct Share {
     budget: MemoryBudget,
     held: usize,
+    is_spare: bool,
+}
+
+impl Share {
+    fn fair(&self, usage: &Usage) -> usize {
+        self.budget.limit / if self.is_spare { 1 } else { usage.consumers.max(self.budget.least_shares) }
+    }
 }
 
 impl Reservation for Share {
     fn try_resize(&mut self, bytes: usize) -> bool {
-        let MemoryBudget { limit, least_shares, usage } = &self.budget;
-        let mut usage = lock(usage);
-        let fair = limit / usage.consumers.max(*least_shares);
-        let total = (usage.held - self.held).saturating_add(bytes);
-        let is_guaranteed = bytes <= MOST_GUARANTEED.min(fair / 4);
-        let granted = bytes <= self.held || is_guaranteed || (bytes <= fair && total <= *limit);
+        let mut usage = lock(&self.budget.usage);
+        let (fair, total) = (self.fair(&usage), (usage.held - self.held).saturating_add(bytes));
+        let is_guaranteed = !self.is_spare && bytes <= MOST_GUARANTEED.min(fair / 4);
+        let granted = bytes <= self.held || is_guaranteed || (bytes <= fair && total <= self.budget.limit);
         if granted {
             self.held = bytes;
             usage.held = total;
@@ -105,13 +130,21 @@ impl Reservation for Share {
         }
         granted
     }
+
+    fn shortfall(&self, bytes: usize) -> usize {
+        let usage = lock(&self.budget.usage);
+        match bytes <= self.fair(&usage) {
+            true => (usage.held - self.held + bytes).saturating_sub(self.budget.limit),
+            false => 0,
+        }
+    }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
         let mut usage = lock(&self.budget.usage);
         usage.held -= self.held;
-        usage.consumers -= 1;
+        usage.consumers -= usize::from(!self.is_spare);
     }
 }
 
@@ -144,6 +177,10 @@ impl fmt::Debug for SharedReservation {
 }
 
 impl Lease {
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(crate) fn try_grow(&mut self, bytes: usize) -> bool {
         let (reservation, held) = &mut *lock(&self.shared.0);
         let granted =

@@ -28,7 +28,11 @@ impl Scratch {
     /// A new private folder in each of `parents`, removed on drop.
     pub(crate) fn private(parents: &[PathBuf]) -> Result<Self> {
         let create = |parent: &PathBuf| Folder::private(parent).map_err(|error| io_error(error, parent));
-        Ok(Self::of(parents.iter().map(create).collect::<Result<_>>()?))
+        let folders = match parents {
+            [] => Err(Error::invalid_argument("none is given")),
+            _ => parents.iter().map(create).collect(),
+        };
+        folders.map(Self::of).map_err(|error| error.at("cannot use the scratch folder"))
     }
 
     /// A folder that other processes use too. It stays.

@@ -83,6 +83,7 @@ impl Stored {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct SpilledRun {
     stored: Arc<Stored>,
     range: Range<u64>,

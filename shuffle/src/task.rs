@@ -7,7 +7,7 @@ use overhand_sdk::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::sync::lock;
-use crate::{MemoryPool, Reservation};
+use crate::{BlockId, MemoryPool, Reservation};
 
 /// The surroundings of one task attempt. Clones share its cancellation and metrics.
 #[derive(Debug, Clone)]
@@ -16,6 +16,8 @@ pub struct TaskContext {
     memory: Arc<dyn MemoryPool>,
     cancellation: CancellationToken,
     metrics: Arc<Mutex<TaskMetrics>>,
+    /// The cached blocks that it is reading.
+    pub(crate) pins: Arc<Mutex<Vec<BlockId>>>,
 }
 
 /// What a task's writers and readers have done so far.
@@ -83,6 +85,7 @@ impl TaskContext {
             memory: Arc::new(memory),
             cancellation: CancellationToken::new(),
             metrics: Arc::default(),
+            pins: Arc::default(),
         }
     }
 
@@ -127,7 +130,12 @@ impl TaskContext {
 
     /// A task with figures of its own, which is cancelled when this one is.
     pub(crate) fn child(&self) -> Self {
-        Self { cancellation: self.cancellation.child_token(), metrics: Arc::default(), ..self.clone() }
+        Self {
+            cancellation: self.cancellation.child_token(),
+            metrics: Arc::default(),
+            pins: Arc::default(),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn pool(&self) -> Arc<dyn MemoryPool> {

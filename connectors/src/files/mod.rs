@@ -3,6 +3,7 @@
 pub(crate) mod background;
 mod cloud;
 pub(crate) mod compression;
+mod folder;
 mod format;
 mod hive;
 mod journal;

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hive::{Keys, folders_of_file};
 use super::listing::{Listing, Root};
+use super::place::PlaceKind;
 use super::stored::Version;
 use super::{FILES_AT_ONCE, FileDecoder, FileFormat, FilePart, StoredFile};
 
@@ -24,6 +25,8 @@ pub(super) struct FileTable {
     keys: Keys,
     schema: SchemaRef,
     decoder: Arc<dyn FileDecoder>,
+    /// Where the files are and how they are read. Splits add each file's own version.
+    version: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,12 +66,20 @@ impl FileTable {
             fields.extend(keys.fields().cloned());
             Arc::new(Schema::new(fields))
         });
-        Ok(Self { roots, keys, schema, decoder })
+        // A web address may differ only in its query, which must not be kept.
+        let version = roots.iter().all(|(root, _)| !matches!(root.place.kind, PlaceKind::Web)).then(|| {
+            let places = roots
+                .iter()
+                .map(|(root, _)| root.place.local().map_or(root.place.name.as_ref(), |path| path));
+            let settings = format.read_options().iter().chain(&["hive"]).map(|key| (key, options.get(key)));
+            format!("{} {:?} {:?}", format.name(), places.collect::<Vec<_>>(), settings.collect::<Vec<_>>())
+        });
+        Ok(Self { roots, keys, schema, decoder, version })
     }
 
     pub(super) fn of_files(files: &[StoredFile], decoder: Arc<dyn FileDecoder>) -> Self {
         let roots = files.iter().map(|file| (file.place().clone().into(), Listing::of_file(file))).collect();
-        Self { roots, keys: Keys::default(), schema: decoder.schema(), decoder }
+        Self { roots, keys: Keys::default(), schema: decoder.schema(), decoder, version: None }
     }
 
     fn is_on_keys(&self, filter: &Expr) -> bool {
@@ -191,7 +202,9 @@ impl ScanPlanner for FileTable {
             files.extend(self.files_of(root, &on_keys).await?);
         }
         let splits = stream::iter(files).map(|(whole, row)| self.splits_of(whole, row, &inner));
-        Ok(ScanPlan::new(splits.buffered(FILES_AT_ONCE).try_concat().await?))
+        let mut plan = ScanPlan::new(splits.buffered(FILES_AT_ONCE).try_concat().await?);
+        plan.version = self.version.clone();
+        Ok(plan)
     }
 
     async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream> {

@@ -34,3 +34,51 @@ fn etl() {
         desk.output_of(&format!("overhand run 'tpch://lineitem?scale=0.01' {flags}"))
     );
 }
+
+#[test]
+fn pagerank() {
+    const PAGES: usize = 300;
+    let desk = Desk::new();
+    let links: Vec<_> = (0..2000).map(|link| (link * 7 % 290, link * link % 97 * (link % 4))).collect();
+    let lines: String = links.iter().map(|(source, target)| format!("{source},{target}\n")).collect();
+    std::fs::write(desk.path("links.csv"), format!("source,target\n{lines}")).unwrap();
+    let mut ranks = vec![1.0; PAGES];
+    for _ in 0..5 {
+        let mut next = vec![0.15; PAGES];
+        for (source, target) in &links {
+            next[*target] +=
+                0.85 * ranks[*source] / links.iter().filter(|link| link.0 == *source).count() as f64;
+        }
+        ranks = next;
+    }
+
+    let output = example(&desk, "pagerank", "links.csv 5 work");
+    let cells =
+        |line: &str| line.split('|').filter_map(|cell| cell.trim().parse().ok()).collect::<Vec<f64>>();
+    let best: Vec<_> = output.lines().map(cells).filter(|cells| !cells.is_empty()).collect();
+    assert_eq!(best.len(), 10, "{output}");
+    assert!(best.iter().all(|row| (row[1] - ranks[row[0] as usize]).abs() < 1e-9), "{output}");
+    assert!(ranks.iter().filter(|rank| **rank > best[9][1] + 1e-9).count() < 10, "{output}");
+    assert_eq!(desk.output_of("overhand checkpoint list work").lines().count(), 3);
+}
+
+#[test]
+fn sessions() {
+    let desk = Desk::new();
+    let hits = [
+        ("bo", "01 23:50"),
+        ("ann", "01 10:31"),
+        ("bo", "02 00:10"),
+        ("ann", "01 10:00"),
+        ("ann", "01 11:01"),
+        ("bo", "02 09:00"),
+    ];
+    let lines = hits.map(|(user, time)| format!("2026-03-{time}:00,/,{user}\n")).concat();
+    std::fs::write(desk.path("log.csv"), format!("time,url,user\n{lines}")).unwrap();
+    assert_eq!(example(&desk, "sessions", "log.csv visits"), "6 hits, 4 visits\n");
+    assert!(desk.path("visits/day=2026-03-02").is_dir());
+    assert_eq!(
+        desk.output_of("overhand run visits --sort-by user,start --select day,user,hits"),
+        "day,user,hits\n2026-03-01,ann,1\n2026-03-01,ann,2\n2026-03-01,bo,2\n2026-03-02,bo,1\n"
+    );
+}

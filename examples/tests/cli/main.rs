@@ -5,6 +5,7 @@ mod credentials;
 mod examples;
 mod jobs;
 mod limits;
+mod recovery;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};

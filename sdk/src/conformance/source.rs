@@ -107,6 +107,10 @@ impl Source {
         }
         let kept = case.limit.unwrap_or(usize::MAX).min(expected.num_rows());
         claims::check_statistics(&plan.statistics, &expected.slice(0, kept))?;
+        if plan.is_sorted {
+            let all = arrow::compute::concat_batches(&expected.schema(), &splits)?;
+            claims::check_ordering(&plan.ordering, &all).map_err(|error| error.at("from split to split"))?;
+        }
         claims::check_partitioning(&plan.partitioning, &splits)
     }
 }

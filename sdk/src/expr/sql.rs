@@ -68,6 +68,10 @@ fn convert(tree: &ast::Expr, depth: usize) -> Result<Expr> {
     };
     Ok(match tree {
         Sql::Identifier(name) => col(&name.value),
+        // The parser takes a bare `user` for PostgreSQL's function.
+        Sql::Function(ast::Function { name, args: ast::FunctionArguments::None, .. }) => {
+            col(name.to_string())
+        }
         Sql::Value(value) => lit(literal(&value.value).ok_or_else(|| unsupported(tree))?),
         Sql::TypedString(typed) => {
             let text = literal(&typed.value.value).ok_or_else(|| unsupported(tree))?;
@@ -120,6 +124,7 @@ fn simple<'a>(operand: &'a ast::Expr, whole: &ast::Expr) -> Result<&'a ast::Expr
     while let Some(tree) = pending.pop() {
         match tree {
             Sql::Identifier(_) | Sql::Value(_) | Sql::TypedString(_) => {}
+            Sql::Function(ast::Function { args: ast::FunctionArguments::None, .. }) => {}
             Sql::Nested(inner) | Sql::UnaryOp { expr: inner, .. } => pending.push(inner),
             Sql::BinaryOp { left, right, .. } => pending.extend([&**left, &**right]),
             _ => return Err(unsupported(whole)),

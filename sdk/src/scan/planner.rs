@@ -116,18 +116,30 @@ impl ScanMetrics {
 pub struct Split {
     content: Payload,
     statistics: Statistics,
+    partition: Option<u32>,
 }
 
 impl Split {
     /// A split that carries `content`: whatever the source needs to find the rows.
     pub fn new(content: &impl Serialize) -> Result<Self> {
-        Ok(Self { content: Payload::encode(content)?, statistics: Statistics::default() })
+        Ok(Self { content: Payload::encode(content)?, statistics: Statistics::default(), partition: None })
     }
 
     /// Adds figures for the rows that reading this split returns.
     #[must_use]
     pub fn with_statistics(self, statistics: Statistics) -> Self {
         Self { statistics, ..self }
+    }
+
+    /// Says which of the plan's [`partitions`](ScanPlan::partitions) this is.
+    #[must_use]
+    pub fn with_partition(self, partition: u32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+
+    /// Which of the plan's [`partitions`](ScanPlan::partitions) this is, if it has any.
+    pub fn partition(&self) -> Option<u32> {
+        self.partition
     }
 
     /// What [`new`](Self::new) was given.
@@ -157,6 +169,14 @@ pub struct ScanPlan {
     pub ordering: Vec<SortKey>,
     /// Rows that agree in these columns are in one split. Empty if unknown.
     pub partitioning: Vec<String>,
+    /// Set where each split is one of so many numbered partitions, in ascending order. With
+    /// `partitioning`, a row's number is Spark's hash of those columns, modulo this count.
+    pub partitions: Option<u32>,
+    /// Whether `ordering` also holds from each split to the next.
+    pub is_sorted: bool,
+    /// Set where the same version and splits always give the same rows in the same order, in any
+    /// process. A checkpoint is resumed only over such inputs. Put no secret in it.
+    pub version: Option<String>,
 }
 
 impl ScanPlan {
@@ -167,6 +187,9 @@ impl ScanPlan {
             splits,
             ordering: Vec::new(),
             partitioning: Vec::new(),
+            partitions: None,
+            is_sorted: false,
+            version: None,
         }
     }
 }

@@ -159,6 +159,7 @@ impl Scan {
         plan.splits.iter_mut().for_each(|split| self.adjust(split.statistics_mut()));
         let kept = plan.ordering.iter().take_while(|key| self.returns(&key.column));
         plan.ordering.truncate(kept.count());
+        plan.is_sorted &= !plan.ordering.is_empty();
         if !plan.partitioning.iter().all(|column| self.returns(column)) {
             plan.partitioning.clear();
         }

@@ -1,5 +1,7 @@
 //! The four short ways to write a source. Each is adapted to [`ScanPlanner`].
 
+use std::hash::{BuildHasher, RandomState};
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -25,6 +27,12 @@ macro_rules! describes_a_table {
         /// What is known of the whole table.
         fn statistics(&self) -> Statistics {
             Statistics::default()
+        }
+
+        /// Text that changes whenever the rows or their order do, if there is any. A checkpoint is
+        /// resumed only over inputs that have one. Put no secret in it.
+        fn version(&self) -> Option<String> {
+            None
         }
     };
 }
@@ -113,7 +121,7 @@ impl ScanPlanner for Tier {
     async fn plan(&self, request: &ScanRequest) -> Result<ScanPlan> {
         let splits = (0..ask!(self, partitions)).map(|partition| Split::new(&partition));
         let mut plan = ScanPlan::new(splits.collect::<Result<_>>()?);
-        plan.statistics = ask!(self, statistics);
+        (plan.statistics, plan.version) = (ask!(self, statistics), ask!(self, version));
         if !request.filters.is_empty() {
             plan.statistics.loosen();
         }
@@ -145,6 +153,8 @@ impl ScanPlanner for Tier {
 struct InMemory {
     schema: SchemaRef,
     partitions: Vec<Vec<RecordBatch>>,
+    /// Random, since no other table is known to have the same rows.
+    version: u64,
 }
 
 #[async_trait]
@@ -155,6 +165,10 @@ impl TableScan for InMemory {
 
     fn partitions(&self) -> usize {
         self.partitions.len()
+    }
+
+    fn version(&self) -> Option<String> {
+        Some(format!("batches {:016x}", self.version))
     }
 
     fn statistics(&self) -> Statistics {
@@ -191,6 +205,10 @@ impl Table {
 
     /// A table over batches in memory, with a list of them for each partition.
     pub fn from_batches(schema: SchemaRef, partitions: Vec<Vec<RecordBatch>>) -> Self {
-        Self::from_scan(InMemory { schema, partitions })
+        Self::from_scan(InMemory {
+            schema,
+            partitions,
+            version: RandomState::new().hash_one(std::process::id()),
+        })
     }
 }

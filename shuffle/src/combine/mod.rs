@@ -58,6 +58,8 @@ pub struct Aggregate {
     name: String,
     columns: Vec<String>,
     aggregator: Arc<dyn Aggregator>,
+    /// The function, unless it is a user's own.
+    pub(crate) built_in: Option<&'static str>,
 }
 
 impl Aggregate {
@@ -71,6 +73,7 @@ impl Aggregate {
             name: name.into(),
             columns: columns.into_iter().map(Into::into).collect(),
             aggregator: Arc::new(aggregator),
+            built_in: None,
         }
     }
 
@@ -90,8 +93,8 @@ impl Aggregate {
         &self.columns
     }
 
-    fn built_in(function: &str, column: String, aggregator: impl Aggregator + 'static) -> Self {
-        Self::new(format!("{function}({column})"), [column], aggregator)
+    fn built_in(function: &'static str, column: String, aggregator: impl Aggregator + 'static) -> Self {
+        Self { built_in: Some(function), ..Self::new(format!("{function}({column})"), [column], aggregator) }
     }
 }
 
@@ -123,7 +126,7 @@ pub fn count(column: impl Into<String>) -> Aggregate {
 
 /// How many rows there are: `count(*)`.
 pub fn count_rows() -> Aggregate {
-    Aggregate::new("count(*)", [""; 0], count::Count)
+    Aggregate { built_in: Some("count"), ..Aggregate::new("count(*)", [""; 0], count::Count) }
 }
 
 /// Keys to group by, and what to compute for each group. The result has the keys, then the aggregates.

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::{Result, SortKey};
 
-use super::exchange::run_exchange;
+use super::distribution::{Distribution, Exchange};
+use super::exchange::shuffle_parts;
 use super::job::Job;
-use super::plan::{Action, Distribution, Exchange, Plan};
-use super::stages::Parts;
+use super::parts::Parts;
+use super::plan::Plan;
 use crate::{PartitionId, Partitioner, RowPosition};
 
 /// Parts that the user counted keep their rows. Otherwise each value gets as few parts as its size allows.
-pub(super) async fn cluster(job: &Job, plan: &Plan, parts: Parts, columns: &[String]) -> Result<Parts> {
-    let counted = plan.steps.iter().rev().find_map(|step| match &step.action {
-        Action::Exchange(exchange) => Some(exchange.partitions),
-        _ => None,
-    });
-    let partitions = counted.flatten();
+pub(super) async fn cluster(job: &Arc<Job>, plan: &Plan, parts: Parts, columns: &[String]) -> Result<Parts> {
+    let facts = job.facts(plan).await?;
+    let partitions = facts.shape.count;
     let by = match partitions {
         Some(partitions) => {
             Distribution::Custom(Arc::new(InPlace { numbers: parts.numbers.clone(), partitions }))
@@ -25,8 +23,8 @@ pub(super) async fn cluster(job: &Job, plan: &Plan, parts: Parts, columns: &[Str
         None => Distribution::Rebalance(columns.to_vec()),
     };
     let exchange =
-        Exchange { by, partitions, ordering: columns.iter().map(SortKey::asc).collect(), aggregation: None };
-    run_exchange(job, &exchange, plan.schema(), parts.clone(), parts).await
+        Exchange { partitions, ..Exchange::new(by, columns.iter().map(SortKey::asc).collect(), None) };
+    shuffle_parts(job, parts, &plan.schema, &exchange, facts.bytes).await
 }
 
 /// Leaves each row in the part that it comes from.

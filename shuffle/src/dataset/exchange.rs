@@ -2,190 +2,157 @@
 
 use std::sync::{Arc, Mutex};
 
+use overhand_sdk::Result;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{BatchStream, Result};
 
-use super::ShuffleReport;
+use super::cached::Cached;
+use super::distribution::{Distribution, Exchange};
+use super::facts::Digest;
 use super::job::Job;
-use super::plan::{Distribution, Exchange};
-use super::stages::{Parts, even_share};
+use super::parts::{Need, Parts, Repeats, even_share};
+use super::plan::{Plan, Step};
+use super::shuffled::{Shuffled, repeats_after_combining};
+use super::stages::prepare;
+use super::tasks::Task;
+use crate::plain::lowered;
+use crate::reader::combine_and_sort;
 use crate::sync::lock;
 use crate::{
-    HashPartitioner, MapId, PartitionId, PartitionSize, Partitioner, RangeSample, ReadRange,
-    RoundRobinPartitioner, Serializer, ShuffleDependency, ShuffleHandle, ShuffleManager, ShuffleSizes,
-    Spills, TaskContext, write_map,
+    PartitionId, PartitionSize, RangePartitioner, RangeSample, ReadRange, Serializer, ShuffleSizes,
+    StorageLevel,
 };
 
-/// As in Spark.
-pub(super) const DEFAULT_PARTITIONS: u32 = 200;
-/// With no count given, larger inputs get a partition for each so many bytes.
-const PARTITION_BYTES: u64 = 32 << 20;
-const MOST_DEFAULT_PARTITIONS: u64 = 1 << 16;
 /// With no count given, partitions are joined into parts of at most about this many stored bytes.
-const PART_BYTES: u64 = 64 << 20;
+pub(super) const PART_BYTES: u64 = 64 << 20;
 
-impl Exchange {
-    /// How many partitions the shuffle has. A sort has several for each part that was asked for,
-    /// because small ones sort in cache and need no merge.
-    fn shuffle_partitions(&self, input_bytes: Option<u64>) -> u32 {
-        let by_size =
-            input_bytes.map_or(0, |bytes| bytes.div_ceil(PARTITION_BYTES).min(MOST_DEFAULT_PARTITIONS));
-        match (&self.by, self.partitions) {
-            (Distribution::Hash(columns), _) if columns.is_empty() => 1,
-            (Distribution::Range, Some(parts @ 1..)) => parts * (DEFAULT_PARTITIONS / parts).max(1),
-            (_, Some(partitions)) => partitions,
-            (_, None) => DEFAULT_PARTITIONS.max(by_size as u32),
-        }
+pub(super) type Written = (Arc<Shuffled>, ShuffleSizes);
+
+/// The rows of `input` as `exchange` wants them. They are shuffled only if they are in other partitions.
+pub(super) async fn exchange(job: &Arc<Job>, input: &Plan, exchange: &Exchange) -> Result<Parts> {
+    let facts = job.facts(input).await?;
+    if !exchange.is_met_by(&facts.shape) {
+        return Ok(divide(job, exchange, shuffle_once(job, input, exchange).await?));
     }
-
-    /// The dependency, with a range partitioner that has no bounds yet.
-    pub(super) fn dependency(
-        &self,
-        schema: &SchemaRef,
-        serializer: Serializer,
-        input_bytes: Option<u64>,
-    ) -> Result<ShuffleDependency> {
-        let partitions = self.shuffle_partitions(input_bytes);
-        let partitioner: Arc<dyn Partitioner> = match &self.by {
-            Distribution::Hash(columns) | Distribution::Rebalance(columns) => {
-                Arc::new(HashPartitioner::new(columns, partitions))
-            }
-            Distribution::Range => {
-                Arc::new(RangeSample::new(schema, self.ordering.clone(), partitions)?.into_partitioner())
-            }
-            Distribution::RoundRobin => Arc::new(RoundRobinPartitioner::new(partitions)),
-            Distribution::Custom(partitioner) => partitioner.clone(),
-        };
-        Ok(ShuffleDependency {
-            schema: schema.clone(),
-            partitioner,
-            serializer,
-            key_ordering: self.ordering.clone(),
-            aggregator: self.aggregation.clone(),
-            map_side_combine: self.aggregation.is_some(),
-        })
+    let parts = prepare(job, input).await?;
+    if exchange.has_order_in(&facts.shape) {
+        return Ok(parts);
     }
-
-    /// The number of each part that has rows, and what it reads.
-    fn parts(
-        &self,
-        shuffle: &ShuffleHandle,
-        sizes: &ShuffleSizes,
-        threads: usize,
-    ) -> Vec<(usize, ReadRange)> {
-        let Some(parts) = self.partitions else {
-            let target = even_share(sizes.total_bytes(), PART_BYTES, threads as u64);
-            let ranges =
-                if self.may_split_keys() { sizes.split_skewed(target) } else { sizes.coalesce(target) };
-            return ranges
-                .into_iter()
-                .filter(|range| !sizes.filled(&range.partitions).is_empty())
-                .enumerate()
-                .collect();
-        };
-        let each = (shuffle.partitions() / parts).max(1);
-        let filled = sizes.filled(&(PartitionId(0)..PartitionId(shuffle.partitions())));
-        let mut numbers: Vec<u32> = filled.iter().map(|size| size.partition.0 / each).collect();
-        numbers.dedup();
-        numbers
-            .into_iter()
-            .map(|part| (part as usize, ReadRange::partitions(part * each..(part + 1) * each)))
-            .collect()
-    }
-
-    fn may_split_keys(&self) -> bool {
-        matches!(self.by, Distribution::Rebalance(_))
-    }
-}
-
-pub(super) async fn run_exchange(
-    job: &Job,
-    exchange: &Exchange,
-    schema: &SchemaRef,
-    input: Parts,
-    to_sample: Parts,
-) -> Result<Parts> {
-    let session = &job.session.0;
-    let mut dependency = exchange.dependency(schema, session.serializer, input.bytes)?;
-    let partitions = dependency.partitioner.partitions();
-    if matches!(exchange.by, Distribution::Range) && partitions > 1 {
-        let sample = RangeSample::new(schema, exchange.ordering.clone(), partitions)?;
-        dependency.partitioner = Arc::new(sample_keys(job, sample, to_sample).await?.into_partitioner());
-    }
-    let shuffle =
-        session.manager.register_shuffle(job.session.next_shuffle_id(), input.len() as u32, dependency)?;
-    lock(&job.ledger).registered.push(shuffle.id());
-
-    let output = Output { manager: session.manager.clone(), shuffle, spills: Arc::default() };
-    let (input_bytes, writing) = (input.bytes, output.clone());
-    let write = move |task: super::job::Task| {
-        let (Output { manager, shuffle, spills }, input) = (writing.clone(), input.clone());
-        async move {
-            let batches = task.watch(input.open(task.index, &task.context));
-            let status =
-                write_map(&*manager, &shuffle, MapId(task.index as u32), &task.context, batches).await?;
-            let Spills { count, bytes } = task.context.metrics().write.spills;
-            lock(&spills).add(count, bytes);
-            Ok(status)
-        }
-    };
-    let statuses = job.run_stage("shuffling", output.shuffle.maps() as usize, write).await?;
-    let sizes = ShuffleSizes::new(&output.shuffle, statuses);
-    let writer = output.shuffle.choice().clone();
-    let report = ShuffleReport {
-        writer,
-        serializer: session.serializer,
-        sizes: sizes.clone(),
-        spills: Spills::default(),
-    };
-    lock(&job.ledger).shuffles.push((report, output.spills.clone()));
-
-    let bytes = input_bytes.filter(|_| exchange.aggregation.is_none());
-    // With no keys, even no rows give a result.
-    if exchange.aggregation.as_ref().is_some_and(|aggregation| aggregation.keys().is_empty()) {
-        return Ok(Parts::new([0], bytes, move |_, task| output.read(PartitionId(0).into(), task)));
-    }
-    let (numbers, ranges): (Vec<_>, Vec<_>) =
-        exchange.parts(&output.shuffle, &sizes, job.threads()).into_iter().unzip();
-    Ok(Parts::new(numbers, bytes, move |index, task| {
-        // Each partition has a reader of its own, so that it sorts or combines in cache.
-        let (output, task, range): (_, _, &ReadRange) = (output.clone(), task.clone(), &ranges[index]);
-        let alone = |size: &PartitionSize| ReadRange { maps: range.maps.clone(), ..size.partition.into() };
-        let each: Vec<_> = sizes.filled(&range.partitions).iter().map(alone).collect();
-        stream::iter(each).flat_map(move |range| output.read(range, &task)).boxed()
+    let (handle, session) = (exchange.unregistered(&input.schema, Serializer::Packed)?, job.session.clone());
+    let repeats = repeats_after_combining(&handle);
+    Ok(parts.weakened(|input| input.min(repeats)).map_streams(move |batches, _, task| {
+        combine_and_sort(
+            lowered(batches, handle.0.plain_input.clone()),
+            &handle,
+            false,
+            session.spiller(task),
+        )
     }))
 }
 
-#[derive(Clone)]
-struct Output {
-    manager: Arc<dyn ShuffleManager>,
-    shuffle: ShuffleHandle,
-    spills: Arc<Mutex<Spills>>,
+pub(super) fn shuffle_identity(input: Digest, exchange: &Exchange) -> Digest {
+    Digest::of((input, exchange.identity()))
 }
 
-impl Output {
-    fn read(&self, range: ReadRange, task: &TaskContext) -> BatchStream {
-        let (task, spills, mut counted) = (task.child(), self.spills.clone(), Spills::default());
-        let reader = self.manager.reader(&self.shuffle, range, &task);
-        let count_spills = move |_: &_| {
-            let now = task.metrics().read.spills;
-            lock(&spills).add(now.count - counted.count, now.bytes - counted.bytes);
-            counted = now;
-        };
-        stream::iter([reader]).try_flatten().inspect_ok(count_spills).boxed()
+/// Equal shuffles in one job run once.
+pub(super) async fn shuffle_once(job: &Arc<Job>, input: &Plan, exchange: &Exchange) -> Result<Written> {
+    let facts = job.facts(input).await?;
+    let identity = shuffle_identity(facts.identity, exchange);
+    if let Some(equal) = job.equal_shuffle(identity) {
+        return Ok(equal);
     }
+    let mut parts = prepare(job, input).await?;
+    let mut dependency = exchange.dependency(&input.schema, job.session.0.serializer, facts.bytes)?;
+    let (partitions, mut bounds) = (dependency.partitioner.partitions(), Digest::default());
+    if matches!(exchange.by, Distribution::Range) && partitions > 1 {
+        if parts.repeats == Repeats::Never {
+            // Or the sample would be of other rows, and a command would run twice.
+            parts = Cached::new(&job.session, parts, input.schema.clone(), StorageLevel::DISK_ONLY).parts();
+        }
+        let partitioner = sample(job, input, &parts, exchange, partitions).await?;
+        (bounds, dependency.partitioner) = (Digest::of(partitioner.bounds()), Arc::new(partitioner));
+    }
+    let written = Shuffled::write(job, parts, dependency, bounds).await?;
+    job.share_shuffle(identity, &written);
+    Ok(written)
 }
 
-async fn sample_keys(job: &Job, whole: RangeSample, input: Parts) -> Result<RangeSample> {
-    let (empty, tasks) = (whole.fork(0), input.len());
-    let whole = Arc::new(Mutex::new(whole));
+/// Shuffles `input` for one use.
+pub(super) async fn shuffle_parts(
+    job: &Arc<Job>,
+    input: Parts,
+    schema: &SchemaRef,
+    exchange: &Exchange,
+    bytes: Option<u64>,
+) -> Result<Parts> {
+    let dependency = exchange.dependency(schema, job.session.0.serializer, bytes)?;
+    Ok(divide(job, exchange, Shuffled::write(job, input, dependency, Digest::default()).await?))
+}
+
+fn divide(job: &Job, exchange: &Exchange, (shuffled, sizes): Written) -> Parts {
+    let source = shuffled.clone();
+    // With no keys, even no rows give a result.
+    if exchange.aggregation.as_ref().is_some_and(|aggregation| aggregation.keys().is_empty()) {
+        return shuffled
+            .behind(Parts::new([0], move |_, task| source.clone().read(PartitionId(0).into(), task)));
+    }
+    let (numbers, ranges): (Vec<_>, Vec<_>) = ranges_of(exchange, &sizes, job.threads()).into_iter().unzip();
+    let division = Digest::of(&ranges);
+    let parts = Parts::new(numbers, move |index, task| {
+        // Each partition has a reader of its own, so that it sorts or combines in cache.
+        let (source, task, range): (_, _, &ReadRange) = (source.clone(), task.clone(), &ranges[index]);
+        let alone = |size: &PartitionSize| ReadRange { maps: range.maps.clone(), ..size.partition.into() };
+        let each: Vec<_> = sizes.filled(&range.partitions).iter().map(alone).collect();
+        stream::iter(each).flat_map(move |range| source.clone().read(range, &task)).boxed()
+    });
+    shuffled.behind(Parts { division, ..parts })
+}
+
+/// The number of each part that has rows, and what it reads.
+fn ranges_of(exchange: &Exchange, sizes: &ShuffleSizes, threads: usize) -> Vec<(usize, ReadRange)> {
+    let Some(parts) = exchange.partitions else {
+        let target = even_share(sizes.total_bytes(), PART_BYTES, threads as u64);
+        let may_split_keys = matches!(exchange.by, Distribution::Rebalance(_));
+        let ranges = if may_split_keys { sizes.split_skewed(target) } else { sizes.coalesce(target) };
+        return ranges
+            .into_iter()
+            .filter(|range| !sizes.filled(&range.partitions).is_empty())
+            .enumerate()
+            .collect();
+    };
+    let partitions = sizes.partitions().len() as u32;
+    let each = (partitions / parts).max(1);
+    let filled = sizes.filled(&(PartitionId(0)..PartitionId(partitions)));
+    let mut numbers: Vec<u32> = filled.iter().map(|size| size.partition.0 / each).collect();
+    numbers.dedup();
+    numbers
+        .into_iter()
+        .map(|part| (part as usize, ReadRange::partitions(part * each..(part + 1) * each)))
+        .collect()
+}
+
+/// Finds bounds from a pass over `parts`, which are those of `input`. A source reads only the keys.
+async fn sample(
+    job: &Arc<Job>,
+    input: &Plan,
+    parts: &Parts,
+    exchange: &Exchange,
+    partitions: u32,
+) -> Result<RangePartitioner> {
+    let mut keys: Vec<_> = exchange.ordering.iter().map(|key| key.column.clone()).collect();
+    keys.sort();
+    keys.dedup();
+    let parts = match input.step {
+        Step::Scan(_) => prepare(job, &input.select(keys)?).await?,
+        _ => parts.clone(),
+    };
+    let empty = RangeSample::new(&input.schema, exchange.ordering.clone(), partitions)?;
+    let whole = Arc::new(Mutex::new(empty.fork(0)));
     let shared = whole.clone();
-    let sample = move |task: super::job::Task| {
-        let (whole, input) = (shared.clone(), input.clone());
+    let sample = move |task: Task| {
+        let whole = shared.clone();
         async move {
-            let mut own = lock(&whole).fork(task.index as u64);
-            let mut batches = task.watch(input.open(task.index, &task.context));
+            let (mut own, mut batches) = (lock(&whole).fork(task.index as u64), task.batches());
             while let Some(batch) = batches.try_next().await? {
                 own.add(&batch)?;
             }
@@ -193,6 +160,9 @@ async fn sample_keys(job: &Job, whole: RangeSample, input: Parts) -> Result<Rang
             Ok(())
         }
     };
-    job.run_stage("sampling", tasks, sample).await?;
-    Ok(std::mem::replace(&mut lock(&whole), empty))
+    job.count_reads(true);
+    job.run_stage("sampling", &parts, (0..parts.len()).collect(), sample).await?;
+    // Rows that went into a cache are not read again, so that pass is the one that counts.
+    job.count_reads(parts.needs.iter().any(|need| matches!(need, Need::Cache(_))));
+    Ok(std::mem::replace(&mut *lock(&whole), empty).into_partitioner())
 }

@@ -1,221 +1,285 @@
-//! Running one action's tasks on threads of their own.
-//!
-//! Tasks compute and block. So they are polled outside the runtime, whose threads, the blocking
-//! ones too, stay free to drive the files, sockets and timers that tasks wait for.
+//! One action: its start and end, and its record of what happened.
 
-use std::any::Any;
-use std::panic::AssertUnwindSafe;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use overhand_sdk::futures::future::{BoxFuture, join_all};
-use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
-use overhand_sdk::{BatchStream, Error, ErrorKind, Result, ScanMetrics};
+use overhand_sdk::futures::FutureExt;
+use overhand_sdk::futures::future::BoxFuture;
+use overhand_sdk::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
-use tokio::task::JoinError;
+use tracing::Instrument;
 
-use super::{JobReport, Progress, Session, ShuffleReport};
+use super::exchange::Written;
+use super::facts::{Digest, Facts, Planner};
+use super::parts::Outdated;
+use super::plan::{Plan, Step, Token};
+use super::scan::PlannedScan;
+use super::shuffled::Shuffled;
+use super::threads::spawn;
+use super::{CheckpointReport, JobReport, Session, ShuffleReport};
+use crate::history::{EventLog, first_line};
+use crate::storage::LostBlock;
 use crate::sync::lock;
 use crate::task::cancelled;
-use crate::{ShuffleId, Spills, TaskContext};
+use crate::{BlockError, BlockId, Event, MapId, ShuffleId, ShuffleSizes, Spills, TaskContext};
 
-pub(super) const MOST_THREADS: usize = 1024;
+/// An event log holds the sizes of at most this many partitions of a shuffle.
+const MOST_LOGGED_SIZES: usize = 500;
 
 pub(super) struct Job {
     pub(super) session: Session,
     /// The parent of its tasks.
     pub(super) root: TaskContext,
-    runtime: Handle,
-    pub(super) ledger: Mutex<Ledger>,
+    pub(super) runtime: Handle,
+    started: Instant,
+    planner: Planner,
+    log: Option<EventLog>,
+    ledger: Mutex<Ledger>,
 }
 
-/// What a job has to clean up and to report.
 #[derive(Default)]
-pub(super) struct Ledger {
-    pub(super) registered: Vec<ShuffleId>,
-    pub(super) scans: Vec<ScanMetrics>,
-    pub(super) sampling_scans: Vec<ScanMetrics>,
-    pub(super) shuffles: Vec<(ShuffleReport, Arc<Mutex<Spills>>)>,
+struct Ledger {
+    report: JobReport,
+    spills: Vec<Arc<Mutex<Spills>>>,
+    scans: HashMap<usize, Arc<PlannedScan>>,
+    shuffles: HashMap<Digest, (Weak<Shuffled>, ShuffleSizes)>,
+    /// The steps that this job has run, whose shuffles go if it fails.
+    stored: Vec<Plan>,
+    reused: HashSet<Token>,
+    losses: HashMap<Loss, u32>,
+    stages: u32,
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct StageProgress {
-    stage: &'static str,
-    tasks: usize,
-    done: Arc<AtomicUsize>,
-    rows: Arc<AtomicU64>,
-}
-
-impl StageProgress {
-    pub(super) fn snapshot(&self) -> Progress {
-        Progress {
-            stage: self.stage,
-            tasks: self.tasks,
-            tasks_done: self.done.load(Ordering::Relaxed),
-            rows: self.rows.load(Ordering::Relaxed),
-        }
-    }
-}
-
-/// One task of a stage.
-pub(super) struct Task {
-    pub(super) index: usize,
-    pub(super) context: TaskContext,
-    progress: StageProgress,
-}
-
-impl Task {
-    /// `batches`, counted as progress and cut short by cancellation.
-    pub(super) fn watch(&self, batches: BatchStream) -> BatchStream {
-        let rows = self.progress.rows.clone();
-        let counted = batches.inspect_ok(move |batch| {
-            rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
-        });
-        until_cancelled(counted.boxed(), &self.context)
-    }
-}
-
-/// Ends `batches` with an error once `task` is cancelled, even while it waits for a slow source.
-pub(super) fn until_cancelled(batches: BatchStream, task: &TaskContext) -> BatchStream {
-    let stop = task.cancellation().clone().cancelled_owned();
-    let task = task.clone();
-    let ending = async move { task.check_cancelled().err().map(Err) };
-    batches.take_until(stop).chain(ending.into_stream().filter_map(std::future::ready)).boxed()
+/// What a job recovers from a bounded number of times each.
+#[derive(PartialEq, Eq, Hash)]
+enum Loss {
+    Map(ShuffleId, MapId),
+    Block(BlockId),
+    Other(String),
+    Plan,
 }
 
 impl Job {
     /// Runs `action` to its end and cleans up after it, even if the returned future is dropped,
     /// which only cancels it.
-    pub(super) fn run<F>(
+    pub(super) fn run<T, F>(
         session: &Session,
-        action: impl FnOnce(Arc<Job>) -> F,
-    ) -> BoxFuture<'static, Result<JobReport>>
+        plan: &Plan,
+        name: &str,
+        action: impl FnOnce(Arc<Self>, Plan) -> F + Send + 'static,
+    ) -> BoxFuture<'static, Result<(JobReport, T)>>
     where
-        F: Future<Output = Result<JobReport>> + Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
     {
-        let Ok(runtime) = Handle::try_current() else {
-            let error = Error::unsupported("a dataset runs only inside a Tokio runtime")
-                .with_hint("use #[tokio::main]");
-            return std::future::ready(Err(error)).boxed();
+        let job = match Self::start(session, plan, name) {
+            Ok(job) => job,
+            Err(error) => return std::future::ready(Err(error)).boxed(),
         };
-        let job = Arc::new(Self {
+        let (cancel_on_drop, plan) = (job.root.cancellation().clone().drop_guard(), plan.current());
+        let span = tracing::info_span!("job", name, id = job.log.as_ref().map(|log| log.id.as_str()));
+        let runtime = job.runtime.clone();
+        let driver = async move {
+            let work = async {
+                job.facts(&plan).await?;
+                if job.log.is_some() {
+                    job.log(Event::Plan {
+                        text: super::explain::explain(&job.session, &job.planner, &plan).await?,
+                    });
+                }
+                action(job.clone(), plan).await
+            };
+            let outcome = super::threads::catching(work).await;
+            job.end(outcome)
+        };
+        let outcome = spawn(&runtime, driver.instrument(span));
+        async move {
+            let _cancel_on_drop = cancel_on_drop;
+            outcome.await
+        }
+        .boxed()
+    }
+
+    fn start(session: &Session, plan: &Plan, action: &str) -> Result<Arc<Self>> {
+        let runtime = Handle::try_current().map_err(|_| {
+            Error::unsupported("a dataset runs only inside a Tokio runtime").with_hint("use #[tokio::main]")
+        })?;
+        session.note_runtime(&runtime);
+        let log = session.0.history.as_deref().map(|folder| {
+            let sources: Vec<_> = plan.sources().map(|source| source.name).collect();
+            EventLog::create(
+                folder,
+                format!("{action}, from {}", sources.join(", ")).chars().take(300).collect(),
+            )
+        });
+        Ok(Arc::new(Self {
             session: session.clone(),
             root: session.0.root.child(),
             runtime,
+            started: Instant::now(),
+            planner: Planner::default(),
+            log: log.transpose()?,
             ledger: Mutex::default(),
-        });
-        let cancel_on_drop = job.root.cancellation().clone().drop_guard();
-        let (started, outcome) = (Instant::now(), job.runtime.spawn(action(job.clone())));
-        let driver = job.runtime.clone().spawn(async move {
-            let outcome = joined(outcome.await);
-            let cleaned = job.clean_up().await;
-            let report = job.complete(outcome?);
-            cleaned.map(|()| JobReport { elapsed: started.elapsed(), ..report })
-        });
-        async move {
-            let _cancel_on_drop = cancel_on_drop;
-            joined(driver.await)
+        }))
+    }
+
+    fn end<T>(&self, outcome: Result<T>) -> Result<(JobReport, T)> {
+        *lock(&self.session.0.progress) = None;
+        self.count_reads(true);
+        let Ledger { mut report, spills, stored, .. } = std::mem::take(&mut *lock(&self.ledger));
+        if outcome.is_err() {
+            stored
+                .iter()
+                .filter(|plan| !matches!(plan.step, Step::Persist(_)))
+                .for_each(|plan| plan.store(None));
         }
-        .boxed()
+        report.shuffles.iter_mut().zip(spills).for_each(|(shuffle, spills)| shuffle.spills = *lock(&spills));
+        (report.elapsed, report.id) = (self.started.elapsed(), self.log.as_ref().map(|log| log.id.clone()));
+        self.log(Event::End {
+            at_ms: self.now_ms(),
+            rows: report.rows_written,
+            error: outcome.as_ref().err().map(first_line),
+        });
+        outcome.map(|value| (report, value))
     }
 
     pub(super) fn threads(&self) -> usize {
         self.session.0.threads
     }
 
-    /// Polls `work` on a thread of its own.
-    pub(super) fn spawn<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> BoxFuture<'static, Result<T>> {
-        let (runtime, (sender, outcome)) = (self.runtime.clone(), oneshot::channel());
-        let run = move || sender.send(runtime.block_on(AssertUnwindSafe(work).catch_unwind())).is_ok();
-        let started = std::thread::Builder::new().name("overhand-task".into()).spawn(run).map(drop);
-        async move {
-            started?;
-            outcome.await.map_err(|_| cancelled())?.unwrap_or_else(|panic| Err(panicked(&*panic)))
-        }
-        .boxed()
+    pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.root.cancellation().run_until_cancelled(work).await.ok_or_else(cancelled)?
     }
 
-    /// Runs `tasks` tasks on all threads, and returns their results in order. The first failure
-    /// cancels the others, and all have stopped by the time that it is returned.
-    pub(super) async fn run_stage<T, F>(
-        &self,
-        stage: &'static str,
-        tasks: usize,
-        run: impl Fn(Task) -> F + Send + Sync + 'static,
-    ) -> Result<Vec<T>>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send,
-    {
-        let progress = StageProgress { stage, tasks, done: Arc::default(), rows: Arc::default() };
-        *lock(&self.session.0.progress) = Some(progress.clone());
-        let (run, next, parent) = (Arc::new(run), Arc::new(AtomicUsize::new(0)), self.root.child());
-        let worker = |_| {
-            let (run, next, parent, progress) = (run.clone(), next.clone(), parent.clone(), progress.clone());
-            self.spawn(async move {
-                let cancel_on_failure = parent.cancellation().clone().drop_guard();
-                let mut results = Vec::new();
-                while let index = next.fetch_add(1, Ordering::Relaxed)
-                    && index < tasks
-                {
-                    parent.check_cancelled()?;
-                    results.push((
-                        index,
-                        run(Task { index, context: parent.child(), progress: progress.clone() }).await?,
-                    ));
-                    progress.done.fetch_add(1, Ordering::Relaxed);
-                }
-                cancel_on_failure.disarm();
-                Ok(results)
-            })
-        };
-        let mut outcomes = join_all((0..self.threads().min(tasks)).map(worker)).await;
-        // The cause comes before the cancellations that it brought about.
-        outcomes
-            .sort_by_key(|outcome| outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled));
-        let mut results: Vec<_> =
-            outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-        results.sort_by_key(|(index, _)| *index);
-        Ok(results.into_iter().map(|(_, result)| result).collect())
+    pub(super) async fn facts(&self, plan: &Plan) -> Result<Arc<Facts>> {
+        self.unless_cancelled(self.planner.facts(plan)).await
     }
 
-    async fn clean_up(&self) -> Result<()> {
-        *lock(&self.session.0.progress) = None;
-        let registered = std::mem::take(&mut lock(&self.ledger).registered);
-        let removals = registered.into_iter().map(|id| self.session.0.manager.unregister_shuffle(id));
-        join_all(removals).await.into_iter().try_for_each(|removed| removed.map(drop))
+    pub(super) fn now_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
     }
 
-    fn complete(&self, report: JobReport) -> JobReport {
-        let ledger = std::mem::take(&mut *lock(&self.ledger));
-        let with_spills = |(report, spills): (ShuffleReport, Arc<Mutex<Spills>>)| ShuffleReport {
-            spills: *lock(&spills),
-            ..report
-        };
-        JobReport {
-            rows_read: ledger.scans.iter().map(ScanMetrics::rows_read).sum(),
-            rows_rejected: ledger.scans.iter().map(ScanMetrics::rows_rejected).sum(),
-            bytes_read: ledger.scans.iter().chain(&ledger.sampling_scans).map(ScanMetrics::bytes_read).sum(),
-            shuffles: ledger.shuffles.into_iter().map(with_spills).collect(),
-            ..report
+    pub(super) fn log(&self, event: Event) {
+        self.log.iter().for_each(|log| log.append(&event));
+    }
+
+    pub(super) fn note(&self, text: String) {
+        tracing::info!("{text}");
+        self.log(Event::Note { text, at_ms: self.now_ms() });
+    }
+
+    pub(super) fn report(&self, update: impl FnOnce(&mut JobReport)) {
+        update(&mut lock(&self.ledger).report);
+    }
+
+    pub(super) fn next_stage(&self) -> u32 {
+        let stages = &mut lock(&self.ledger).stages;
+        std::mem::replace(stages, *stages + 1)
+    }
+
+    pub(super) fn count_reads_of(&self, scan: &Arc<PlannedScan>) {
+        lock(&self.ledger).scans.insert(Arc::as_ptr(scan).addr(), scan.clone());
+    }
+
+    /// Adds what sources have read since the last call. Bytes always count.
+    pub(super) fn count_reads(&self, with_rows: bool) {
+        let Ledger { report, scans, .. } = &mut *lock(&self.ledger);
+        for counts in scans.values().chain(&self.planner.scans()).map(|scan| scan.take_counts()) {
+            report.bytes_read += counts.bytes;
+            if with_rows {
+                (report.rows_read, report.rows_rejected) =
+                    (report.rows_read + counts.rows, report.rows_rejected + counts.rejected);
+            }
         }
     }
-}
 
-fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
-    outcome.unwrap_or_else(|error| match error.is_panic() {
-        true => Err(Error::external(error.to_string())),
-        false => Err(cancelled()),
-    })
-}
+    pub(super) fn add_shuffle(&self, shuffled: &Shuffled, sizes: &ShuffleSizes) {
+        let (writer, serializer) =
+            (shuffled.handle.choice().clone(), shuffled.handle.dependency().serializer);
+        if self.log.is_some() {
+            let (each, mut partition_bytes, mut rows) =
+                (sizes.partitions().len().div_ceil(MOST_LOGGED_SIZES), Vec::new(), 0);
+            for (at, size) in sizes.partitions().enumerate() {
+                partition_bytes.resize(at / each + 1, 0);
+                (partition_bytes[at / each], rows) =
+                    (size.bytes.max(partition_bytes[at / each]), rows + size.rows);
+            }
+            let (shuffle, partitions) = (shuffled.handle.id().0, shuffled.handle.partitions());
+            self.log(Event::Shuffle {
+                shuffle,
+                writer: writer.kind.to_string(),
+                partitions,
+                rows,
+                bytes: sizes.total_bytes(),
+                partition_bytes,
+            });
+        }
+        let ledger = &mut lock(&self.ledger);
+        ledger.report.shuffles.push(ShuffleReport {
+            writer,
+            serializer,
+            sizes: sizes.clone(),
+            spills: Spills::default(),
+        });
+        ledger.spills.push(shuffled.spills.clone());
+    }
 
-fn panicked(panic: &(dyn Any + Send)) -> Error {
-    let message =
-        panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-    Error::external(format!("a task panicked: {}", message.unwrap_or("it gave no message")))
+    pub(super) fn add_reruns(&self, maps: usize) {
+        self.report(|report| report.maps_rerun += maps as u64);
+    }
+
+    pub(super) fn add_checkpoint(&self, checkpoint: CheckpointReport) {
+        self.note(checkpoint.to_string());
+        self.report(|report| report.checkpoints.push(checkpoint));
+    }
+
+    pub(super) fn add_stored(&self, plan: &Plan) {
+        let ledger = &mut lock(&self.ledger);
+        ledger.stored.push(plan.clone());
+        ledger.reused.insert(plan.token);
+    }
+
+    pub(super) fn note_reuse(&self, plan: &Plan) {
+        if lock(&self.ledger).reused.insert(plan.token) {
+            self.note(format!("Reused from an earlier action: {plan:?}"));
+        }
+    }
+
+    pub(super) fn share_shuffle(&self, identity: Digest, (shuffled, sizes): &Written) {
+        lock(&self.ledger).shuffles.insert(identity, (Arc::downgrade(shuffled), sizes.clone()));
+    }
+
+    pub(super) fn equal_shuffle(&self, identity: Digest) -> Option<Written> {
+        let (shuffled, sizes) = lock(&self.ledger).shuffles.get(&identity).cloned()?;
+        let shuffled = shuffled.upgrade().filter(|shuffled| !shuffled.validity.is_discarded())?;
+        self.note(format!("Reused shuffle {} for an equal one", shuffled.handle.id()));
+        Some((shuffled, sizes))
+    }
+
+    fn may_recover_from(&self, loss: Loss, error: &Error) -> bool {
+        let times = *lock(&self.ledger).losses.entry(loss).and_modify(|times| *times += 1).or_insert(1);
+        let may = times < self.session.0.attempts && self.root.check_cancelled().is_ok();
+        if may {
+            self.note(format!("Recovering: {}", first_line(error)));
+        }
+        may
+    }
+
+    /// Whether `error` is a loss that making the stage ready again will cure.
+    pub(super) fn may_recover(&self, error: &Error) -> bool {
+        let loss = match (error.cause_as::<BlockError>(), error.cause_as::<LostBlock>()) {
+            _ if error.kind() != ErrorKind::FetchFailed || error.is_retryable() => return false,
+            _ if error.cause_as::<Outdated>().is_some() => return false,
+            (Some(lost), _) => Loss::Map(lost.shuffle, lost.map),
+            (_, Some(lost)) => Loss::Block(lost.id),
+            _ => Loss::Other(error.message().to_owned()),
+        };
+        self.may_recover_from(loss, error)
+    }
+
+    /// Whether `error` says that stored rows were discarded, and the job may start over from its plan.
+    pub(super) fn may_start_over(&self, error: &Error) -> bool {
+        error.cause_as::<Outdated>().is_some() && self.may_recover_from(Loss::Plan, error)
+    }
 }

@@ -1,29 +1,42 @@
 //! A lazy chain of steps from a source to a sink.
 
+mod actions;
+mod cached;
+mod checkpoint;
 mod cluster;
+mod combine;
+mod distribution;
 mod exchange;
 mod explain;
+mod facts;
 mod job;
+mod join;
 mod output;
+mod parts;
 mod plan;
 mod report;
+mod scan;
+mod send;
 mod session;
+mod shuffled;
 mod stages;
+mod tasks;
+mod threads;
 
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use overhand_sdk::{BatchStream, Error, Expr, Output, Result, SaveMode, Sink, SortKey, Table};
-use tokio::sync::mpsc;
+use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
+use overhand_sdk::futures::StreamExt;
+use overhand_sdk::{BatchStream, Error, Expr, Result, SortKey, column_index};
 
-pub use report::{JobReport, Progress, ShuffleReport};
+pub use report::{CheckpointReport, JobReport, Progress, ShuffleReport};
 pub use session::{Session, SessionBuilder};
 
-use crate::{Aggregate, Aggregation, HandleKind, Partitioner, ShuffleHandle, ShuffleId, WriterChoice};
-use job::Job;
-use plan::{Action, Distribution, Exchange, Plan, Source};
+use crate::{Aggregate, Aggregation, Partitioner, Pipe};
+use distribution::{DEFAULT_PARTITIONS, Distribution, Exchange};
+use join::Join;
+use plan::{Function, Plan, Step};
 
 /// A dataset keeps sizes for each partition, and each map an index entry.
 const MOST_PARTITIONS: u32 = 1 << 25;
@@ -32,6 +45,7 @@ const MOST_PARTITIONS: u32 = 1 << 25;
 /// nothing is read until [`write`](Self::write), [`collect`](Self::collect) or another action.
 ///
 /// Actions need a Tokio runtime. Dropping an action's future cancels its job, which then cleans up.
+/// A dataset keeps its shuffles for later actions, until it and its clones are dropped.
 ///
 /// ```
 /// use overhand_shuffle::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
@@ -69,23 +83,32 @@ fn names(columns: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
 }
 
 impl Dataset {
-    fn of_table(session: &Session, table: Table, name: String) -> Self {
-        Self { session: session.clone(), plan: Plan { source: Source::new(table, name), steps: Vec::new() } }
+    fn then(&self, step: Step, schema: SchemaRef) -> Self {
+        Self { plan: self.plan.then(step, schema), session: self.session.clone() }
     }
 
     /// Its columns.
     pub fn schema(&self) -> SchemaRef {
-        self.plan.schema().clone()
+        self.plan.schema.clone()
     }
 
-    /// What its source wants the user to know of how it is read.
+    /// What its sources want the user to know of how they are read.
     pub fn warnings(&self) -> Vec<String> {
-        self.plan.source.table.warnings()
+        self.plan.sources().flat_map(|source| source.table.warnings()).collect()
     }
 
     /// Keeps these columns, in this order.
     pub fn select(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
         Ok(Self { plan: self.plan.select(names(columns))?, ..self })
+    }
+
+    /// Calls the column `from` `to`.
+    pub fn rename(self, from: &str, to: &str) -> Result<Self> {
+        let (at, mut fields) = (column_index(&self.plan.schema, from)?, self.plan.schema.fields().to_vec());
+        fields[at] = Arc::new(fields[at].as_ref().clone().with_name(to));
+        let schema = Arc::new(Schema::new(fields));
+        column_index(&schema, to)?;
+        Ok(self.then(Step::Convert, schema))
     }
 
     /// Keeps the rows for which `predicate` is true.
@@ -106,13 +129,65 @@ impl Dataset {
     /// Replaces each batch with what `function` makes of it, which must have `schema`.
     ///
     /// It is called from several threads. Before a [`sort`](Self::sort) it sees each row twice,
-    /// because the sort samples its input first.
+    /// because the sort samples its input first. To recover lost rows it is called again, and must then
+    /// give the same rows, in whatever batches they come, or be marked
+    /// [`non_deterministic`](Self::non_deterministic).
     pub fn map_batches(
         self,
         schema: SchemaRef,
         function: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> Self {
-        Self { plan: self.plan.then(Action::Map(Arc::new(function)), schema), ..self }
+        let function = Arc::new(function);
+        let call = Arc::new(move |batches: BatchStream| {
+            let function = function.clone();
+            batches.map(move |batch| function(batch?)).boxed()
+        });
+        self.then(
+            Step::Map(Function { call, sees_order: false, is_deterministic: true, version: None }),
+            schema,
+        )
+    }
+
+    /// As [`map_batches`](Self::map_batches), for a function that keeps state from one batch of a partition to the
+    /// next. It must pass on every error that it is given.
+    pub fn map_partitions(
+        self,
+        schema: SchemaRef,
+        function: impl Fn(BatchStream) -> BatchStream + Send + Sync + 'static,
+    ) -> Self {
+        let call = Arc::new(function);
+        self.then(
+            Step::Map(Function { call, sees_order: true, is_deterministic: true, version: None }),
+            schema,
+        )
+    }
+
+    /// Says that the function of the map just before may give other rows when
+    /// it is called again. If any of its stored rows are lost, all that was computed from them is too.
+    pub fn non_deterministic(self) -> Result<Self> {
+        self.change_function("non_deterministic", |function| function.is_deterministic = false)
+    }
+
+    /// Names the code of the map just before, so that a later run can resume a
+    /// checkpoint behind it. Change `version` whenever the function, or a value that it captures, changes.
+    pub fn versioned(self, version: &str) -> Result<Self> {
+        self.change_function("versioned", |function| function.version = Some(version.to_owned()))
+    }
+
+    fn change_function(self, step: &str, change: impl FnOnce(&mut Function)) -> Result<Self> {
+        let Step::Map(mut function) = self.plan.step.clone() else {
+            return Err(Error::invalid_argument(format!(
+                "`{step}` must come straight after map_batches or map_partitions"
+            )));
+        };
+        change(&mut function);
+        Ok(Self { plan: self.plan.with_step(Step::Map(function)), ..self })
+    }
+
+    /// Streams each partition through its own run of a command. That is taken to be non-deterministic.
+    pub fn pipe(self, command: Pipe) -> Result<Self> {
+        let schema = command.output_for(&self.plan.schema)?;
+        Ok(self.then(Step::Pipe(Arc::new(command)), schema))
     }
 
     /// Deals the rows evenly into `partitions` partitions.
@@ -168,46 +243,47 @@ impl Dataset {
         self.group_by(schema.fields().iter().map(|field| field.name()), [])
     }
 
-    /// Sets how many partitions the shuffle just before gives: a repartition, sort, group or
-    /// distinct. Without it, small partitions are joined by their real sizes.
-    pub fn partitions(mut self, partitions: u32) -> Result<Self> {
+    /// Sets how many partitions the shuffle just before gives: a repartition, sort, group,
+    /// distinct or join. Without it, small partitions are joined by their real sizes.
+    pub fn partitions(self, partitions: u32) -> Result<Self> {
         if !(1..=MOST_PARTITIONS).contains(&partitions) {
             return Err(Error::invalid_argument(format!("cannot make {partitions} partitions"))
                 .with_hint(format!("give 1 to {MOST_PARTITIONS}")));
         }
-        let exchange = self.last_exchange("partitions")?;
+        if let Step::Join(join) = &self.plan.step {
+            let join = Join { partitions: Some(partitions), ..join.clone() };
+            return Ok(Self { plan: self.plan.with_step(Step::Join(join)), ..self });
+        }
+        let mut exchange = self.last_exchange("partitions")?;
         if matches!(&exchange.by, Distribution::Custom(own) if own.partitions() != partitions) {
             return Err(Error::invalid_argument("a partitioner of your own sets its partition count itself"));
         }
         exchange.partitions = Some(partitions);
-        Ok(self)
+        Ok(Self { plan: self.plan.with_step(Step::Exchange(exchange)), ..self })
     }
 
     /// Has the repartition, group or distinct just before return each partition ordered by `keys`.
     /// Its partitions are then never joined.
-    pub fn sort_within_partitions(
-        mut self,
-        keys: impl IntoIterator<Item = impl Into<SortKey>>,
-    ) -> Result<Self> {
+    pub fn sort_within_partitions(self, keys: impl IntoIterator<Item = impl Into<SortKey>>) -> Result<Self> {
         let keys: Vec<SortKey> = keys.into_iter().map(Into::into).collect();
-        keys.iter()
-            .try_for_each(|key| overhand_sdk::column_index(self.plan.schema(), &key.column).map(drop))?;
-        let exchange = self.last_exchange("sort_within_partitions")?;
+        keys.iter().try_for_each(|key| column_index(&self.plan.schema, &key.column).map(drop))?;
+        let mut exchange = self.last_exchange("sort_within_partitions")?;
         if matches!(exchange.by, Distribution::Range) {
             return Err(
                 Error::invalid_argument("these rows are sorted already").with_hint("give all keys to `sort`")
             );
         }
         exchange.ordering = keys;
-        exchange.partitions.get_or_insert(exchange::DEFAULT_PARTITIONS);
-        Ok(self)
+        exchange.partitions.get_or_insert(DEFAULT_PARTITIONS);
+        Ok(Self { plan: self.plan.with_step(Step::Exchange(exchange)), ..self })
     }
 
-    fn last_exchange(&mut self, step: &str) -> Result<&mut Exchange> {
-        self.plan.last_exchange().ok_or_else(|| {
-            Error::invalid_argument(format!("`{step}` must come straight after a shuffle"))
-                .with_hint("call repartition, repartition_by, sort, group_by or distinct first")
-        })
+    fn last_exchange(&self, step: &str) -> Result<Exchange> {
+        match &self.plan.step {
+            Step::Exchange(exchange) => Ok(exchange.clone()),
+            _ => Err(Error::invalid_argument(format!("`{step}` must come straight after a shuffle"))
+                .with_hint("call repartition, repartition_by, sort, group_by or distinct first")),
+        }
     }
 
     fn exchange(
@@ -216,57 +292,8 @@ impl Dataset {
         ordering: Vec<SortKey>,
         aggregation: Option<Aggregation>,
     ) -> Result<Self> {
-        let exchange = Exchange { by, partitions: None, ordering, aggregation };
-        let dependency = exchange.dependency(self.plan.schema(), self.session.0.serializer, None)?;
-        let checked =
-            ShuffleHandle::new(ShuffleId(0), 0, dependency, WriterChoice::new(HandleKind::Base, ""))?;
-        Ok(Self { plan: self.plan.then(Action::Exchange(exchange), checked.output_schema()), ..self })
-    }
-
-    /// The plan, with what is pushed into the source and the writer that Spark's rule gives each shuffle.
-    pub async fn explain(&self) -> Result<String> {
-        explain::explain(&self.session, &self.plan).await
-    }
-
-    /// Computes the rows and writes them: all of them, or after an error none.
-    pub async fn write(&self, output: impl Into<Output>) -> Result<JobReport> {
-        let output = output.into();
-        self.write_to(self.session.0.registry.sink(&output).await?, output.mode).await
-    }
-
-    /// As [`write`](Self::write), to a sink that is already open.
-    pub async fn write_to(&self, sink: Arc<dyn Sink>, mode: SaveMode) -> Result<JobReport> {
-        Job::run(&self.session, |job| output::write(job, self.plan.clone(), sink, mode)).await
-    }
-
-    /// Computes the rows and hands them to `consume`, in partition order.
-    pub async fn for_each(&self, mut consume: impl FnMut(RecordBatch) -> Result<()>) -> Result<JobReport> {
-        let (sender, mut receiver) = mpsc::channel(1);
-        let job = Job::run(&self.session, |job| output::send(job, self.plan.clone(), sender));
-        let mut consumed = Ok(());
-        while consumed.is_ok()
-            && let Some(batch) = receiver.recv().await
-        {
-            consumed = consume(batch);
-        }
-        drop(receiver);
-        consumed.and(job.await)
-    }
-
-    /// The rows, in partition order. The job starts when the stream is first polled.
-    pub fn stream(&self) -> BatchStream {
-        let Self { session, plan } = self.clone();
-        let started = async move {
-            let (sender, mut receiver) = mpsc::channel(1);
-            let job = Job::run(&session, |job| output::send(job, plan, sender));
-            let failure = job.into_stream().filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
-            stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure)
-        };
-        started.flatten_stream().boxed()
-    }
-
-    /// All rows, in memory and in partition order.
-    pub async fn collect(&self) -> Result<Vec<RecordBatch>> {
-        self.stream().try_collect().await
+        let exchange = Exchange::new(by, ordering, aggregation);
+        let schema = exchange.unregistered(&self.plan.schema, self.session.0.serializer)?.output_schema();
+        Ok(self.then(Step::Exchange(exchange), schema))
     }
 }

@@ -1,39 +1,32 @@
-//! The two ends of a job: a sink, or the caller.
+//! The ends of a job that can start over: a sink, a count, or all rows in memory.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::{FutureExt, TryStreamExt};
 use overhand_sdk::{BatchStream, Begin, CommitMessage, JobId, Result, SaveMode, Sink, TaskAttempt, WriteJob};
-use tokio::sync::mpsc;
 
-use super::JobReport;
 use super::cluster::cluster;
-use super::job::{Job, Task, until_cancelled};
+use super::job::Job;
 use super::plan::Plan;
 use super::stages::prepare;
+use super::tasks::Task;
 use crate::scratch::random_id;
 
-/// How many batches a partition computes ahead of the one being consumed.
-const BATCHES_AHEAD: usize = 4;
-
-pub(super) async fn write(
-    job: Arc<Job>,
-    plan: Plan,
-    sink: Arc<dyn Sink>,
-    mode: SaveMode,
-) -> Result<JobReport> {
-    let write = Arc::new(WriteJob::new(JobId(random_id()), plan.schema().clone(), mode));
-    if sink.begin(&write).await? == Begin::Skip {
-        return Ok(JobReport { skipped: true, ..JobReport::default() });
-    }
-    let outcome = stage_and_commit(&job, &plan, &sink, &write).await;
-    if outcome.is_err() {
+pub(super) async fn write(job: Arc<Job>, plan: Plan, sink: Arc<dyn Sink>, mode: SaveMode) -> Result<()> {
+    loop {
+        let write = Arc::new(WriteJob::new(JobId(random_id()), plan.schema.clone(), mode));
+        if sink.begin(&write).await? == Begin::Skip {
+            job.report(|report| report.skipped = true);
+            return Ok(());
+        }
+        let Err(error) = stage_and_commit(&job, &plan, &sink, &write).await else { return Ok(()) };
         // The first error is the one to act on. What a failed abort leaves stays invisible.
         let _ = sink.abort(&write).await;
+        if !job.may_start_over(&error) {
+            return Err(error);
+        }
     }
-    outcome.map(|rows_written| JobReport { rows_written, ..JobReport::default() })
 }
 
 async fn stage_and_commit(
@@ -41,29 +34,34 @@ async fn stage_and_commit(
     plan: &Plan,
     sink: &Arc<dyn Sink>,
     write: &Arc<WriteJob>,
-) -> Result<u64> {
+) -> Result<()> {
     let mut parts = prepare(job, plan).await?;
     if !sink.clustering().is_empty() {
         parts = cluster(job, plan, parts, sink.clustering()).await?;
     }
-    let (tasks, shared) = (parts.len(), (sink.clone(), write.clone()));
+    let shared = (sink.clone(), write.clone(), parts.numbers.clone());
     let run = move |task: Task| {
-        let ((sink, write), parts) = (shared.clone(), parts.clone());
+        let (sink, write, numbers) = shared.clone();
         async move {
-            let attempt = TaskAttempt::new(parts.numbers[task.index], task.context.attempt());
-            write_part(&*sink, &write, attempt, task.watch(parts.open(task.index, &task.context))).await
+            write_part(
+                &*sink,
+                &write,
+                TaskAttempt::new(numbers[task.index], task.context.attempt()),
+                task.batches(),
+            )
+            .await
         }
     };
-    let staged = job.run_stage("writing", tasks, run).await?;
+    let staged = job.run_stage("writing", &parts, (0..parts.len()).collect(), run).await?;
     let (mut messages, rows): (Vec<_>, Vec<u64>) = staged.into_iter().flatten().unzip();
     // An empty table still has its columns.
     if messages.is_empty() {
         messages.push(sink.writer(write, TaskAttempt::default()).await?.finish().await?);
     }
     job.root.check_cancelled()?;
-    let (sink, write) = (sink.clone(), write.clone());
-    job.spawn(async move { sink.commit(&write, messages).await }).await?;
-    Ok(rows.iter().sum())
+    super::threads::catching(sink.commit(write, messages)).await?;
+    job.report(|report| report.rows_written = rows.iter().sum());
+    Ok(())
 }
 
 /// Stages one partition. One with no rows gets no writer.
@@ -94,41 +92,37 @@ async fn write_part(
     Ok(Some((writer.finish().await?, rows)))
 }
 
-/// Sends all rows to `out` in partition order, while the next partitions are being computed.
-pub(super) async fn send(job: Arc<Job>, plan: Plan, out: mpsc::Sender<RecordBatch>) -> Result<JobReport> {
-    let parts = prepare(&job, &plan).await?;
-    let readers = job.root.child();
-    let mut waiting = (0..parts.len()).map(|index| {
-        let (parts, task) = (parts.clone(), readers.child());
-        let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
-        let reading = job.spawn(async move {
-            let mut batches = until_cancelled(parts.open(index, &task), &task);
-            while let Some(batch) = batches.try_next().await? {
-                if batch.num_rows() > 0 && sender.send(batch).await.is_err() {
-                    break;
-                }
+/// Computes every partition, and returns its batches if they are to be kept.
+pub(super) async fn gather(job: Arc<Job>, plan: Plan, keeps_rows: bool) -> Result<Vec<RecordBatch>> {
+    let read = move |task: Task| {
+        task.batches().try_fold((0, Vec::new()), move |(rows, mut kept), batch| {
+            let rows = rows + batch.num_rows() as u64;
+            kept.extend((keeps_rows && batch.num_rows() > 0).then_some(batch));
+            std::future::ready(Ok((rows, kept)))
+        })
+    };
+    loop {
+        let all = async {
+            let parts = prepare(&job, &plan).await?;
+            job.run_stage("reading", &parts, (0..parts.len()).collect(), read).await
+        };
+        match all.await {
+            Err(error) if job.may_start_over(&error) => {}
+            all => {
+                let (rows, batches): (Vec<u64>, Vec<_>) = all?.into_iter().unzip();
+                job.report(|report| report.rows_written = rows.iter().sum());
+                return Ok(batches.concat());
             }
-            Ok(())
-        });
-        (receiver, reading)
-    });
-    let mut running: VecDeque<_> = waiting.by_ref().take(job.threads()).collect();
-    let (mut rows_written, mut outcome) = (0, Ok(()));
-    // After a failure this only waits for the readers, so that none outlives the shuffle files.
-    while let Some((mut receiver, reading)) = running.pop_front() {
-        while outcome.is_ok()
-            && let Some(batch) = receiver.recv().await
-        {
-            rows_written += batch.num_rows() as u64;
-            let sent = readers.cancellation().run_until_cancelled(out.send(batch)).await;
-            outcome = sent.and_then(Result::ok).ok_or_else(crate::task::cancelled);
-        }
-        drop(receiver);
-        outcome = outcome.and(reading.await);
-        match outcome {
-            Ok(()) => running.extend(waiting.next()),
-            Err(_) => readers.cancel(),
         }
     }
-    outcome.map(|()| JobReport { rows_written, ..JobReport::default() })
+}
+
+/// Runs only what stores rows: shuffles and checkpoints.
+pub(super) async fn store(job: Arc<Job>, plan: Plan) -> Result<()> {
+    loop {
+        match prepare(&job, &plan).await {
+            Err(error) if job.may_start_over(&error) => {}
+            outcome => return outcome.map(drop),
+        }
+    }
 }

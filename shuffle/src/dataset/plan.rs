@@ -1,159 +1,257 @@
-//! The steps of a dataset, and the rules that move work into its source.
+//! The steps of a dataset as a graph, and the rules that move work into its sources.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::{Expr, Predicate, Result, Scan, SortKey, Table, column_index};
+use overhand_sdk::futures::lock::Mutex as AsyncMutex;
+use overhand_sdk::{BatchStream, Expr, Predicate, Result, Scan, Table, column_index};
 
-use crate::{Aggregation, Partitioner};
+use super::cached::Persistence;
+use super::checkpoint::Checkpointing;
+use super::distribution::Exchange;
+use super::facts::Facts;
+use super::join::Join;
+use super::parts::Parts;
+use super::scan::PlannedScan;
+use crate::Pipe;
+use crate::sync::lock;
 
-pub(super) type MapFn = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
+pub(super) type MapFn = Arc<dyn Fn(BatchStream) -> BatchStream + Send + Sync>;
 
-/// A source and the steps that follow it.
-#[derive(Debug, Clone)]
-pub(super) struct Plan {
-    pub(super) source: Source,
-    pub(super) steps: Vec<Step>,
+/// Tells one thing from all others in this process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Token(u64);
+
+impl Token {
+    pub(super) fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Source {
-    pub(super) name: String,
-    pub(super) table: Table,
-    columns: Option<Vec<String>>,
-    filters: Vec<Expr>,
-    pub(super) limit: Option<usize>,
-    schema: SchemaRef,
-}
+/// A step, and through its inputs all steps before it. Clones share what it has stored.
+#[derive(Clone)]
+pub(super) struct Plan(Arc<Node>);
 
-#[derive(Debug, Clone)]
-pub(super) struct Step {
-    pub(super) action: Action,
+pub(super) struct Node {
+    pub(super) token: Token,
+    pub(super) step: Step,
+    pub(super) inputs: Vec<Plan>,
     /// Of the rows that leave it.
     pub(super) schema: SchemaRef,
+    /// The steps on the longest path to a source.
+    pub(super) depth: usize,
+    /// Held by the job that runs a step which stores rows, so that it runs once.
+    pub(super) turn: AsyncMutex<()>,
+    stored: Mutex<Option<(Parts, Arc<Facts>)>>,
 }
 
 #[derive(Clone)]
-pub(super) enum Action {
+pub(super) enum Step {
+    Scan(Source),
     Select(Vec<String>),
+    /// Gives the columns the names and types of the node's schema.
+    Convert,
     Filter(Predicate),
-    Map(MapFn),
+    Map(Function),
+    Pipe(Arc<Pipe>),
     Limit(usize),
     Exchange(Exchange),
+    Union,
+    Join(Join),
+    Persist(Arc<Persistence>),
+    /// It holds its own input, which it lets go once it is written.
+    Checkpoint(Arc<Checkpointing>),
 }
 
-#[derive(Debug, Clone)]
-pub(super) struct Exchange {
-    pub(super) by: Distribution,
-    /// `None` leaves the count to the size of the data.
-    pub(super) partitions: Option<u32>,
-    pub(super) ordering: Vec<SortKey>,
-    pub(super) aggregation: Option<Aggregation>,
+#[derive(Clone)]
+pub(super) struct Function {
+    pub(super) call: MapFn,
+    /// Whether it sees a whole partition, so that its rows may depend on their order.
+    pub(super) sees_order: bool,
+    pub(super) is_deterministic: bool,
+    pub(super) version: Option<String>,
 }
 
-#[derive(Debug, Clone)]
-pub(super) enum Distribution {
-    Hash(Vec<String>),
-    /// By hash, but a skewed partition may be divided.
-    Rebalance(Vec<String>),
-    /// By the exchange's ordering.
-    Range,
-    RoundRobin,
-    Custom(Arc<dyn Partitioner>),
+#[derive(Clone)]
+pub(super) struct Source {
+    pub(super) name: String,
+    pub(super) table: Table,
+    pub(super) token: Token,
+    pub(super) request: Request,
+    /// Kept for a source with a version, so that every action sees the same rows.
+    pub(super) planned: Arc<OnceLock<Arc<PlannedScan>>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Request {
+    columns: Option<Vec<String>>,
+    filters: Vec<Expr>,
+    limit: Option<usize>,
 }
 
 impl Source {
-    pub(super) fn new(table: Table, name: String) -> Self {
-        Self { name, schema: table.schema(), table, columns: None, filters: Vec::new(), limit: None }
-    }
-
     pub(super) fn scan(&self) -> Result<Scan> {
-        let mut scan =
-            self.filters.iter().cloned().fold(self.table.scan(), |scan, filter| scan.filter(filter));
-        if let Some(columns) = &self.columns {
+        let Request { columns, filters, limit } = &self.request;
+        let mut scan = filters.iter().cloned().fold(self.table.scan(), |scan, filter| scan.filter(filter));
+        if let Some(columns) = columns {
             scan = scan.select(columns);
         }
-        self.limit.into_iter().fold(scan, |scan, limit| scan.limit(limit)).build()
+        limit.iter().fold(scan, |scan, limit| scan.limit(*limit)).build()
+    }
+
+    fn asking(&self, change: impl FnOnce(&mut Request)) -> Step {
+        let mut source = Self { planned: Arc::default(), ..self.clone() };
+        change(&mut source.request);
+        Step::Scan(source)
     }
 }
 
 impl Plan {
-    pub(super) fn schema(&self) -> &SchemaRef {
-        self.steps.last().map_or(&self.source.schema, |step| &step.schema)
+    pub(super) fn new(step: Step, inputs: Vec<Self>, schema: SchemaRef) -> Self {
+        let depth = match &step {
+            Step::Checkpoint(checkpoint) => checkpoint.plan().depth,
+            _ => inputs.iter().map(|input| input.depth).max().unwrap_or(0),
+        };
+        let (token, turn, stored) = (Token::new(), AsyncMutex::default(), Mutex::default());
+        Self(Arc::new(Node { token, step, inputs, schema, depth: depth + 1, turn, stored }))
     }
 
-    pub(super) fn then(mut self, action: Action, schema: SchemaRef) -> Self {
-        self.steps.push(Step { action, schema });
-        self
+    pub(super) fn of_table(table: Table, name: String) -> Self {
+        let (schema, request, planned) = (table.schema(), Request::default(), Arc::default());
+        Self::new(
+            Step::Scan(Source { name, table, token: Token::new(), request, planned }),
+            Vec::new(),
+            schema,
+        )
     }
 
-    fn only_limits_follow_source(&self) -> bool {
-        self.steps.iter().all(|step| matches!(step.action, Action::Limit(_)))
-    }
-
-    pub(super) fn select(mut self, columns: Vec<String>) -> Result<Self> {
-        let positions = columns.iter().map(|name| column_index(self.schema(), name));
-        let schema = Arc::new(self.schema().project(&positions.collect::<Result<Vec<_>>>()?)?);
-        if schema == *self.schema() {
-            return Ok(self);
+    /// Itself, or the scan that has taken the place of a written checkpoint.
+    pub(super) fn current(&self) -> Self {
+        match &self.step {
+            Step::Checkpoint(checkpoint) if checkpoint.is_written() => checkpoint.plan(),
+            _ => self.clone(),
         }
-        if !self.only_limits_follow_source() {
-            return Ok(self.then(Action::Select(columns), schema));
-        }
-        self.steps.iter_mut().for_each(|step| step.schema = schema.clone());
-        (self.source.columns, self.source.schema) = (Some(columns), schema);
-        Ok(self)
     }
 
-    pub(super) fn filter(mut self, filter: Expr) -> Result<Self> {
-        let schema = self.schema().clone();
-        let predicate = Predicate::new(filter.clone(), &schema)?;
-        if !self.steps.is_empty() {
-            return Ok(self.then(Action::Filter(predicate), schema));
-        }
-        self.source.filters.push(filter);
-        Ok(self)
+    pub(super) fn then(&self, step: Step, schema: SchemaRef) -> Self {
+        Self::new(step, vec![self.current()], schema)
     }
 
-    pub(super) fn limit(mut self, rows: usize) -> Self {
-        if self.only_limits_follow_source() {
-            self.source.limit = Some(self.source.limit.map_or(rows, |limit| limit.min(rows)));
-        }
-        let schema = self.schema().clone();
-        self.then(Action::Limit(rows), schema)
+    /// Another step in the place of this one.
+    pub(super) fn with_step(&self, step: Step) -> Self {
+        Self::new(step, self.inputs.clone(), self.schema.clone())
     }
 
-    /// The exchange whose output this is, if no step has followed it.
-    pub(super) fn last_exchange(&mut self) -> Option<&mut Exchange> {
-        match &mut self.steps.last_mut()?.action {
-            Action::Exchange(exchange) => Some(exchange),
+    pub(super) fn select(&self, columns: Vec<String>) -> Result<Self> {
+        let positions = columns.iter().map(|name| column_index(&self.schema, name));
+        let schema = Arc::new(self.schema.project(&positions.collect::<Result<Vec<_>>>()?)?);
+        Ok(match &self.current().step {
+            _ if schema == self.schema => self.current(),
+            Step::Scan(source) => {
+                Self::new(source.asking(|request| request.columns = Some(columns)), Vec::new(), schema)
+            }
+            Step::Limit(rows) if matches!(self.inputs[0].step, Step::Scan(_)) => {
+                self.inputs[0].select(columns)?.then(Step::Limit(*rows), schema)
+            }
+            _ => self.then(Step::Select(columns), schema),
+        })
+    }
+
+    pub(super) fn filter(&self, filter: Expr) -> Result<Self> {
+        let (predicate, plan) = (Predicate::new(filter.clone(), &self.schema)?, self.current());
+        Ok(match &plan.step {
+            Step::Scan(source) => plan.with_step(source.asking(|request| request.filters.push(filter))),
+            _ => plan.then(Step::Filter(predicate), self.schema.clone()),
+        })
+    }
+
+    pub(super) fn limit(&self, rows: usize) -> Self {
+        let plan = self.current();
+        match &plan.step {
+            Step::Limit(earlier) => plan.inputs[0].limit(rows.min(*earlier)),
+            Step::Scan(source) => plan
+                .with_step(source.asking(|request| request.limit = Some(rows)))
+                .then(Step::Limit(rows), self.schema.clone()),
+            _ => plan.then(Step::Limit(rows), self.schema.clone()),
+        }
+    }
+
+    /// Each step once, starting with this one.
+    pub(super) fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        let (mut pending, mut seen) = (vec![self.clone()], HashSet::new());
+        std::iter::from_fn(move || {
+            let plan = std::iter::from_fn(|| pending.pop()).find(|plan| seen.insert(plan.token))?;
+            pending.extend(plan.inputs.iter().rev().cloned());
+            if let Step::Checkpoint(checkpoint) = &plan.step {
+                pending.push(checkpoint.plan());
+            }
+            Some(plan)
+        })
+    }
+
+    pub(super) fn sources(&self) -> impl Iterator<Item = Source> + use<> {
+        self.lineage().filter_map(|plan| match &plan.step {
+            Step::Scan(source) => Some(source.clone()),
             _ => None,
+        })
+    }
+
+    /// What an earlier run of this step left, unless that is outdated.
+    pub(super) fn stored(&self) -> Option<(Parts, Arc<Facts>)> {
+        lock(&self.stored).clone().filter(|(parts, _)| parts.check_current().is_ok())
+    }
+
+    pub(super) fn store(&self, stored: Option<(Parts, Arc<Facts>)>) {
+        // Files are removed as it drops, which must not happen under the lock.
+        let earlier = std::mem::replace(&mut *lock(&self.stored), stored);
+        drop(earlier);
+    }
+}
+
+impl Deref for Plan {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}
+
+/// A long chain would overflow the stack if each step dropped the one before.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut pending = std::mem::take(&mut self.inputs);
+        while let Some(Plan(input)) = pending.pop() {
+            pending.extend(
+                Arc::into_inner(input).into_iter().flat_map(|mut node| std::mem::take(&mut node.inputs)),
+            );
         }
     }
 }
 
 /// One line of `explain`.
-impl fmt::Debug for Action {
+impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Select(columns) => write!(f, "Select {}", columns.join(", ")),
-            Self::Filter(predicate) => write!(f, "Filter {}", predicate.expr()),
-            Self::Map(_) => f.write_str("Map over batches"),
-            Self::Limit(rows) => write!(f, "Limit {rows}"),
-            Self::Exchange(exchange) => match &exchange.by {
-                Distribution::Hash(columns) if columns.is_empty() => {
-                    f.write_str("Shuffle into one partition")
-                }
-                Distribution::Hash(columns) => write!(f, "Shuffle by hash of {}", columns.join(", ")),
-                Distribution::Rebalance(columns) => {
-                    write!(f, "Shuffle by hash of {}, dividing skewed partitions", columns.join(", "))
-                }
-                Distribution::Range => f.write_str("Shuffle by range, from a sample of the keys"),
-                Distribution::RoundRobin => f.write_str("Shuffle round robin"),
-                Distribution::Custom(partitioner) => write!(f, "Shuffle by {partitioner:?}"),
-            },
+        match &self.step {
+            Step::Scan(source) => write!(f, "Scan {}", source.name),
+            Step::Select(columns) => write!(f, "Select {}", columns.join(", ")),
+            Step::Convert => write!(f, "Convert to {}", crate::plain::describe_columns(self.schema.fields())),
+            Step::Filter(predicate) => write!(f, "Filter {}", predicate.expr()),
+            Step::Map(Function { sees_order, is_deterministic, .. }) => {
+                let caveat = if *is_deterministic { "" } else { ", not deterministic" };
+                write!(f, "Map over {}{caveat}", if *sees_order { "partitions" } else { "batches" })
+            }
+            Step::Pipe(pipe) => write!(f, "Pipe through {pipe:?}"),
+            Step::Limit(rows) => write!(f, "Limit {rows}"),
+            Step::Exchange(exchange) => write!(f, "{}", exchange.by),
+            Step::Union => f.write_str("Union"),
+            Step::Join(join) => write!(f, "{join}"),
+            Step::Persist(persistence) => write!(f, "Persist {}", persistence.level),
+            Step::Checkpoint(checkpoint) => write!(f, "Checkpoint to {}", checkpoint.place_name()),
         }
     }
 }

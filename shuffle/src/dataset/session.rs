@@ -1,19 +1,29 @@
 //! The sources, memory, threads and scratch space that datasets share.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use overhand_sdk::{Error, Input, Registry, Result, Table};
+use overhand_sdk::futures::FutureExt;
+use overhand_sdk::{Error, Input, Location, Registry, Result, Table};
+use tokio::runtime::Handle;
 
+use super::plan::Plan;
+use super::tasks::Stage;
+use super::threads::MOST_THREADS;
 use super::{Dataset, Progress};
+use crate::reader::Spiller;
+use crate::scratch::Scratch;
 use crate::sync::lock;
 use crate::{
-    MemoryBudget, MemoryPool, Serializer, ShuffleConfig, ShuffleId, ShuffleManager, ShuffleStorage,
-    SortShuffleManager, TaskContext,
+    BlockManager, Checkpoints, DatasetId, MemoryBudget, MemoryPool, Serializer, ShuffleConfig, ShuffleId,
+    ShuffleManager, ShuffleStorage, SortShuffleManager, StorageConfig, TaskContext, TopologyMapper,
 };
 
+/// As Spark's `task.maxFailures`.
+const DEFAULT_ATTEMPTS: u32 = 4;
 const DEFAULT_MEMORY: usize = 1 << 30;
 
 /// Where datasets come from and run. Clones share everything.
@@ -28,8 +38,23 @@ pub(super) struct Shared {
     pub(super) threads: usize,
     /// The parent of every job's tasks.
     pub(super) root: TaskContext,
-    pub(super) progress: Mutex<Option<super::job::StageProgress>>,
+    pub(super) progress: Mutex<Option<Arc<Stage>>>,
+    pub(super) blocks: BlockManager,
+    pub(super) scratch: Vec<PathBuf>,
+    pub(super) attempts: u32,
+    pub(super) history: Option<PathBuf>,
     next_shuffle: AtomicU32,
+    next_dataset: AtomicU32,
+    /// All that has not yet been removed.
+    stored: Mutex<HashSet<Stored>>,
+    /// That of the latest job. It drives removals from stores, which a drop cannot wait for.
+    runtime: Mutex<Option<Handle>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Stored {
+    Shuffle(ShuffleId),
+    Dataset(DatasetId),
 }
 
 /// Sets up a [`Session`].
@@ -43,6 +68,9 @@ pub struct SessionBuilder {
     config: ShuffleConfig,
     manager: Option<Arc<dyn ShuffleManager>>,
     serializer: Serializer,
+    storage: StorageConfig,
+    attempts: u32,
+    history: Option<PathBuf>,
 }
 
 impl Session {
@@ -61,6 +89,9 @@ impl Session {
             config: ShuffleConfig::default(),
             manager: None,
             serializer: Serializer::default(),
+            storage: StorageConfig::default(),
+            attempts: DEFAULT_ATTEMPTS,
+            history: None,
         }
     }
 
@@ -69,22 +100,70 @@ impl Session {
         let input = input.into();
         let names: Vec<String> = input.locations().map(ToString::to_string).collect();
         let table = self.0.registry.open(input).await?;
-        Ok(Dataset::of_table(self, table, names.join(", ")))
+        Ok(Dataset { session: self.clone(), plan: Plan::of_table(table, names.join(", ")) })
     }
 
     /// The rows of `table`.
     pub fn table(&self, table: Table) -> Dataset {
-        Dataset::of_table(self, table, "a table".to_owned())
+        Dataset { session: self.clone(), plan: Plan::of_table(table, "a table".to_owned()) }
     }
 
     /// How far the latest stage has come, while one is running.
     pub fn progress(&self) -> Option<Progress> {
-        lock(&self.0.progress).as_ref().map(|stage| stage.snapshot())
+        lock(&self.0.progress).as_ref().map(|stage| stage.progress())
     }
 
     /// Cancels every job of this session, now and later. Each cleans up before it returns.
     pub fn cancel(&self) {
         self.0.root.cancel();
+    }
+
+    /// Cancels every job, and removes all shuffles and cached blocks. Dropping the datasets does that too, but
+    /// cannot wait for an object store, so call this before the program ends if any are kept in one.
+    pub async fn close(&self) -> Result<()> {
+        self.cancel();
+        let (all, mut outcome) = (lock(&self.0.stored).clone(), Ok(()));
+        for stored in all {
+            outcome = outcome.and(self.clone().remove(stored).await);
+        }
+        outcome.and(self.0.blocks.clear().await)
+    }
+
+    pub(super) fn remember(&self, stored: Stored) {
+        lock(&self.0.stored).insert(stored);
+    }
+
+    async fn remove(self, stored: Stored) -> Result<()> {
+        match stored {
+            Stored::Shuffle(id) => self.0.manager.unregister_shuffle(id).await.map(drop)?,
+            Stored::Dataset(id) => self.0.blocks.remove(id).await?,
+        }
+        lock(&self.0.stored).remove(&stored);
+        Ok(())
+    }
+
+    /// Removes local files at once, and others in the background.
+    pub(super) fn release(&self, stored: Stored) {
+        let Some(runtime) = lock(&self.0.runtime).clone() else { return };
+        let warn = |error: Error| tracing::warn!(why = error.message(), "could not remove stored rows");
+        let mut removal =
+            self.clone().remove(stored).map(move |outcome| outcome.unwrap_or_else(warn)).boxed();
+        let _within = runtime.enter();
+        if (&mut removal).now_or_never().is_none() {
+            runtime.spawn(removal);
+        }
+    }
+
+    pub(super) fn note_runtime(&self, runtime: &Handle) {
+        *lock(&self.0.runtime) = Some(runtime.clone());
+    }
+
+    pub(super) fn spiller(&self, task: &TaskContext) -> Spiller {
+        Spiller { task: task.clone(), scratch: self.0.blocks.scratch().clone() }
+    }
+
+    pub(super) fn next_dataset_id(&self) -> DatasetId {
+        DatasetId(self.0.next_dataset.fetch_add(1, Ordering::Relaxed))
     }
 
     pub(super) fn next_shuffle_id(&self) -> ShuffleId {
@@ -93,7 +172,7 @@ impl Session {
 }
 
 impl SessionBuilder {
-    /// The budget that all shuffle writers and readers share, in bytes.
+    /// The budget that all shuffles, joins and cached blocks share, in bytes.
     pub fn memory(self, bytes: usize) -> Self {
         Self { memory: bytes, ..self }
     }
@@ -108,7 +187,7 @@ impl SessionBuilder {
         Self { threads: Some(threads), ..self }
     }
 
-    /// The folders for shuffle files and spills.
+    /// The folders for shuffle files, spills, cached blocks and local checkpoints.
     pub fn scratch(self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { config: self.config.with_scratch(folders), ..self }
     }
@@ -138,31 +217,78 @@ impl SessionBuilder {
         Self { manager: Some(manager), ..self }
     }
 
+    /// How often a task may run before its job fails, and how often the same rows may be lost: 4 by default.
+    pub fn attempts(self, attempts: u32) -> Self {
+        Self { attempts: attempts.max(1), ..self }
+    }
+
+    /// Has each job write an event log in `folder`. [`History`](crate::History) reads them.
+    pub fn history(self, folder: impl Into<PathBuf>) -> Self {
+        Self { history: Some(folder.into()), ..self }
+    }
+
+    /// The folders and URLs that take the replicas of [`replicated`](crate::StorageLevel::replicated) levels.
+    pub fn replica_stores(mut self, stores: impl IntoIterator<Item = impl Into<Location>>) -> Self {
+        self.storage.replica_stores = stores.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets [`StorageConfig::topology`].
+    pub fn topology(mut self, mapper: impl TopologyMapper + 'static) -> Self {
+        self.storage.topology = Arc::new(mapper);
+        self
+    }
+
+    /// Sets [`StorageConfig::proactive_replication`].
+    pub fn proactive_replication(mut self, is_on: bool) -> Self {
+        self.storage.proactive_replication = is_on;
+        self
+    }
+
+    /// Sets [`StorageConfig::fail_on_pin_leak`].
+    pub fn fail_on_pin_leak(mut self, is_on: bool) -> Self {
+        self.storage.fail_on_pin_leak = is_on;
+        self
+    }
+
     /// Checks the settings, and makes the scratch folders.
-    pub fn build(self) -> Result<Session> {
+    pub fn build(mut self) -> Result<Session> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = self.threads.unwrap_or_else(cores);
-        if !(1..=super::job::MOST_THREADS).contains(&threads) && self.threads.is_some() {
+        if !(1..=MOST_THREADS).contains(&threads) && self.threads.is_some() {
             return Err(Error::invalid_argument(format!("cannot run on {threads} threads"))
-                .with_hint(format!("give 1 to {}", super::job::MOST_THREADS)));
+                .with_hint(format!("give 1 to {}", MOST_THREADS)));
         }
-        let threads = threads.min(super::job::MOST_THREADS);
-        let root = match self.pool {
-            Some(pool) => TaskContext::new(pool),
-            None => TaskContext::new(MemoryBudget::new(self.memory)?.shared_by_at_least(threads)),
+        let threads = threads.min(MOST_THREADS);
+        let pool = match self.pool {
+            Some(pool) => pool,
+            None => Arc::new(MemoryBudget::new(self.memory)?.shared_by_at_least(threads)),
         };
-        let manager = match self.manager {
-            Some(manager) => manager,
-            None => Arc::new(SortShuffleManager::new(self.config)?),
+        self.storage.scratch = self.config.scratch.clone();
+        let (scratch, manager) = match self.manager {
+            Some(manager) => (Arc::new(Scratch::private(&self.storage.scratch)?), manager),
+            None => {
+                let own = SortShuffleManager::new(self.config)?;
+                (own.index_resolver().scratch.clone(), Arc::new(own) as _)
+            }
         };
+        let blocks = BlockManager::within(scratch, &self.storage, pool, &self.registry)?;
+        let checkpoints = Checkpoints::new(&self.registry);
         Ok(Session(Arc::new(Shared {
-            registry: self.registry,
+            registry: self.registry.with(checkpoints),
             manager,
             serializer: self.serializer,
             threads,
-            root,
+            root: TaskContext::new(blocks.task_pool()),
             progress: Mutex::default(),
+            blocks,
+            scratch: self.storage.scratch,
+            attempts: self.attempts,
+            history: self.history,
             next_shuffle: AtomicU32::new(0),
+            next_dataset: AtomicU32::new(0),
+            stored: Mutex::default(),
+            runtime: Mutex::default(),
         })))
     }
 }

@@ -80,7 +80,6 @@ impl RangeSample {
     pub fn fork(&self, seed: u64) -> Self {
         let mut sample = Self::empty(self.keys.clone(), self.partitions, seed);
         sample.random = sample.random.fork();
-        sample.highest_ticket = self.highest_ticket;
         sample
     }
 
@@ -113,8 +112,10 @@ impl RangeSample {
     /// Adds the rows that `other` has seen.
     pub fn merge(&mut self, other: Self) {
         self.highest_ticket = self.highest_ticket.min(other.highest_ticket);
-        self.admit(other.entries.into_iter());
+        // With losers gone first, the sample does not depend on the order of merging.
         self.drop_losers();
+        let highest_ticket = self.highest_ticket;
+        self.admit(other.entries.into_iter().filter(|(ticket, _)| *ticket <= highest_ticket));
     }
 
     fn admit(&mut self, entries: impl Iterator<Item = (f64, Box<[u8]>)>) {
@@ -162,6 +163,10 @@ pub struct RangePartitioner {
 }
 
 impl RangePartitioner {
+    pub(crate) fn bounds(&self) -> &[Box<[u8]>] {
+        &self.bounds
+    }
+
     fn partition_of(&self, key: &[u8]) -> PartitionId {
         let prefix = prefix_of(key);
         let mut below = self.prefixes.partition_point(|bound| *bound < prefix);

@@ -21,11 +21,12 @@ use overhand_sdk::arrow::array::{
 };
 use overhand_sdk::arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use overhand_sdk::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
-use overhand_sdk::{Error, Result};
+use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::{BatchStream, Error, Result};
 
 pub(crate) use lower::{lower, lower_batch};
 pub(crate) use raise::raise_batch;
-pub(crate) use weigh::{slices, weigh_batch};
+pub(crate) use weigh::{slices, weigh_batch, weigh_rows};
 
 /// The most rows in a batch or block.
 pub(crate) const BATCH_ROWS: usize = 8192;
@@ -98,6 +99,24 @@ fn plain_field(field: &FieldRef) -> FieldRef {
 
 fn nullable_plain_field(field: &FieldRef) -> FieldRef {
     Arc::new(Field::new(field.name(), plain_type(field.data_type()), true))
+}
+
+/// As `id Int64, name Utf8`.
+pub(crate) fn describe_columns(fields: &Fields) -> String {
+    let columns: Vec<_> =
+        fields.iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect();
+    columns.join(", ")
+}
+
+/// `batches` in their plain form, and in slices of a bounded size.
+pub(crate) fn lowered(batches: BatchStream, plain: SchemaRef) -> BatchStream {
+    let sliced = batches.map_ok(|batch| stream::iter(slices(&batch))).try_flatten();
+    sliced.map(move |slice| lower_batch(&slice?, &plain)).boxed()
+}
+
+/// Plain batches, with `schema` again.
+pub(crate) fn raised(plain: BatchStream, schema: SchemaRef) -> BatchStream {
+    plain.map_ok(move |plain| stream::iter(raise_batch(plain, &schema))).try_flatten().boxed()
 }
 
 /// A batch that keeps its row count even with no columns.

@@ -22,6 +22,16 @@ pub(crate) fn weigh_batch(batch: &RecordBatch) -> usize {
     weights.fold(0, usize::saturating_add)
 }
 
+/// The weight of each row.
+pub(crate) fn weigh_rows(batch: &RecordBatch) -> Vec<usize> {
+    let widths = batch.columns().iter().filter_map(|column| column.data_type().primitive_width());
+    let mut weights = vec![widths.sum(); batch.num_rows()];
+    for column in batch.columns().iter().filter(|column| column.data_type().primitive_width().is_none()) {
+        weights.iter_mut().enumerate().for_each(|(row, weight)| *weight += weigh_row(column, row));
+    }
+    weights
+}
+
 /// Cuts `batch` into slices of at most [`BATCH_ROWS`] rows and [`BATCH_BYTES`], or of one row.
 pub(crate) fn slices(batch: &RecordBatch) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
     let (batch, mut start, mut step) = (batch.clone(), 0, BATCH_ROWS);

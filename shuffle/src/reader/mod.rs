@@ -9,15 +9,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use overhand_sdk::futures::{StreamExt, TryFutureExt};
 use overhand_sdk::{BatchStream, Error, Result, batch_stream};
 
-use crate::plain::raise_batch;
+use crate::plain::raised;
 use crate::scratch::Scratch;
 use crate::{
     IndexShuffleBlockResolver, MapId, PartitionId, ShuffleBlockResolver, ShuffleHandle, TaskContext,
 };
 use sorter::Sorter;
+pub(crate) use sorter::write_run;
 
 const DEFAULT_BYTES_IN_FLIGHT: usize = 8 << 20;
 
@@ -66,15 +67,9 @@ pub struct BlockStoreShuffleReader {
 
 /// What a reader needs in order to spill.
 #[derive(Clone)]
-struct Spiller {
-    task: TaskContext,
-    local: Arc<IndexShuffleBlockResolver>,
-}
-
-impl Spiller {
-    fn scratch(&self) -> &Scratch {
-        &self.local.scratch
-    }
+pub(crate) struct Spiller {
+    pub(crate) task: TaskContext,
+    pub(crate) scratch: Arc<Scratch>,
 }
 
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -121,27 +116,35 @@ impl BlockStoreShuffleReader {
     /// ordering or aggregator they come map by map, each map's in the order written.
     pub fn read(self) -> BatchStream {
         let shuffle = self.shuffle.clone();
-        let spiller = Spiller { task: self.task.clone(), local: self.local.clone() };
+        let spiller = Spiller { task: self.task.clone(), scratch: self.local.scratch.clone() };
         let reads_all_maps = !self.partitions.is_empty() && self.maps == (0..shuffle.maps());
-        let (mut plain, mut plain_schema) = (fetch::decoded(self), &shuffle.0.stored.plain);
-        if let Some(combiner) = &shuffle.0.combiner {
-            let takes_states = shuffle.dependency().map_side_combine;
-            plain = once_ready(combining::combine(
-                plain,
-                combiner.clone(),
-                takes_states,
-                reads_all_maps,
-                spiller.clone(),
-            ));
-            plain_schema = &combiner.plain_output;
-        }
-        if let Some(ordering) = &shuffle.0.ordering {
-            plain = once_ready(Sorter::new(plain_schema, ordering.clone(), spiller).sort(plain));
-        }
-        let schema = shuffle.output_schema();
-        let raise = move |plain| Ok::<_, Error>(stream::iter(raise_batch(plain?, &schema)));
-        plain.map(raise).try_flatten().boxed()
+        combine_and_sort(fetch::decoded(self), &shuffle, reads_all_maps, spiller)
     }
+}
+
+/// Turns plain rows, as `shuffle` stores them, into its output.
+pub(crate) fn combine_and_sort(
+    mut plain: BatchStream,
+    shuffle: &ShuffleHandle,
+    reads_all_maps: bool,
+    spiller: Spiller,
+) -> BatchStream {
+    let mut plain_schema = &shuffle.0.stored.plain;
+    if let Some(combiner) = &shuffle.0.combiner {
+        let takes_states = shuffle.dependency().map_side_combine;
+        plain = once_ready(combining::combine(
+            plain,
+            combiner.clone(),
+            takes_states,
+            reads_all_maps,
+            spiller.clone(),
+        ));
+        plain_schema = &combiner.plain_output;
+    }
+    if let Some(ordering) = &shuffle.0.ordering {
+        plain = once_ready(Sorter::new(plain_schema, ordering.clone(), spiller).sort(plain));
+    }
+    raised(plain, shuffle.output_schema())
 }
 
 fn once_ready(batches: impl Future<Output = Result<Batches>> + Send + 'static) -> BatchStream {

@@ -84,7 +84,7 @@ impl Sorter {
     /// Writes the rows held as one sorted run.
     pub(super) fn spill(&mut self) -> Result<()> {
         let sorted = self.take_sorted()?;
-        let file = SpillFile::in_slot(&mut self.file, self.spiller.scratch())?;
+        let file = SpillFile::in_slot(&mut self.file, &self.spiller.scratch)?;
         self.heaviest_block = self.heaviest_block.max(write_run(sorted, &self.plain, file)?);
         let run = file.end_run()?;
         self.spiller.task.record(|metrics| metrics.read.spills.add(1, run.len()));
@@ -129,7 +129,7 @@ impl Sorter {
             fan_in = (fan_in * 3 / 4).max(least);
         }
         let merge = |runs| KeyMerge::new(runs, &plain, encoder.clone(), spiller.task.clone());
-        let runs = reduce_runs(runs, fan_in, spiller.scratch(), |runs, file| {
+        let runs = reduce_runs(runs, fan_in, &spiller.scratch, |runs, file| {
             write_run(merge(runs)?, &plain, file).map(drop)
         })?;
         Ok(holding(merge(runs)?, reservation))
@@ -147,7 +147,7 @@ pub(super) fn holding(
 }
 
 /// Returns the most that one row can weigh.
-fn write_run(
+pub(crate) fn write_run(
     sorted: impl Iterator<Item = Result<RecordBatch>>,
     plain: &SchemaRef,
     file: &mut SpillFile,

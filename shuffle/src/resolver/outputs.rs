@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use overhand_sdk::{Error, Result, async_trait, futures};
+use overhand_sdk::{Result, async_trait, futures};
 
 use super::index::PageDigest;
 use super::open_output::OpenOutput;
@@ -14,7 +14,8 @@ use super::output::MapOutput;
 use super::remote::Remote;
 use super::spool::Spool;
 use super::stored::Stored;
-use super::{IsWanted, RUN_ALL_AGAIN, ShuffleBlockResolver, ShuffleStorage, local, unless_spoiled};
+use super::{BlockError, IsWanted, ShuffleBlockResolver, ShuffleStorage, local, unless_spoiled};
+use crate::block::damaged;
 use crate::memory::SharedReservation;
 use crate::scratch::{Scratch, io_error};
 use crate::sync::lock;
@@ -32,7 +33,7 @@ const MOST_OPEN_OBJECTS: usize = 512;
 /// shuffle does not outlive its machine's uptime, and checksums catch what a crash spoils.
 #[derive(Debug)]
 pub struct IndexShuffleBlockResolver {
-    pub(crate) scratch: Scratch,
+    pub(crate) scratch: Arc<Scratch>,
     shared_folder: Option<Scratch>,
     memory: Option<SharedReservation>,
     remote: Option<Remote>,
@@ -50,12 +51,8 @@ struct Outputs {
 
 impl IndexShuffleBlockResolver {
     pub(crate) fn new(scratch: &[PathBuf], storage: &ShuffleStorage) -> Result<Self> {
-        let scratch = match scratch {
-            [] => Err(Error::invalid_argument("none is given")),
-            _ => Scratch::private(scratch),
-        };
         Ok(Self {
-            scratch: scratch.map_err(|error| error.at("cannot use the scratch folder"))?,
+            scratch: Arc::new(Scratch::private(scratch)?),
             shared_folder: match storage {
                 ShuffleStorage::SharedFolder(folder) => Some(Scratch::shared(folder)?),
                 _ => None,
@@ -128,9 +125,8 @@ impl IndexShuffleBlockResolver {
             && lock(&self.outputs).committed.contains_key(&key)
         {
             return standing().await?.ok_or_else(|| {
-                let message =
-                    format!("map {map} cannot run again: it might send its rows to other partitions");
-                Error::invalid_argument(message).with_hint(RUN_ALL_AGAIN)
+                let why = "the map cannot run again, since it might send its rows to other partitions";
+                BlockError::wrap(damaged(why), shuffle, map, PartitionId(0))
             });
         }
         if let Some(remote) = &self.remote {

@@ -12,7 +12,7 @@ use std::time::Instant;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
-use crate::plain::{lower_batch, slices};
+use crate::plain::{describe_columns, lower_batch, slices};
 use crate::resolver::MapOutput;
 use crate::scratch::Scratch;
 use crate::spill::{SpillFile, SpilledRun};
@@ -109,9 +109,6 @@ impl MapWriter {
     }
 
     fn check_columns(&self, batch: &RecordBatch) -> Result<()> {
-        let columns = |fields: &overhand_sdk::arrow::datatypes::Fields| -> Vec<String> {
-            fields.iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect()
-        };
         let (given, expected) = (batch.schema_ref().fields(), self.site.shuffle.dependency().schema.fields());
         let mut pairs = given.iter().zip(expected);
         if given.len() == expected.len()
@@ -119,7 +116,7 @@ impl MapWriter {
         {
             return Ok(());
         }
-        let (given, expected) = (columns(given).join(", "), columns(expected).join(", "));
+        let (given, expected) = (describe_columns(given), describe_columns(expected));
         Err(Error::invalid_argument(format!(
             "the batch has columns ({given}), but the shuffle has ({expected})"
         )))

@@ -84,3 +84,12 @@ fn deep_nesting_is_refused_but_long_lists_are_not() {
     let terms: Vec<_> = (0..1000).map(|value| format!("x = {value}")).collect();
     keeps(Int32Array::from(vec![999, 1000]), &terms.join(" OR "), &["999"]);
 }
+
+#[test]
+fn a_column_may_be_named_like_a_keyword() {
+    for name in
+        ["user", "User", "session_user", "time", "date", "key", "value", "position", "end", "current_date"]
+    {
+        assert_eq!(format!("{name} + 1 > 2").parse::<Expr>().unwrap().columns(), [name].into(), "{name}");
+    }
+}

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use clap::{Args, Parser};
-use overhand_sdk::{Output, SaveMode, SortKey};
-use overhand_shuffle::Serializer;
+use clap::{Args, Parser, Subcommand};
+use overhand_sdk::{Input, Output, SaveMode, SortKey};
+use overhand_shuffle::{PipeFormat, Serializer};
 
 const EXAMPLES: &str = "Examples:
   overhand run sales.csv --where \"total > 100\" --select shop,total
@@ -24,6 +24,71 @@ pub(crate) enum Command {
     Schema(InputArguments),
     /// Show a job's plan, pushdowns and shuffle writers, without running it
     Explain(Box<RunArguments>),
+    /// List, verify or delete checkpoints
+    #[command(subcommand)]
+    Checkpoint(CheckpointCommand),
+    /// List the jobs that ran with --history, or show one
+    History(HistoryArguments),
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum CheckpointCommand {
+    /// List the checkpoints in a folder and below it
+    List(CheckpointPlace),
+    /// Read all of a checkpoint, and name any file that is damaged
+    Verify(CheckpointPlace),
+    /// Delete a checkpoint, and no other file
+    Delete(CheckpointPlace),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct CheckpointPlace {
+    /// A folder or URL
+    url: String,
+    /// A store's option, such as endpoint=URL
+    #[arg(long, value_name = "K=V", value_parser = key_value)]
+    option: Vec<(String, String)>,
+}
+
+impl CheckpointPlace {
+    pub(crate) fn input(&self) -> Input {
+        self.option.iter().fold(Input::new(&self.url), |input, (key, value)| input.option(key, value))
+    }
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct HistoryArguments {
+    /// The folder that --history named
+    #[arg(value_name = "DIR")]
+    pub(crate) folder: PathBuf,
+    /// A job's id or its first characters, or `last`
+    pub(crate) job: Option<String>,
+    /// Write the job, or else the last one, as a page that needs no other file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Piping")]
+pub(crate) struct PipeArguments {
+    /// Stream each part through this command, after any shuffle. Quotes group words, but no shell runs it
+    #[arg(long, value_name = "COMMAND")]
+    pub(crate) pipe: Option<String>,
+    /// csv, which is lines with no header, or arrow-ipc [default: csv]
+    #[arg(long, value_name = "F", requires = "pipe")]
+    pub(crate) pipe_format: Option<PipeFormat>,
+    /// The columns that the command writes [default: those that it is given]
+    #[arg(long, value_name = "COLUMNS", requires = "pipe")]
+    pub(crate) pipe_schema: Option<String>,
+    /// A variable for the command
+    #[arg(long, value_name = "K=V", value_parser = key_value, requires = "pipe")]
+    pub(crate) pipe_env: Vec<(String, String)>,
+    /// The encoding of the lines, such as latin1 [default: utf-8]
+    #[arg(long, value_name = "NAME", requires = "pipe")]
+    pub(crate) pipe_encoding: Option<String>,
+    /// The size of the buffers on both ends of the command [default: 64KiB]
+    #[arg(long, value_name = "SIZE", requires = "pipe")]
+    pub(crate) pipe_buffer: Option<ByteSize>,
 }
 
 #[derive(Debug, Args)]
@@ -31,7 +96,7 @@ pub(crate) struct InputArguments {
     /// A file, folder, glob or URL, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<String>,
-    /// csv, tsv, parquet, jsonl, postgres or tpch [default: by scheme or extension]
+    /// csv, tsv, parquet, jsonl, postgres, checkpoint or tpch [default: by scheme or extension]
     #[arg(long, value_name = "F", help_heading = "Reading")]
     pub(crate) format: Option<String>,
     /// A format's option, such as delimiter=';' or header=false
@@ -98,6 +163,19 @@ pub(crate) struct RunArguments {
     #[arg(long, value_name = "FILE", help_heading = "Writing")]
     pub(crate) report: Option<PathBuf>,
 
+    /// Keep the result in this folder or URL before writing it. Run again on unchanged input, the job starts from there
+    #[arg(long, value_name = "URL", help_heading = "Recovery")]
+    pub(crate) checkpoint: Option<String>,
+    /// An option of the checkpoint's store, such as endpoint=URL
+    #[arg(long, value_name = "K=V", value_parser = key_value, requires = "checkpoint", help_heading = "Recovery")]
+    pub(crate) checkpoint_option: Vec<(String, String)>,
+    /// How often a task may run before the job fails [default: 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Recovery")]
+    pub(crate) attempts: Option<u32>,
+    /// Write an event log in this folder, for `overhand history`
+    #[arg(long, value_name = "DIR", help_heading = "Recovery")]
+    pub(crate) history: Option<PathBuf>,
+
     /// The budget that all shuffling shares
     #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Limits")]
     pub(crate) memory: ByteSize,
@@ -107,6 +185,9 @@ pub(crate) struct RunArguments {
     /// A folder for shuffle files; repeat it to share the load [default: the temporary folder]
     #[arg(long, value_name = "DIR", help_heading = "Limits")]
     pub(crate) scratch: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) pipe: PipeArguments,
 }
 
 impl RunArguments {

@@ -3,7 +3,10 @@
 mod aggregates;
 mod allocator;
 mod arguments;
+mod checkpoints;
+mod history;
 mod inputs;
+mod page;
 mod plan;
 mod print;
 mod progress;
@@ -53,6 +56,8 @@ fn run_to_end(command: Command) -> Result<()> {
             Command::Run(arguments) => run(*arguments).await,
             Command::Explain(arguments) => explain(*arguments).await,
             Command::Schema(arguments) => schema(arguments).await,
+            Command::Checkpoint(command) => unless_interrupted(checkpoints::run(command)).await,
+            Command::History(arguments) => history::run(&arguments),
         }
     }));
     // A read of standard input may still be waiting, and cannot be interrupted.

@@ -1,10 +1,11 @@
-//! From flags to a dataset. Steps apply in SQL's order: where, group, distinct, sort, limit.
+//! From flags to a dataset. Steps apply in SQL's order: where, group, distinct, sort, pipe, limit,
+//! checkpoint.
 
-use overhand_sdk::{Error, Result};
-use overhand_shuffle::{Dataset, Session};
+use overhand_sdk::{Error, Output, Result, parse_schema};
+use overhand_shuffle::{Dataset, Pipe, Session};
 
 use crate::aggregates;
-use crate::arguments::RunArguments;
+use crate::arguments::{PipeArguments, RunArguments};
 
 pub(crate) fn session(arguments: &RunArguments) -> Result<Session> {
     let memory = usize::try_from(arguments.memory.as_u64()).unwrap_or(usize::MAX);
@@ -16,7 +17,8 @@ pub(crate) fn session(arguments: &RunArguments) -> Result<Session> {
     if !arguments.scratch.is_empty() {
         builder = builder.scratch(&arguments.scratch);
     }
-    builder.build()
+    builder = arguments.attempts.into_iter().fold(builder, |builder, attempts| builder.attempts(attempts));
+    arguments.history.iter().fold(builder, |builder, folder| builder.history(folder)).build()
 }
 
 pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Dataset> {
@@ -67,5 +69,38 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
     if !select.is_empty() {
         rows = rows.select(select).map_err(flag("--select"))?;
     }
-    Ok(late_limit.into_iter().fold(rows, Dataset::limit))
+    if let Some(command) = &arguments.pipe.pipe {
+        rows =
+            pipe(command, &arguments.pipe).and_then(|command| rows.pipe(command)).map_err(flag("--pipe"))?;
+    }
+    rows = late_limit.into_iter().fold(rows, Dataset::limit);
+    let Some(place) = &arguments.checkpoint else { return Ok(rows) };
+    check_apart(place, arguments.to.as_deref())?;
+    let options = arguments.checkpoint_option.iter();
+    Ok(rows.lazy_checkpoint(options.fold(Output::new(place), |place, (key, value)| place.option(key, value))))
+}
+
+fn pipe(command: &str, arguments: &PipeArguments) -> Result<Pipe> {
+    let words = shlex::split(command)
+        .ok_or_else(|| Error::invalid_argument("a quote in the command is never closed"))?;
+    let (program, rest) =
+        words.split_first().ok_or_else(|| Error::invalid_argument("the command is empty"))?;
+    let mut pipe = Pipe::new(program).args(rest).format(arguments.pipe_format.unwrap_or_default());
+    pipe = arguments.pipe_env.iter().fold(pipe, |pipe, (name, value)| pipe.env(name, value));
+    pipe = arguments.pipe_buffer.iter().fold(pipe, |pipe, size| pipe.buffer_bytes(size.as_u64() as usize));
+    pipe =
+        arguments.pipe_schema.as_deref().map(parse_schema).transpose()?.into_iter().fold(pipe, Pipe::schema);
+    arguments.pipe_encoding.iter().try_fold(pipe, |pipe, label| pipe.encoding(label))
+}
+
+/// Each would take the other's files for strangers, but only after the work was done.
+fn check_apart(checkpoint: &str, output: Option<&str>) -> Result<()> {
+    let (checkpoint, output) = (std::path::absolute(checkpoint), output.map(std::path::absolute));
+    match (checkpoint, output) {
+        (Ok(a), Some(Ok(b))) if a.starts_with(&b) || b.starts_with(&a) => {
+            Err(Error::invalid_argument("--checkpoint and --to overlap")
+                .with_hint("give each a folder of its own"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -83,6 +83,28 @@ async fn table(dataset: Dataset, limit: Option<usize>, bar: &Bar) -> Result<JobR
     Ok(report)
 }
 
+/// Rows of cells, with each column but the last as wide as its widest cell.
+pub(crate) fn columns<const N: usize>(
+    head: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows: Vec<_> = std::iter::once(head.map(str::to_owned)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    text(&rows.iter().map(line).collect::<String>())
+}
+
+/// In UTC, to the second.
+pub(crate) fn moment(time: std::time::SystemTime) -> String {
+    use std::fmt::Write;
+    let mut text = String::new();
+    write!(text, "{}", humantime::format_rfc3339_seconds(time)).map_or_else(|_| "?".to_owned(), |()| text)
+}
+
 /// One column to a line, in the form that `--schema` takes where there is one.
 pub(crate) fn schema(schema: &Schema) -> Result<()> {
     let width = schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0);

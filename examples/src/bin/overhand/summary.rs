@@ -22,6 +22,14 @@ pub(crate) fn summary(report: &JobReport) -> String {
     if report.rows_rejected > 0 {
         lines.push(format!("Set {} bad rows aside, in the rejects file", HumanCount(report.rows_rejected)));
     }
+    lines.extend(report.checkpoints.iter().map(ToString::to_string));
+    if report.task_retries + report.maps_rerun > 0 {
+        lines.push(format!(
+            "Recovered: {} tasks were retried, and {} maps ran again",
+            report.task_retries, report.maps_rerun
+        ));
+    }
+    lines.extend(report.id.iter().map(|id| format!("Logged as job {id}")));
     for ShuffleReport { writer, serializer, sizes, spills, .. } in &report.shuffles {
         let spilled = match spills.count {
             0 => "no spills".to_owned(),
@@ -110,6 +118,12 @@ pub(crate) fn write_report(report: &JobReport, path: &Path) -> Result<()> {
         "rows_rejected": report.rows_rejected,
         "rows_written": report.rows_written,
         "seconds": report.elapsed.as_secs_f64(),
+        "task_retries": report.task_retries,
+        "maps_rerun": report.maps_rerun,
+        "job": report.id,
+        "checkpoint": report.checkpoints.last().map(|checkpoint| {
+            json!({ "resumed": checkpoint.resumed, "reason": checkpoint.reason, "parts_kept": checkpoint.parts_kept })
+        }),
         "shuffle": figures(&report.shuffles),
         "shuffles": report.shuffles.chunks(1).map(figures).collect::<Vec<_>>(),
     });

@@ -79,6 +79,11 @@ fn scatter<W: Word>(fields: &[(&Ints, u32)], places: &[u32]) -> Vec<W> {
         let (places, tile) = (&places[start..], &mut tile[..TILE.min(places.len() - start)]);
         tile.fill(0);
         readers.iter_mut().for_each(|(reader, shift)| reader.join_into(tile, *shift));
+        let first = places[0] as usize;
+        if places[..tile.len()].iter().zip(places[0]..).all(|(place, next)| *place == next) {
+            arranged[first..].iter_mut().zip(&*tile).for_each(|(slot, word)| *slot = W::truncate(*word));
+            continue;
+        }
         let later = places.get(AHEAD..).unwrap_or_default();
         let (early, last) = tile.split_at(later.len().min(tile.len()));
         for ((word, place), later) in early.iter().zip(places).zip(later) {

@@ -1,10 +1,10 @@
-//! `Dataset`, as an ETL author uses it.
+//! The steps of a dataset, and how its jobs end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use overhand_sdk::arrow::array::{AsArray, Int64Array, RecordBatch, StringArray};
+use overhand_sdk::arrow::array::{AsArray, Int64Array, RecordBatch};
 use overhand_sdk::arrow::datatypes::{Int64Type, SchemaRef};
 use overhand_sdk::futures::{StreamExt, stream};
 use overhand_sdk::{Table, TableScan};
@@ -12,37 +12,8 @@ use overhand_shuffle::*;
 use tempfile::TempDir;
 use tokio::sync::Notify;
 
+use super::{ROWS, row, rows, session, table};
 use crate::support::{batch, fails, files_in, lines, read, row_count, sorted};
-
-const ROWS: i64 = 60_000;
-
-fn row(id: i64) -> (i64, i64, String) {
-    (id, id * 7919 % 1000, format!("name {}", id * 31 % 7))
-}
-
-/// `id`, `key` and `name`, in six partitions.
-fn table() -> Table {
-    let part = |start: i64| {
-        let rows = || (start..start + ROWS / 6).map(row);
-        vec![batch!(
-            "id" => Int64Array::from_iter_values(rows().map(|row| row.0)),
-            "key" => Int64Array::from_iter_values(rows().map(|row| row.1)),
-            "name" => StringArray::from_iter_values(rows().map(|row| row.2)),
-        )]
-    };
-    let parts: Vec<_> = (0..6).map(|at| part(at * ROWS / 6)).collect();
-    Table::from_batches(parts[0][0].schema(), parts)
-}
-
-fn session() -> (Session, TempDir) {
-    let scratch = TempDir::new().unwrap();
-    let builder = Session::builder(overhand_etl::registry()).memory(MemoryBudget::MIN).threads(3);
-    (builder.scratch([scratch.path()]).build().unwrap(), scratch)
-}
-
-async fn rows(dataset: Result<Dataset>) -> Vec<String> {
-    lines(&dataset.unwrap().collect().await.unwrap())
-}
 
 #[tokio::test]
 async fn a_chain_of_steps_matches_a_plain_computation() {

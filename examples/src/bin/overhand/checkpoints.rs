@@ -1,0 +1,46 @@
+//! `overhand checkpoint`.
+
+use bytesize::ByteSize;
+use indicatif::HumanCount;
+use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_shuffle::{CheckpointInfo, Checkpoints};
+
+use crate::arguments::CheckpointCommand;
+use crate::print;
+
+pub(crate) async fn run(command: CheckpointCommand) -> Result<()> {
+    let checkpoints = Checkpoints::new(&overhand_etl::registry());
+    match command {
+        CheckpointCommand::List(place) => {
+            let found = checkpoints.list(place.input()).await?;
+            found
+                .iter()
+                .filter_map(|info| info.fault.as_ref())
+                .for_each(|fault| print::note(&format!("warning: {fault}")));
+            print::columns(["CHECKPOINT", "WRITTEN", "ROWS", "PARTS", "SIZE"], found.into_iter().map(cells))
+        }
+        CheckpointCommand::Verify(place) => {
+            let CheckpointInfo { location, rows, parts, .. } = checkpoints.verify(place.input()).await?;
+            print::text(&format!("{location} is whole: {} rows in {parts} parts\n", HumanCount(rows)))
+        }
+        CheckpointCommand::Delete(place) => {
+            let location = place.input().location;
+            match checkpoints.delete(place.input()).await? {
+                true => print::text(&format!("Deleted the checkpoint at {location}\n")),
+                false => {
+                    Err(Error::new(ErrorKind::NotFound, format!("there is no checkpoint at {location}"))
+                        .with_hint("`overhand checkpoint list` finds those below a folder"))
+                }
+            }
+        }
+    }
+}
+
+fn cells(info: CheckpointInfo) -> [String; 5] {
+    let (written, rows) = match (info.created, &info.fault) {
+        (Some(created), _) => (print::moment(created), HumanCount(info.rows).to_string()),
+        (None, Some(_)) => ("unreadable".to_owned(), String::new()),
+        (None, None) => ("unfinished".to_owned(), String::new()),
+    };
+    [info.location, written, rows, info.parts.to_string(), ByteSize(info.bytes).to_string()]
+}

@@ -1,0 +1,174 @@
+//! Checkpoints: partitions in a folder, which a manifest commits.
+
+mod manifest;
+mod statistics;
+mod table;
+mod write;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use overhand_sdk::futures::TryStreamExt;
+use overhand_sdk::{
+    DataSource, Error, ErrorKind, Folder, Input, Location, Options, Registry, Result, ScanMetrics, Table,
+    async_trait,
+};
+
+pub(crate) use manifest::Origin;
+pub(crate) use table::table_of;
+pub(crate) use write::Draft;
+
+use crate::storage::open_folder;
+use manifest::{MANIFEST, Manifest, is_ours};
+
+const DELETE_IT: &str = "delete the checkpoint, and compute it again";
+
+fn with_cure(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::InvalidData => error.with_hint(DELETE_IT),
+        _ => error,
+    }
+}
+
+/// Lists, verifies and deletes checkpoints. It is also the source called `checkpoint`, which every
+/// [`Session`](crate::Session) has. An input's options are those of its store.
+#[derive(Debug, Clone)]
+pub struct Checkpoints {
+    registry: Registry,
+    options: Vec<&'static str>,
+}
+
+/// What a folder holds of a checkpoint.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CheckpointInfo {
+    /// Its folder, with no secrets.
+    pub location: String,
+    /// When it was committed. `None` where no run has finished it, or it cannot be read.
+    pub created: Option<SystemTime>,
+    /// Its rows, once committed.
+    pub rows: u64,
+    /// Its partitions that have rows.
+    pub parts: usize,
+    /// The size of its files.
+    pub bytes: u64,
+    /// Why its manifest cannot be read.
+    pub fault: Option<String>,
+}
+
+impl CheckpointInfo {
+    fn of(folder: &dyn Folder, manifest: &Manifest) -> Self {
+        let files = || manifest.parts.iter().map(|part| &part.file);
+        Self {
+            location: folder.to_string(),
+            created: SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(manifest.created_unix_ms)),
+            rows: files().fold(0, |rows, file| file.rows.saturating_add(rows)),
+            parts: manifest.parts.len(),
+            bytes: files().fold(0, |bytes, file| file.bytes.saturating_add(bytes)),
+            fault: None,
+        }
+    }
+}
+
+impl Checkpoints {
+    /// Reaches local folders, and the URLs that `registry` has stores for.
+    pub fn new(registry: &Registry) -> Self {
+        Self { options: registry.folder_options(), registry: registry.clone() }
+    }
+
+    fn folder(&self, input: &Input) -> Result<Arc<dyn Folder>> {
+        if !input.more_locations.is_empty() {
+            return Err(Error::invalid_argument("checkpoints are opened one at a time"));
+        }
+        open_folder(&self.registry, &input.location, &input.options)
+    }
+
+    async fn committed(&self, input: &Input) -> Result<(Arc<dyn Folder>, Arc<Manifest>)> {
+        let folder = self.folder(input)?;
+        let manifest = Manifest::read(&*folder).await?.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("there is no finished checkpoint at {folder}"))
+                .with_hint("run the job that writes it")
+        })?;
+        Ok((folder, manifest))
+    }
+
+    /// The checkpoints in a folder and below it, finished or not.
+    pub async fn list(&self, input: impl Into<Input>) -> Result<Vec<CheckpointInfo>> {
+        let (input, mut found) = (input.into(), BTreeMap::<String, (usize, u64)>::new());
+        for (path, bytes) in self.folder(&input)?.list().await? {
+            let (within, name) = path.rsplit_once('/').unwrap_or(("", &path));
+            if is_ours(name) {
+                let (parts, total) = found.entry(within.to_owned()).or_default();
+                (*parts, *total) =
+                    (*parts + usize::from(name.ends_with(manifest::DATA_ENDING)), *total + bytes);
+            }
+        }
+        let mut infos = Vec::new();
+        for (within, (parts, bytes)) in found {
+            let location = format!("{}/{within}", input.location.as_str().trim_end_matches('/'));
+            let folder = open_folder(&self.registry, &location.into(), &input.options)?;
+            let unfinished = CheckpointInfo {
+                location: folder.to_string(),
+                created: None,
+                rows: 0,
+                parts,
+                bytes,
+                fault: None,
+            };
+            infos.push(match Manifest::read(&*folder).await {
+                Ok(Some(manifest)) => CheckpointInfo::of(&*folder, &manifest),
+                Ok(None) => unfinished,
+                Err(error) => CheckpointInfo { fault: Some(error.message().to_owned()), ..unfinished },
+            });
+        }
+        Ok(infos)
+    }
+
+    /// Reads and decodes all of a checkpoint. The error names the first file that is missing or damaged.
+    pub async fn verify(&self, input: impl Into<Input>) -> Result<CheckpointInfo> {
+        let (folder, manifest) = self.committed(&input.into()).await?;
+        let schema = table_of(folder.clone(), manifest.clone())?.schema();
+        let all_columns = Vec::from_iter(0..schema.fields().len());
+        for part in &manifest.parts {
+            let batches = part.file.batches(&folder, &schema, &all_columns, &ScanMetrics::default())?;
+            batches.try_for_each(async |_| Ok(())).await.map_err(with_cure)?;
+        }
+        Ok(CheckpointInfo::of(&*folder, &manifest))
+    }
+
+    /// Deletes a checkpoint, whether whole, unfinished or damaged, and no other file. Returns whether
+    /// there was one.
+    pub async fn delete(&self, input: impl Into<Input>) -> Result<bool> {
+        let folder = self.folder(&input.into())?;
+        let names = folder.list().await?.into_iter().map(|(name, _)| name).filter(|name| is_ours(name));
+        // The manifest goes first, so that a death half-way leaves no checkpoint rather than a broken one.
+        let (manifest, others): (Vec<_>, Vec<_>) = names.partition(|name| name == MANIFEST);
+        folder.delete(&manifest).await?;
+        folder.delete(&others).await?;
+        Ok(!manifest.is_empty() || !others.is_empty())
+    }
+}
+
+#[async_trait]
+impl DataSource for Checkpoints {
+    fn name(&self) -> &str {
+        "checkpoint"
+    }
+
+    fn read_options(&self) -> &[&str] {
+        &self.options
+    }
+
+    async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {
+        // Whatever is wrong with the place, the sources that are asked next say it.
+        let own = self.options.iter().filter_map(|key| Some((key, options.get(key)?))).collect();
+        let Ok(folder) = open_folder(&self.registry, location, &own) else { return Ok(false) };
+        Ok(folder.read(MANIFEST, None).await.is_ok())
+    }
+
+    async fn open(&self, input: &Input) -> Result<Table> {
+        let (folder, manifest) = self.committed(input).await?;
+        table_of(folder, manifest)
+    }
+}

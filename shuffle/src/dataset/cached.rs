@@ -1,0 +1,140 @@
+//! A persisted dataset's partitions: read from the block manager, or else computed from lineage.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use overhand_sdk::Result;
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::futures::{StreamExt, TryStreamExt};
+
+use super::job::Job;
+use super::parts::{Need, Parts, Repeats, Validity};
+use super::session::{Session, Stored};
+use super::tasks::until_cancelled;
+use crate::storage::LostBlock;
+use crate::sync::lock;
+use crate::{BlockId, DatasetId, PartitionId, StorageLevel, StorageUsage};
+
+/// The step that `persist` adds.
+pub(super) struct Persistence {
+    pub(super) level: StorageLevel,
+    is_ended: AtomicBool,
+    latest: Mutex<Weak<Cached>>,
+}
+
+impl Persistence {
+    pub(super) fn new(level: StorageLevel) -> Self {
+        Self { level, is_ended: AtomicBool::new(false), latest: Mutex::default() }
+    }
+
+    pub(super) fn is_ended(&self) -> bool {
+        self.is_ended.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn parts(&self, session: &Session, input: Parts, schema: SchemaRef) -> Parts {
+        let cached = Cached::new(session, input, schema, self.level);
+        *lock(&self.latest) = Arc::downgrade(&cached);
+        cached.parts()
+    }
+
+    pub(super) fn usage(&self) -> StorageUsage {
+        let latest = lock(&self.latest).upgrade();
+        latest.map(|cached| cached.session.0.blocks.usage(cached.id)).unwrap_or_default()
+    }
+
+    pub(super) async fn end(&self) -> Result<()> {
+        self.is_ended.store(true, Ordering::SeqCst);
+        let Some(cached) = lock(&self.latest).upgrade() else { return Ok(()) };
+        cached.is_ended.store(true, Ordering::SeqCst);
+        cached.lose();
+        cached.session.0.blocks.remove(cached.id).await
+    }
+}
+
+/// Dropping it removes its blocks.
+pub(super) struct Cached {
+    session: Session,
+    id: DatasetId,
+    level: StorageLevel,
+    schema: SchemaRef,
+    input: Parts,
+    is_ended: AtomicBool,
+    pub(super) validity: Arc<Validity>,
+}
+
+impl Cached {
+    pub(super) fn new(
+        session: &Session,
+        input: Parts,
+        schema: SchemaRef,
+        mut level: StorageLevel,
+    ) -> Arc<Self> {
+        // Rows that cannot be made again are never just dropped.
+        level.uses_disk |= input.repeats == Repeats::Never;
+        let (id, validity) = (session.next_dataset_id(), Validity::of_rows_from(&input));
+        session.remember(Stored::Dataset(id));
+        Arc::new(Self {
+            session: session.clone(),
+            id,
+            level,
+            schema,
+            input,
+            is_ended: AtomicBool::new(false),
+            validity,
+        })
+    }
+
+    pub(super) fn parts(self: Arc<Self>) -> Parts {
+        let (input, cached) = (&self.input, self.clone());
+        let parts = Parts::new(input.numbers.iter().copied(), move |index, task| {
+            if cached.is_ended.load(Ordering::SeqCst) {
+                return cached.input.open(index, task);
+            }
+            let (input, computing, watching) = (cached.input.clone(), task.clone(), cached.clone());
+            let compute = move || until_cancelled(input.open(index, &computing), &computing);
+            let id = BlockId::new(cached.id, PartitionId(index as u32));
+            let batches = cached.session.0.blocks.get_or_compute(
+                id,
+                cached.level,
+                cached.schema.clone(),
+                task,
+                compute,
+            );
+            let is_own_loss = move |lost: &LostBlock| lost.id == id;
+            batches
+                .inspect_err(move |error| {
+                    if error.cause_as().is_some_and(is_own_loss) {
+                        watching.lose()
+                    }
+                })
+                .boxed()
+        });
+        Parts {
+            repeats: if input.repeats == Repeats::Never { Repeats::Exactly } else { input.repeats },
+            repeats_anew: input.repeats_anew,
+            division: input.division,
+            needs: vec![Need::Cache(self.clone())],
+            ..parts
+        }
+    }
+
+    fn lose(&self) {
+        if self.input.repeats == Repeats::Never {
+            self.validity.discard();
+        }
+    }
+
+    pub(super) async fn make_ready(&self, job: &Arc<Job>) -> Result<()> {
+        self.session.0.blocks.restore_replicas(self.id).await;
+        if self.session.0.blocks.usage(self.id).partitions < self.input.len() {
+            self.input.make_ready(job).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Cached {
+    fn drop(&mut self) {
+        self.session.release(Stored::Dataset(self.id));
+    }
+}

@@ -1,0 +1,163 @@
+//! What is known of a step's rows before any is read.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use overhand_sdk::futures::FutureExt;
+use overhand_sdk::futures::future::BoxFuture;
+use overhand_sdk::{Error, Result};
+use sha2::Sha256;
+
+use super::plan::{Plan, Source, Step, Token};
+use super::scan::PlannedScan;
+use crate::plain::describe_columns;
+use crate::shape::Shape;
+use crate::sync::lock;
+
+/// Plans are walked by recursion.
+const MOST_DEPTH: usize = 500;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Digest(u128);
+
+impl Digest {
+    /// Of the `Debug` form, which quotes text, so that parts cannot run into each other.
+    pub(super) fn of(parts: impl fmt::Debug) -> Self {
+        let hash = <Sha256 as sha2::Digest>::digest(format!("{parts:?}"));
+        Self(hash.iter().take(size_of::<u128>()).fold(0, |digest, byte| digest << 8 | u128::from(*byte)))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Facts {
+    /// Equal, within this process, for steps that give equal rows.
+    pub(super) identity: Digest,
+    /// Of the steps, and of the inputs' versions. Both hold across processes, unless it is `unknown` why not.
+    pub(super) plan: Digest,
+    pub(super) inputs: Digest,
+    pub(super) unknown: Option<String>,
+    pub(super) shape: Shape,
+    /// About how many bytes all rows take.
+    pub(super) bytes: Option<u64>,
+    /// Set for a scan.
+    pub(super) scan: Option<Arc<PlannedScan>>,
+}
+
+/// Finds the facts of each step once.
+#[derive(Default)]
+pub(super) struct Planner(Mutex<HashMap<Token, Arc<Facts>>>);
+
+impl Planner {
+    pub(super) fn facts<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<Arc<Facts>>> {
+        async move {
+            if let Some(known) = lock(&self.0).get(&plan.token) {
+                return Ok(known.clone());
+            }
+            if plan.depth > MOST_DEPTH {
+                return Err(Error::unsupported(format!("the plan is over {MOST_DEPTH} steps deep"))
+                    .with_hint("cut its lineage with checkpoint or local_checkpoint"));
+            }
+            let facts = match (plan.stored(), &plan.step) {
+                (Some((_, facts)), _) => facts,
+                (None, Step::Scan(source)) => Arc::new(of_scan(plan, source).await?),
+                (None, Step::Checkpoint(checkpoint)) => {
+                    let inner = self.facts(&checkpoint.plan()).await?;
+                    Arc::new(Facts { identity: Digest::of(plan.token), scan: None, ..Facts::clone(&inner) })
+                }
+                (None, _) => Arc::new(of_step(plan, &self.of_inputs(plan).await?)),
+            };
+            Ok(lock(&self.0).entry(plan.token).or_insert(facts).clone())
+        }
+        .boxed()
+    }
+
+    pub(super) async fn of_inputs(&self, plan: &Plan) -> Result<Vec<Arc<Facts>>> {
+        let mut all = Vec::new();
+        for input in &plan.inputs {
+            all.push(self.facts(input).await?);
+        }
+        Ok(all)
+    }
+
+    pub(super) fn scans(&self) -> Vec<Arc<PlannedScan>> {
+        lock(&self.0).values().filter_map(|facts| facts.scan.clone()).collect()
+    }
+}
+
+async fn of_scan(plan: &Plan, source: &Source) -> Result<Facts> {
+    let planned = PlannedScan::of(source).await?;
+    let version = planned.plan.version.as_ref();
+    let steps = Digest::of((&source.request, describe_columns(plan.schema.fields())));
+    let inputs =
+        version.map_or_else(|| Digest::of(source.token), |version| Digest::of((version, planned.splits)));
+    Ok(Facts {
+        identity: Digest::of((steps, inputs)),
+        plan: steps,
+        inputs,
+        unknown: version.is_none().then(|| format!("{} has no version to compare", source.name)),
+        shape: Shape::of_scan(&planned.plan),
+        bytes: planned.plan.statistics.bytes.value().copied(),
+        scan: Some(planned),
+    })
+}
+
+fn of_step(plan: &Plan, inputs: &[Arc<Facts>]) -> Facts {
+    let each = |digest: fn(&Facts) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
+    let (step, unknown) = match &plan.step {
+        Step::Filter(predicate) => (format!("{:?}", predicate.expr()), None),
+        Step::Map(function) => {
+            let unknown = function.version.is_none().then_some("a map function has no version to compare");
+            (format!("{plan:?} {:?}", function.version), unknown)
+        }
+        Step::Pipe(pipe) => (pipe.identity(), None),
+        Step::Exchange(exchange) => (
+            exchange.identity(),
+            exchange.own_code.map(|_| "a partitioner or aggregator of your own cannot be compared"),
+        ),
+        Step::Join(join) => (format!("{:?}", (join.joiner.kind, &join.joiner.keys, join.partitions)), None),
+        Step::Persist(_) => ("Persist".to_owned(), None),
+        _ => (format!("{plan:?}"), None),
+    };
+    let step = Digest::of((step, describe_columns(plan.schema.fields())));
+    // Two functions may share a version, and a stored result must be read from where it is stored.
+    let own = matches!(plan.step, Step::Map(_) | Step::Pipe(_) | Step::Persist(_)).then_some(plan.token);
+    let bytes = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.bytes?)));
+    Facts {
+        identity: Digest::of((step, own, each(|facts| facts.identity))),
+        plan: Digest::of((step, each(|facts| facts.plan))),
+        inputs: Digest::of(each(|facts| facts.inputs)),
+        unknown: inputs.iter().find_map(|input| input.unknown.clone()).or(unknown.map(str::to_owned)),
+        shape: shape_after(plan, inputs[0].shape.clone()),
+        bytes: match &plan.step {
+            Step::Limit(_) => None,
+            Step::Exchange(exchange) if exchange.aggregation.is_some() => None,
+            _ => bytes,
+        },
+        scan: None,
+    }
+}
+
+fn shape_after(plan: &Plan, input: Shape) -> Shape {
+    match &plan.step {
+        Step::Select(columns) => input.renamed(|name| columns.iter().find(|kept| *kept == name).cloned()),
+        Step::Convert => input.renamed(|name| {
+            let (at, before) = plan.inputs[0].schema.column_with_name(name)?;
+            let (before, after) = (before.data_type(), plan.schema.field(at));
+            // Spark hashes all kinds of string alike, but not all widths of number.
+            (before == after.data_type() || before.is_string()).then(|| after.name().clone())
+        }),
+        Step::Map(_) | Step::Pipe(_) => Shape { count: input.count, ..Shape::default() },
+        Step::Limit(_) if input.is_sorted => Shape { keys: Vec::new(), count: None, ..input },
+        Step::Exchange(exchange) => exchange.shape_after(&input),
+        Step::Join(join) => Shape { count: join.partitions, ..Shape::default() },
+        Step::Limit(_) | Step::Union => Shape::default(),
+        Step::Scan(_) | Step::Filter(_) | Step::Persist(_) | Step::Checkpoint(_) => input,
+    }
+}

@@ -1,0 +1,202 @@
+//! Running a stage's tasks, each again where it fails for a passing reason or its input was lost.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use overhand_sdk::futures::future::join_all;
+use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
+use overhand_sdk::{BatchStream, Error, ErrorKind, Result};
+use tracing::{Instrument, Span};
+
+use super::Progress;
+use super::job::Job;
+use super::parts::Parts;
+use super::threads::{catching, spawn};
+use crate::history::first_line;
+use crate::sync::lock;
+use crate::{Event, TaskContext, TaskRecord};
+
+/// The wait before a task's second attempt. It grows fourfold, up to a second.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+
+#[derive(Debug)]
+pub(super) struct Stage {
+    number: u32,
+    name: &'static str,
+    tasks: usize,
+    done: AtomicUsize,
+    rows: AtomicU64,
+    attempts: Mutex<HashMap<usize, u32>>,
+    span: Span,
+}
+
+/// One attempt at one task of a stage.
+pub(super) struct Task {
+    pub(super) index: usize,
+    pub(super) context: TaskContext,
+    parts: Parts,
+    stage: Arc<Stage>,
+    rows: Arc<AtomicU64>,
+}
+
+impl Task {
+    /// Its partition, counted as progress and cut short by cancellation.
+    pub(super) fn batches(&self) -> BatchStream {
+        let (stage, rows) = (self.stage.clone(), self.rows.clone());
+        let counted = self.parts.open(self.index, &self.context).inspect_ok(move |batch| {
+            [&stage.rows, &*rows]
+                .iter()
+                .for_each(|rows| _ = rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed));
+        });
+        until_cancelled(counted.boxed(), &self.context)
+    }
+}
+
+/// Ends `batches` with an error once `task` is cancelled, even while it waits for a slow source.
+pub(super) fn until_cancelled(batches: BatchStream, task: &TaskContext) -> BatchStream {
+    let stop = task.cancellation().clone().cancelled_owned();
+    let task = task.clone();
+    let ending = async move { task.check_cancelled().err().map(Err) };
+    batches.take_until(stop).chain(ending.into_stream().filter_map(std::future::ready)).boxed()
+}
+
+impl Stage {
+    pub(super) fn start(job: &Job, name: &'static str, tasks: usize) -> Arc<Self> {
+        let number = job.next_stage();
+        job.log(Event::Stage { stage: number, name: name.to_owned(), tasks, at_ms: job.now_ms() });
+        let span = tracing::info_span!("stage", number, name, tasks);
+        Arc::new(Self {
+            number,
+            name,
+            tasks,
+            done: 0.into(),
+            rows: 0.into(),
+            attempts: Mutex::default(),
+            span,
+        })
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        let (tasks_done, rows) = (self.done.load(Ordering::Relaxed), self.rows.load(Ordering::Relaxed));
+        Progress { stage: self.name, tasks: self.tasks, tasks_done, rows }
+    }
+
+    /// Makes one attempt at the task at `index`, and records it.
+    pub(super) async fn attempt<T, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        job: &Job,
+        (parts, index): (&Parts, usize),
+        (parent, thread): (&TaskContext, usize),
+        run: impl FnOnce(Task) -> F,
+    ) -> Result<T> {
+        parent.check_cancelled()?;
+        let attempt = *lock(&self.attempts).entry(index).and_modify(|earlier| *earlier += 1).or_insert(0);
+        let (context, rows, start_ms) =
+            (parent.child().with_attempt(attempt), Arc::new(AtomicU64::new(0)), job.now_ms());
+        let task = Task {
+            index,
+            context: context.clone(),
+            parts: parts.clone(),
+            stage: self.clone(),
+            rows: rows.clone(),
+        };
+        let span = tracing::debug_span!(parent: &self.span, "task", index, attempt);
+        let outcome = catching(run(task)).instrument(span).await;
+        let leaks = job.session.0.blocks.end_task(&context);
+        leaks.iter().flatten().for_each(|block| job.note(format!("A task ended with {block} still pinned")));
+        let (outcome, metrics) = (outcome.and_then(|value| leaks.map(|_| value)), context.metrics());
+        self.done.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
+        job.log(Event::Task(TaskRecord {
+            stage: self.number,
+            task: index,
+            attempt,
+            thread,
+            start_ms,
+            end_ms: job.now_ms(),
+            rows: rows.load(Ordering::Relaxed),
+            spills: metrics.write.spills.count + metrics.read.spills.count,
+            spilled_bytes: metrics.write.spills.bytes + metrics.read.spills.bytes,
+            error: outcome.as_ref().err().map(first_line),
+        }));
+        outcome
+    }
+}
+
+impl Job {
+    /// Pauses, if a task that has now failed `failures` times with a passing `error` may run again.
+    pub(super) fn pause_before_retry(&self, error: Error, failures: u32) -> Result<()> {
+        if !error.is_retryable() {
+            return Err(error);
+        }
+        if failures >= self.session.0.attempts {
+            return Err(if failures > 1 {
+                error.at(format_args!("after {failures} attempts"))
+            } else {
+                error
+            });
+        }
+        tracing::warn!(why = first_line(&error), failures, "retrying a task");
+        self.report(|report| report.task_retries += 1);
+        std::thread::sleep((FIRST_PAUSE * 4_u32.pow(failures.min(5) - 1)).min(Duration::from_secs(1)));
+        Ok(())
+    }
+
+    /// Runs a task for each of `indices` of `parts`, which are ascending, and returns their results in order.
+    /// All tasks have stopped by the time that it returns.
+    pub(super) async fn run_stage<T, F>(
+        self: &Arc<Self>,
+        name: &'static str,
+        parts: &Parts,
+        indices: Vec<usize>,
+        run: impl Fn(Task) -> F + Send + Sync + 'static,
+    ) -> Result<Vec<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        parts.make_ready(self).await?;
+        let (stage, run) = (Stage::start(self, name, indices.len()), Arc::new(run));
+        let results = Arc::new(Mutex::new(BTreeMap::new()));
+        loop {
+            *lock(&self.session.0.progress) = Some(stage.clone());
+            let waiting: Vec<_> =
+                indices.iter().copied().filter(|index| !lock(&results).contains_key(index)).collect();
+            let (threads, parent) = (self.threads().min(waiting.len()), self.root.child());
+            let waiting = Arc::new(Mutex::new(waiting.into_iter()));
+            let worker = |thread| {
+                let (job, stage, parts, parent) =
+                    (self.clone(), stage.clone(), parts.clone(), parent.clone());
+                let (run, waiting, results) = (run.clone(), waiting.clone(), results.clone());
+                spawn(&self.runtime, async move {
+                    let cancel_on_failure = parent.cancellation().clone().drop_guard();
+                    while let Some(index) = { lock(&waiting).next() } {
+                        for failures in 1.. {
+                            match stage.attempt(&job, (&parts, index), (&parent, thread), &*run).await {
+                                Ok(result) => {
+                                    lock(&results).insert(index, result);
+                                    break;
+                                }
+                                Err(error) => job.pause_before_retry(error, failures)?,
+                            }
+                        }
+                    }
+                    cancel_on_failure.disarm();
+                    Ok(())
+                })
+            };
+            let errors = join_all((0..threads).map(worker)).await.into_iter().filter_map(Result::err);
+            // A cause comes before a loss, and a loss before the cancellations that either brought about.
+            match errors.min_by_key(|error| {
+                (error.kind() == ErrorKind::Cancelled, error.kind() == ErrorKind::FetchFailed)
+            }) {
+                None => break,
+                Some(error) if self.may_recover(&error) => parts.make_ready(self).await?,
+                Some(error) => return Err(error),
+            }
+        }
+        parts.check_current()?;
+        Ok(std::mem::take(&mut *lock(&results)).into_values().collect())
+    }
+}
