@@ -73,7 +73,7 @@ fn round_robin_is_even_and_a_retry_in_another_order_loses_nothing() {
     assert_eq!(sorted(lines(&read.concat())), lines(&[numbered(100..170)]));
 
     std::fs::write(rig.data_file(0), "spoiled").unwrap();
-    fails(rig.write(0, [numbered(103..170), numbered(100..103)]), &["map 0 cannot run again"]);
+    fails(rig.write(0, [numbered(103..170), numbered(100..103)]), &["map 0", "cannot run again"]);
     fails(rig.read(PartitionId(3)), &["all of its maps and readers"]);
 }
 

@@ -70,8 +70,11 @@ pub(crate) fn outcome(job: &JobSummary) -> String {
 }
 
 pub(crate) fn plan(log: &JobLog) -> &str {
-    let text = |event| if let &Event::Plan { ref text, .. } = event { Some(text.as_str()) } else { None };
-    log.events.iter().find_map(text).unwrap_or_default()
+    let plan = log
+        .events
+        .iter()
+        .find_map(|event| if let Event::Plan { text, .. } = event { Some(text) } else { None });
+    plan.map_or("", String::as_str)
 }
 
 pub(crate) fn tasks(log: &JobLog) -> impl Iterator<Item = &TaskRecord> {

@@ -290,7 +290,7 @@ fn unpack_by<T: FromStored, const AT_ONCE: usize>(page: &Page, out: &mut Vec<T>)
             out.extend(low[..len].iter().map(|low| T::from_stored(base.wrapping_add((*low).into()))));
             continue;
         }
-        let high = high.get_or_insert_with(|| [0; AT_ONCE]);
+        let high = high.get_or_insert([0; AT_ONCE]);
         page.high.unpack(start, len, high);
         let stored =
             low[..len].iter().zip(&*high).map(|(low, high)| i64::from(*low) | i64::from(*high) << 32);
