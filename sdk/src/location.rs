@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 /// assert_eq!(location.extension(), Some("csv"));
 /// assert_eq!(location.to_string(), "s3://bucket/a.csv");
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Location(String);
 
 impl Location {

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 /// Text keys and values. A source parses them into its own typed settings.
 ///
 /// Values may be secrets, so `Debug` and errors show only the keys.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Options(BTreeMap<String, String>);
 
 impl Options {

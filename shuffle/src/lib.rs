@@ -84,7 +84,7 @@ pub use reader::{BlockStoreShuffleReader, ReadRange};
 pub use resolver::{BlockError, BlockFault, IndexShuffleBlockResolver, ShuffleBlockResolver, ShuffleStorage};
 pub use status::{MapStatus, PartitionSize};
 pub use storage::{
-    BlockId, BlockManager, MemoryForm, StorageConfig, StorageLevel, StorageUsage, TopologyMapper,
+    BlockId, BlockManager, MemoryForm, Place, StorageConfig, StorageLevel, StorageUsage, TopologyMapper,
 };
 pub use task::{ReadMetrics, Spills, TaskContext, TaskMetrics, WriteMetrics};
 pub use writer::ShuffleWriter;

@@ -38,11 +38,11 @@ fn a_checkpoint_resumes_only_while_plan_and_input_are_unchanged() {
         ))
     };
     let first = run("");
-    assert_has(&first.stderr, &["Wrote a checkpoint to ck"]);
+    assert_has(&first.stderr, &["Read 5 rows", "Wrote a checkpoint to ck"]);
     let second = run("");
     assert_has(&second.stderr, &["Resumed from the checkpoint at ck"]);
     assert_eq!((&second.stdout, &desk.report()["checkpoint"]["resumed"]), (&first.stdout, &true.into()));
-    assert!(desk.report()["shuffle"].is_null());
+    assert!(desk.report()["shuffle"].is_null() && desk.report()["rows_read"] == 0);
     assert_eq!(desk.output_of("overhand run ck --format checkpoint"), first.stdout);
 
     assert_has(&run("--where 'cents > 60'").stderr, &["again, because the plan has changed"]);
@@ -55,7 +55,18 @@ fn a_checkpoint_resumes_only_while_plan_and_input_are_unchanged() {
     let changed = run("");
     assert_has(&format!("{}{}", changed.stdout, changed.stderr), &["301", "an input has changed"]);
     desk.fails("overhand run sales.csv --checkpoint out/ck --to out", &["overlap"]);
-    desk.fails("overhand run sales.csv --checkpoint .", &["no part of a checkpoint", "folder of its own"]);
+    desk.fails("overhand run ck --limit 1 --checkpoint ck/", &["overlap"]);
+    desk.fails(
+        "mkdir mine && touch mine/notes && overhand run sales.csv --checkpoint mine",
+        &["notes", "folder of its own"],
+    );
+    desk.fails("overhand run sales.csv --to ck --mode overwrite", &["rows-00000"]);
+    desk.output_of("overhand checkpoint verify ck");
+
+    let piped = "overhand run sales.csv --pipe \"sh -c 'sh script'\" --checkpoint ck";
+    desk.output_of(&format!("echo cat > script && {piped}"));
+    assert_has(&desk.run(piped).stderr, &["Resumed"]);
+    assert_has(&desk.run(&format!("echo sort > script && {piped}")).stderr, &["an input has changed"]);
 }
 
 #[test]
@@ -145,8 +156,13 @@ fn a_pipe_takes_its_words_without_a_shell() {
         "overhand run sales.csv --pipe 'ls /no/such' --to out",
         &["`ls`", "exit status: 2", "/no/such"],
     );
-    desk.fails("overhand run sales.csv --pipe 'cut -d, -f1'", &["`cut`", "line 1", "1 fields", "schema"]);
+    desk.fails("overhand run sales.csv --pipe 'cut -d, -f1'", &["`cut`", "line 1", "count is 1", "schema"]);
     assert!(!desk.path("out").exists());
+    desk.fails("overhand run sales.csv --pipe 'cat | sort'", &["no shell", "sh -c"]);
+    assert_eq!(
+        desk.output_of("overhand run sales.csv --pipe 'sort -r' --limit 1"),
+        "shop,item,cents\nc,tea,100\n"
+    );
 }
 
 #[test]
@@ -174,5 +190,6 @@ fn history_lists_and_shows_jobs_and_writes_a_page() {
     assert_has(&page, &["&lt;b&gt;.csv", "<svg", "Partition sizes", "Stage 0, task 0"]);
     assert!(!page.contains("<b>") && !page.contains("http"));
     desk.fails("overhand history log --html sales.csv", &["would replace sales.csv"]);
+    desk.fails("overhand run sales.csv --history file:///log", &["local folder"]);
     desk.fails("overhand history log zzz", &["`zzz`", "list the jobs"]);
 }

@@ -175,7 +175,7 @@ pub struct ScanPlan {
     /// Whether `ordering` also holds from each split to the next.
     pub is_sorted: bool,
     /// Set where the same version and splits always give the same rows in the same order, in any
-    /// process. A checkpoint is resumed only over such inputs. Put no secret in it.
+    /// process, so it must name the table too. A checkpoint is resumed only over such inputs. Put no secret in it.
     pub version: Option<String>,
 }
 

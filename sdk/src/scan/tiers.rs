@@ -29,8 +29,8 @@ macro_rules! describes_a_table {
             Statistics::default()
         }
 
-        /// Text that changes whenever the rows or their order do, if there is any. A checkpoint is
-        /// resumed only over inputs that have one. Put no secret in it.
+        /// Text that no other table has, and that changes whenever the rows or their order do, such as
+        /// `orders, snapshot 17`. A checkpoint is resumed only over inputs that have one. Put no secret in it.
         fn version(&self) -> Option<String> {
             None
         }

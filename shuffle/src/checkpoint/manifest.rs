@@ -23,6 +23,8 @@ use crate::storage::{ChunkFile, UNFINISHED};
 pub(super) const MANIFEST: &str = "_overhand_checkpoint";
 const MAGIC: &str = "overhand-checkpoint";
 const VERSION: u32 = 1;
+/// Not `part-`, which a sink would take for its own, and delete in an overwrite.
+const PART_PREFIX: &str = "rows-";
 pub(super) const DATA_ENDING: &str = ".blocks";
 pub(super) const RECEIPT_ENDING: &str = ".done";
 
@@ -92,7 +94,7 @@ impl Manifest {
 }
 
 pub(super) fn part_name(number: u32, attempt: u64, ending: &str) -> String {
-    format!("part-{number:05}-{attempt:016x}{ending}")
+    format!("{PART_PREFIX}{number:05}-{attempt:016x}{ending}")
 }
 
 /// Whether a checkpoint could have written a file of this name. No other is ever deleted.
@@ -100,9 +102,13 @@ pub(super) fn is_ours(name: &str) -> bool {
     let name = name.strip_suffix(UNFINISHED).unwrap_or(name);
     let middle = [DATA_ENDING, RECEIPT_ENDING]
         .iter()
-        .find_map(|ending| name.strip_prefix("part-")?.strip_suffix(ending));
-    name == MANIFEST
-        || middle.is_some_and(|middle| middle.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-'))
+        .find_map(|ending| name.strip_prefix(PART_PREFIX)?.strip_suffix(ending));
+    let is_part = |(number, attempt): (&str, &str)| {
+        number.parse::<u32>().is_ok()
+            && attempt.len() == 16
+            && attempt.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
+    name == MANIFEST || middle.and_then(|middle| middle.split_once('-')).is_some_and(is_part)
 }
 
 pub(super) async fn write_record(

@@ -19,7 +19,7 @@ pub(crate) use manifest::Origin;
 pub(crate) use table::table_of;
 pub(crate) use write::Draft;
 
-use crate::storage::open_folder;
+use crate::Place;
 use manifest::{MANIFEST, Manifest, is_ours};
 
 const DELETE_IT: &str = "delete the checkpoint, and compute it again";
@@ -32,7 +32,7 @@ fn with_cure(error: Error) -> Error {
 }
 
 /// Lists, verifies and deletes checkpoints. It is also the source called `checkpoint`, which every
-/// [`Session`](crate::Session) has. An input's options are those of its store.
+/// [`Session`](crate::Session) has.
 #[derive(Debug, Clone)]
 pub struct Checkpoints {
     registry: Registry,
@@ -77,15 +77,8 @@ impl Checkpoints {
         Self { options: registry.folder_options(), registry: registry.clone() }
     }
 
-    fn folder(&self, input: &Input) -> Result<Arc<dyn Folder>> {
-        if !input.more_locations.is_empty() {
-            return Err(Error::invalid_argument("checkpoints are opened one at a time"));
-        }
-        open_folder(&self.registry, &input.location, &input.options)
-    }
-
-    async fn committed(&self, input: &Input) -> Result<(Arc<dyn Folder>, Arc<Manifest>)> {
-        let folder = self.folder(input)?;
+    async fn committed(&self, place: &Place) -> Result<(Arc<dyn Folder>, Arc<Manifest>)> {
+        let folder = place.open(&self.registry)?;
         let manifest = Manifest::read(&*folder).await?.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("there is no finished checkpoint at {folder}"))
                 .with_hint("run the job that writes it")
@@ -94,9 +87,9 @@ impl Checkpoints {
     }
 
     /// The checkpoints in a folder and below it, finished or not.
-    pub async fn list(&self, input: impl Into<Input>) -> Result<Vec<CheckpointInfo>> {
-        let (input, mut found) = (input.into(), BTreeMap::<String, (usize, u64)>::new());
-        for (path, bytes) in self.folder(&input)?.list().await? {
+    pub async fn list(&self, place: impl Into<Place>) -> Result<Vec<CheckpointInfo>> {
+        let (place, mut found) = (place.into(), BTreeMap::<String, (usize, u64)>::new());
+        for (path, bytes) in place.open(&self.registry)?.list().await? {
             let (within, name) = path.rsplit_once('/').unwrap_or(("", &path));
             if is_ours(name) {
                 let (parts, total) = found.entry(within.to_owned()).or_default();
@@ -106,8 +99,7 @@ impl Checkpoints {
         }
         let mut infos = Vec::new();
         for (within, (parts, bytes)) in found {
-            let location = format!("{}/{within}", input.location.as_str().trim_end_matches('/'));
-            let folder = open_folder(&self.registry, &location.into(), &input.options)?;
+            let folder = place.child(&within).open(&self.registry)?;
             let unfinished = CheckpointInfo {
                 location: folder.to_string(),
                 created: None,
@@ -126,8 +118,8 @@ impl Checkpoints {
     }
 
     /// Reads and decodes all of a checkpoint. The error names the first file that is missing or damaged.
-    pub async fn verify(&self, input: impl Into<Input>) -> Result<CheckpointInfo> {
-        let (folder, manifest) = self.committed(&input.into()).await?;
+    pub async fn verify(&self, place: impl Into<Place>) -> Result<CheckpointInfo> {
+        let (folder, manifest) = self.committed(&place.into()).await?;
         let schema = table_of(folder.clone(), manifest.clone())?.schema();
         let all_columns = Vec::from_iter(0..schema.fields().len());
         for part in &manifest.parts {
@@ -139,8 +131,8 @@ impl Checkpoints {
 
     /// Deletes a checkpoint, whether whole, unfinished or damaged, and no other file. Returns whether
     /// there was one.
-    pub async fn delete(&self, input: impl Into<Input>) -> Result<bool> {
-        let folder = self.folder(&input.into())?;
+    pub async fn delete(&self, place: impl Into<Place>) -> Result<bool> {
+        let folder = place.into().open(&self.registry)?;
         let names = folder.list().await?.into_iter().map(|(name, _)| name).filter(|name| is_ours(name));
         // The manifest goes first, so that a death half-way leaves no checkpoint rather than a broken one.
         let (manifest, others): (Vec<_>, Vec<_>) = names.partition(|name| name == MANIFEST);
@@ -163,12 +155,17 @@ impl DataSource for Checkpoints {
     async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {
         // Whatever is wrong with the place, the sources that are asked next say it.
         let own = self.options.iter().filter_map(|key| Some((key, options.get(key)?))).collect();
-        let Ok(folder) = open_folder(&self.registry, location, &own) else { return Ok(false) };
+        let place = Place { location: location.clone(), options: own };
+        let Ok(folder) = place.open(&self.registry) else { return Ok(false) };
         Ok(folder.read(MANIFEST, None).await.is_ok())
     }
 
     async fn open(&self, input: &Input) -> Result<Table> {
-        let (folder, manifest) = self.committed(input).await?;
+        if !input.more_locations.is_empty() {
+            return Err(Error::invalid_argument("checkpoints are opened one at a time"));
+        }
+        let place = Place { location: input.location.clone(), options: input.options.clone() };
+        let (folder, manifest) = self.committed(&place).await?;
         table_of(folder, manifest)
     }
 }

@@ -24,6 +24,23 @@ enum Bounds {
     Unknown,
 }
 
+impl Bounds {
+    fn widen(&mut self, values: &ArrayRef) -> Result<()> {
+        if values.logical_null_count() == values.len() || matches!(self, Self::Unknown) {
+            return Ok(());
+        }
+        *self = match (std::mem::take(self), bounds_of(&canonical_if_flat(values)?)) {
+            (Self::Known(least, most), Some((low, high))) => {
+                let outer = |a: Value, b: Value, side| if a.compare(&b) == Some(side) { a } else { b };
+                Self::Known(outer(least, low, Ordering::Less), outer(most, high, Ordering::Greater))
+            }
+            (_, Some((low, high))) => Self::Known(low, high),
+            (_, None) => Self::Unknown,
+        };
+        Ok(())
+    }
+}
+
 pub(super) struct Gatherer {
     rows: u64,
     bytes: u64,
@@ -35,22 +52,17 @@ impl Gatherer {
         Self { rows: 0, bytes: 0, columns: vec![Default::default(); schema.fields().len()] }
     }
 
-    pub(super) fn add(&mut self, plain: &RecordBatch) -> Result<()> {
-        (self.rows, self.bytes) =
-            (self.rows + plain.num_rows() as u64, self.bytes + weigh_batch(plain) as u64);
-        for ((nulls, bounds), column) in self.columns.iter_mut().zip(plain.columns()) {
-            *nulls += column.logical_null_count() as u64;
-            if column.logical_null_count() == column.len() || matches!(bounds, Bounds::Unknown) {
-                continue;
+    /// Where a column has `extremes`, only those are searched for its bounds.
+    pub(super) fn add(&mut self, plain: &[RecordBatch], extremes: Vec<Option<ArrayRef>>) -> Result<()> {
+        self.rows += plain.iter().map(RecordBatch::num_rows).sum::<usize>() as u64;
+        self.bytes += plain.iter().map(weigh_batch).sum::<usize>() as u64;
+        for (at, ((nulls, bounds), extremes)) in self.columns.iter_mut().zip(extremes).enumerate() {
+            let mut arrays = plain.iter().map(|batch| batch.column(at));
+            *nulls += arrays.clone().map(|array| array.logical_null_count() as u64).sum::<u64>();
+            match extremes {
+                Some(extremes) => bounds.widen(&extremes)?,
+                None => arrays.try_for_each(|array| bounds.widen(array))?,
             }
-            *bounds = match (std::mem::take(bounds), bounds_of(&canonical_if_flat(column)?)) {
-                (Bounds::Known(least, most), Some((low, high))) => {
-                    let outer = |a: Value, b: Value, side| if a.compare(&b) == Some(side) { a } else { b };
-                    Bounds::Known(outer(least, low, Ordering::Less), outer(most, high, Ordering::Greater))
-                }
-                (_, Some((low, high))) => Bounds::Known(low, high),
-                (_, None) => Bounds::Unknown,
-            };
         }
         Ok(())
     }

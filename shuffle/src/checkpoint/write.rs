@@ -98,9 +98,8 @@ impl Draft {
         let Some(first) = batches.try_next().await? else { return Ok(None) };
         let gatherer = Arc::new(Mutex::new(Gatherer::new(&plain)));
         let gathering = gatherer.clone();
-        let gather =
-            move |batch: Result<_>| batch.and_then(|batch| lock(&gathering).add(&batch).map(|()| batch));
-        let chunks = encode(stream::iter([Ok(first)]).chain(batches).map(gather).boxed(), plain);
+        let gather = move |batches: &[_], extremes| lock(&gathering).add(batches, extremes);
+        let chunks = encode(stream::iter([Ok(first)]).chain(batches).boxed(), plain, gather);
         let attempt = random_id();
         let file = ChunkFile::write(&*self.folder, part_name(number, attempt, DATA_ENDING), chunks).await?;
         let part = Part { number, file, statistics: lock(&gatherer).finish(&self.schema) };

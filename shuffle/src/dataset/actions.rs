@@ -14,7 +14,7 @@ use super::facts::Planner;
 use super::job::Job;
 use super::plan::{Plan, Step};
 use super::{Dataset, JobReport, explain, output, send, threads};
-use crate::{StorageLevel, StorageUsage};
+use crate::{Place, StorageLevel, StorageUsage};
 
 impl Dataset {
     /// The plan: its lineage, what is pushed into each source, which shuffles run with which writer, which
@@ -122,16 +122,17 @@ impl Dataset {
     }
 
     /// Computes the rows now, commits them to the folder or URL `place`, and returns a dataset that reads
-    /// them from there and has no other lineage. The shuffles behind it are freed.
+    /// them from there and has no other lineage. The shuffles behind it are freed, except
+    /// one that could not be run again to the same rows, for as long as another dataset holds it.
     ///
     /// If `place` holds the result of the same plan over unchanged inputs, that is used. If a run died
     /// there, its finished partitions are kept. Any other checkpoint there is replaced.
-    pub async fn checkpoint(&self, place: impl Into<Output>) -> Result<Self> {
+    pub async fn checkpoint(&self, place: impl Into<Place>) -> Result<Self> {
         self.clone().lazy_checkpoint(place).written().await
     }
 
     /// As [`checkpoint`](Self::checkpoint), but during the first action, whose report tells how it went.
-    pub fn lazy_checkpoint(self, place: impl Into<Output>) -> Self {
+    pub fn lazy_checkpoint(self, place: impl Into<Place>) -> Self {
         self.checkpointed(Some(place.into()))
     }
 
@@ -141,7 +142,7 @@ impl Dataset {
         self.clone().checkpointed(None).written().await
     }
 
-    fn checkpointed(self, place: Option<Output>) -> Self {
+    fn checkpointed(self, place: Option<Place>) -> Self {
         let step = Step::Checkpoint(Arc::new(Checkpointing::new(self.plan.current(), place)));
         Self { plan: Plan::new(step, Vec::new(), self.schema()), ..self }
     }

@@ -1,17 +1,18 @@
 //! A persisted dataset's partitions: read from the block manager, or else computed from lineage.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::task::{Context, Poll};
 
 use overhand_sdk::Result;
 use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::futures::{StreamExt, TryStreamExt};
+use overhand_sdk::futures::{StreamExt, stream};
 
 use super::job::Job;
 use super::parts::{Need, Parts, Repeats, Validity};
 use super::session::{Session, Stored};
 use super::tasks::until_cancelled;
-use crate::storage::LostBlock;
 use crate::sync::lock;
 use crate::{BlockId, DatasetId, PartitionId, StorageLevel, StorageUsage};
 
@@ -58,6 +59,8 @@ pub(super) struct Cached {
     level: StorageLevel,
     schema: SchemaRef,
     input: Parts,
+    /// The partitions that a task has seen, so that computing one again is known for a loss.
+    handed_out: Mutex<HashSet<usize>>,
     is_ended: AtomicBool,
     pub(super) validity: Arc<Validity>,
 }
@@ -79,6 +82,7 @@ impl Cached {
             level,
             schema,
             input,
+            handed_out: Mutex::default(),
             is_ended: AtomicBool::new(false),
             validity,
         })
@@ -90,24 +94,32 @@ impl Cached {
             if cached.is_ended.load(Ordering::SeqCst) {
                 return cached.input.open(index, task);
             }
-            let (input, computing, watching) = (cached.input.clone(), task.clone(), cached.clone());
-            let compute = move || until_cancelled(input.open(index, &computing), &computing);
+            let (source, computing, watching) = (cached.clone(), task.clone(), cached.clone());
+            let compute = move || {
+                if lock(&source.handed_out).contains(&index) {
+                    source.lose();
+                }
+                match source.validity.check() {
+                    Ok(()) => until_cancelled(source.input.open(index, &computing), &computing),
+                    Err(outdated) => stream::iter([Err(outdated)]).boxed(),
+                }
+            };
             let id = BlockId::new(cached.id, PartitionId(index as u32));
-            let batches = cached.session.0.blocks.get_or_compute(
+            let mut batches = cached.session.0.blocks.get_or_compute(
                 id,
                 cached.level,
                 cached.schema.clone(),
                 task,
                 compute,
             );
-            let is_own_loss = move |lost: &LostBlock| lost.id == id;
-            batches
-                .inspect_err(move |error| {
-                    if error.cause_as().is_some_and(is_own_loss) {
-                        watching.lose()
-                    }
-                })
-                .boxed()
+            let note_handed_out = move |context: &mut Context| {
+                let next = batches.poll_next_unpin(context);
+                if matches!(next, Poll::Ready(None | Some(Ok(_)))) {
+                    lock(&watching.handed_out).insert(index);
+                }
+                next
+            };
+            stream::poll_fn(note_handed_out).boxed()
         });
         Parts {
             repeats: if input.repeats == Repeats::Never { Repeats::Exactly } else { input.repeats },

@@ -2,22 +2,23 @@
 
 use std::sync::{Arc, Mutex};
 
-use overhand_sdk::{Error, Folder, Output, Result, Table};
+use overhand_sdk::{Folder, Result, Table};
 
 use super::CheckpointReport;
 use super::job::Job;
 use super::parts::Repeats;
-use super::plan::{Plan, Step};
+use super::plan::{Plan, Source, Step};
 use super::stages::prepare;
 use super::tasks::Task;
+use crate::Place;
 use crate::checkpoint::{Draft, Origin, table_of};
 use crate::scratch::{Scratch, random_id};
-use crate::storage::{LocalFolder, open_folder};
+use crate::storage::LocalFolder;
 use crate::sync::lock;
 
 pub(super) struct Checkpointing {
     /// `None` for a local checkpoint.
-    place: Option<Output>,
+    place: Option<Place>,
     state: Mutex<State>,
 }
 
@@ -29,7 +30,7 @@ enum State {
 }
 
 impl Checkpointing {
-    pub(super) fn new(input: Plan, place: Option<Output>) -> Self {
+    pub(super) fn new(input: Plan, place: Option<Place>) -> Self {
         Self { place, state: Mutex::new(State::Wanted(input)) }
     }
 
@@ -50,10 +51,7 @@ impl Checkpointing {
     fn folder(&self, job: &Job) -> Result<Arc<dyn Folder>> {
         let session = &job.session.0;
         match &self.place {
-            Some(place) if place.format.is_some() || !place.partition_by.is_empty() => {
-                Err(Error::invalid_argument("a checkpoint has no format or partition folders to choose"))
-            }
-            Some(place) => open_folder(&session.registry, &place.location, &place.options),
+            Some(place) => place.open(&session.registry),
             None => {
                 let parent = &session.scratch[random_id() as usize % session.scratch.len()];
                 Ok(LocalFolder::all_of(&Arc::new(Scratch::private(std::slice::from_ref(parent))?))
@@ -70,10 +68,13 @@ impl Checkpointing {
             Some(place) => format!("the checkpoint at {}", place.location),
             None => "a local checkpoint".to_owned(),
         };
-        *lock(&self.state) = State::Written(Plan::of_table(table, name));
-        // Other datasets may hold these steps, but nothing is likely to want their shuffles.
+        *lock(&self.state) =
+            State::Written(Plan::of_source(Source { counts_as_input: false, ..Source::new(table, name) }));
+        // Other datasets may hold these steps, and can run them again where that gives the same rows.
+        let repeats =
+            |plan: &Plan| plan.stored().is_none_or(|(parts, _)| parts.repeats_anew != Repeats::Never);
         let shuffles = input.lineage().filter(|plan| !matches!(plan.step, Step::Persist(_)));
-        shuffles.for_each(|plan| plan.store(None));
+        shuffles.filter(repeats).for_each(|plan| plan.store(None));
         job.add_checkpoint(report);
         Ok(())
     }

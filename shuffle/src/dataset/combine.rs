@@ -58,7 +58,8 @@ impl Dataset {
         }
         let sides = [&self.plan, &right.plan];
         let mut fields = sides.map(|side| side.schema.fields().to_vec());
-        for JoinKey([left, right]) in &keys {
+        // A column in several keys carries a wider type from one to the next.
+        for JoinKey([left, right]) in std::iter::repeat_n(&keys, keys.len()).flatten() {
             let places = [column_index(&sides[0].schema, left)?, column_index(&sides[1].schema, right)?];
             let common = common_type(&fields[0][places[0]], &fields[1][places[1]])?;
             for (fields, at) in fields.iter_mut().zip(places) {

@@ -95,10 +95,12 @@ async fn of_scan(plan: &Plan, source: &Source) -> Result<Facts> {
     let planned = PlannedScan::of(source).await?;
     let version = planned.plan.version.as_ref();
     let steps = Digest::of((&source.request, describe_columns(plan.schema.fields())));
-    let inputs =
-        version.map_or_else(|| Digest::of(source.token), |version| Digest::of((version, planned.splits)));
+    let inputs = version.map_or_else(
+        || Digest::of(source.token),
+        |version| Digest::of((&source.name, version, planned.splits)),
+    );
     Ok(Facts {
-        identity: Digest::of((steps, inputs)),
+        identity: Digest::of((steps, inputs, source.opened_as.ok_or(source.token))),
         plan: steps,
         inputs,
         unknown: version.is_none().then(|| format!("{} has no version to compare", source.name)),
@@ -128,11 +130,12 @@ fn of_step(plan: &Plan, inputs: &[Arc<Facts>]) -> Facts {
     let step = Digest::of((step, describe_columns(plan.schema.fields())));
     // Two functions may share a version, and a stored result must be read from where it is stored.
     let own = matches!(plan.step, Step::Map(_) | Step::Pipe(_) | Step::Persist(_)).then_some(plan.token);
+    let scripts = if let Step::Pipe(pipe) = &plan.step { pipe.file_versions() } else { Vec::new() };
     let bytes = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.bytes?)));
     Facts {
         identity: Digest::of((step, own, each(|facts| facts.identity))),
         plan: Digest::of((step, each(|facts| facts.plan))),
-        inputs: Digest::of(each(|facts| facts.inputs)),
+        inputs: Digest::of((scripts, each(|facts| facts.inputs))),
         unknown: inputs.iter().find_map(|input| input.unknown.clone()).or(unknown.map(str::to_owned)),
         shape: shape_after(plan, inputs[0].shape.clone()),
         bytes: match &plan.step {

@@ -82,6 +82,10 @@ pub(super) struct Source {
     pub(super) name: String,
     pub(super) table: Table,
     pub(super) token: Token,
+    /// A hash of the locations and options that it was opened with, which tells equal reads within this process.
+    pub(super) opened_as: Option<u64>,
+    /// False for a checkpoint that the plan itself has written, whose rows were read once already.
+    pub(super) counts_as_input: bool,
     pub(super) request: Request,
     /// Kept for a source with a version, so that every action sees the same rows.
     pub(super) planned: Arc<OnceLock<Arc<PlannedScan>>>,
@@ -95,6 +99,11 @@ pub(super) struct Request {
 }
 
 impl Source {
+    pub(super) fn new(table: Table, name: String) -> Self {
+        let (token, request, planned) = (Token::new(), Request::default(), Arc::default());
+        Self { name, table, token, opened_as: None, counts_as_input: true, request, planned }
+    }
+
     pub(super) fn scan(&self) -> Result<Scan> {
         let Request { columns, filters, limit } = &self.request;
         let mut scan = filters.iter().cloned().fold(self.table.scan(), |scan, filter| scan.filter(filter));
@@ -121,13 +130,9 @@ impl Plan {
         Self(Arc::new(Node { token, step, inputs, schema, depth: depth + 1, turn, stored }))
     }
 
-    pub(super) fn of_table(table: Table, name: String) -> Self {
-        let (schema, request, planned) = (table.schema(), Request::default(), Arc::default());
-        Self::new(
-            Step::Scan(Source { name, table, token: Token::new(), request, planned }),
-            Vec::new(),
-            schema,
-        )
+    pub(super) fn of_source(source: Source) -> Self {
+        let schema = source.table.schema();
+        Self::new(Step::Scan(source), Vec::new(), schema)
     }
 
     /// Itself, or the scan that has taken the place of a written checkpoint.

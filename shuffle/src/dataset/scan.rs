@@ -17,7 +17,8 @@ pub(super) struct PlannedScan {
     pub(super) scan: Scan,
     pub(super) plan: ScanPlan,
     pub(super) splits: Digest,
-    counted: Mutex<ReadCounts>,
+    /// `None` where reads do not count.
+    counted: Option<Mutex<ReadCounts>>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -36,7 +37,8 @@ impl PlannedScan {
         let plan = scan.plan().await?;
         let digest = |split| serde_json::to_string(split).map(Digest::of).map_err(Error::external);
         let splits = Digest::of(plan.splits.iter().map(digest).collect::<Result<Vec<_>>>()?);
-        let planned = Arc::new(Self { scan, plan, splits, counted: Mutex::default() });
+        let planned =
+            Arc::new(Self { scan, plan, splits, counted: source.counts_as_input.then(Mutex::default) });
         Ok(if planned.plan.version.is_some() {
             source.planned.get_or_init(|| planned).clone()
         } else {
@@ -46,7 +48,8 @@ impl PlannedScan {
 
     /// What has been read since this was last called.
     pub(super) fn take_counts(&self) -> ReadCounts {
-        let (metrics, counted) = (&self.scan.request().metrics, &mut *lock(&self.counted));
+        let Some(counted) = &self.counted else { return ReadCounts::default() };
+        let (metrics, counted) = (&self.scan.request().metrics, &mut *lock(counted));
         let now = ReadCounts {
             rows: metrics.rows_read(),
             rejected: metrics.rows_rejected(),

@@ -1,16 +1,17 @@
 //! The sources, memory, threads and scratch space that datasets share.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use overhand_sdk::futures::FutureExt;
-use overhand_sdk::{Error, Input, Location, Registry, Result, Table};
+use overhand_sdk::{Error, Input, Registry, Result, Table};
 use tokio::runtime::Handle;
 
-use super::plan::Plan;
+use super::plan::{Plan, Source};
 use super::tasks::Stage;
 use super::threads::MOST_THREADS;
 use super::{Dataset, Progress};
@@ -18,8 +19,9 @@ use crate::reader::Spiller;
 use crate::scratch::Scratch;
 use crate::sync::lock;
 use crate::{
-    BlockManager, Checkpoints, DatasetId, MemoryBudget, MemoryPool, Serializer, ShuffleConfig, ShuffleId,
-    ShuffleManager, ShuffleStorage, SortShuffleManager, StorageConfig, TaskContext, TopologyMapper,
+    BlockManager, Checkpoints, DatasetId, MemoryBudget, MemoryPool, Place, Serializer, ShuffleConfig,
+    ShuffleId, ShuffleManager, ShuffleStorage, SortShuffleManager, StorageConfig, TaskContext,
+    TopologyMapper,
 };
 
 /// As Spark's `task.maxFailures`.
@@ -43,6 +45,7 @@ pub(super) struct Shared {
     pub(super) scratch: Vec<PathBuf>,
     pub(super) attempts: u32,
     pub(super) history: Option<PathBuf>,
+    hasher: RandomState,
     next_shuffle: AtomicU32,
     next_dataset: AtomicU32,
     /// All that has not yet been removed.
@@ -99,13 +102,20 @@ impl Session {
     pub async fn read(&self, input: impl Into<Input>) -> Result<Dataset> {
         let input = input.into();
         let names: Vec<String> = input.locations().map(ToString::to_string).collect();
-        let table = self.0.registry.open(input).await?;
-        Ok(Dataset { session: self.clone(), plan: Plan::of_table(table, names.join(", ")) })
+        let opened_as = Some(self.0.hasher.hash_one((
+            &input.location,
+            &input.more_locations,
+            &input.format,
+            &input.options,
+        )));
+        let source =
+            Source { opened_as, ..Source::new(self.0.registry.open(input).await?, names.join(", ")) };
+        Ok(Dataset { session: self.clone(), plan: Plan::of_source(source) })
     }
 
     /// The rows of `table`.
     pub fn table(&self, table: Table) -> Dataset {
-        Dataset { session: self.clone(), plan: Plan::of_table(table, "a table".to_owned()) }
+        Dataset { session: self.clone(), plan: Plan::of_source(Source::new(table, "a table".to_owned())) }
     }
 
     /// How far the latest stage has come, while one is running.
@@ -228,7 +238,7 @@ impl SessionBuilder {
     }
 
     /// The folders and URLs that take the replicas of [`replicated`](crate::StorageLevel::replicated) levels.
-    pub fn replica_stores(mut self, stores: impl IntoIterator<Item = impl Into<Location>>) -> Self {
+    pub fn replica_stores(mut self, stores: impl IntoIterator<Item = impl Into<Place>>) -> Self {
         self.storage.replica_stores = stores.into_iter().map(Into::into).collect();
         self
     }
@@ -264,6 +274,7 @@ impl SessionBuilder {
             Some(pool) => pool,
             None => Arc::new(MemoryBudget::new(self.memory)?.shared_by_at_least(threads)),
         };
+        self.history.iter().try_for_each(|folder| crate::history::check_is_local(folder))?;
         self.storage.scratch = self.config.scratch.clone();
         let (scratch, manager) = match self.manager {
             Some(manager) => (Arc::new(Scratch::private(&self.storage.scratch)?), manager),
@@ -285,6 +296,7 @@ impl SessionBuilder {
             scratch: self.storage.scratch,
             attempts: self.attempts,
             history: self.history,
+            hasher: RandomState::new(),
             next_shuffle: AtomicU32::new(0),
             next_dataset: AtomicU32::new(0),
             stored: Mutex::default(),

@@ -79,10 +79,11 @@ fn apply(plan: &Plan, input: Parts) -> Parts {
         }),
         Step::Filter(predicate) => input.map(move |batch| predicate.filter(&batch)),
         Step::Map(function) => input
+            // Its author promises the same rows, but not their order, which a `HashMap` would change.
             .weakened(|repeats| match (function.is_deterministic, function.sees_order) {
                 (false, _) => Repeats::Never,
-                (true, true) => repeats.if_in_order(),
-                (true, false) => repeats,
+                (true, true) => repeats.if_in_order().min(Repeats::InAnyOrder),
+                (true, false) => repeats.min(Repeats::InAnyOrder),
             })
             .map_streams(move |batches, _, _| (function.call)(batches))
             .map(move |batch| conform(batch, &schema)),

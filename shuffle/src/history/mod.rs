@@ -8,12 +8,13 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_sdk::{Error, ErrorKind, Location, Result};
 
 pub use event::{Event, TaskRecord};
 pub(crate) use log::{EventLog, first_line};
 
 use crate::scratch::io_error;
+use crate::task::cancelled;
 use event::{ENDING, Head, VERSION};
 
 /// No first or last line is longer.
@@ -21,6 +22,14 @@ const LONGEST_EDGE: u64 = 4096;
 
 pub(crate) fn unix_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+pub(crate) fn check_is_local(folder: &Path) -> Result<()> {
+    match Location::from(folder).scheme() {
+        Some(_) => Err(Error::unsupported("event logs are not kept at a URL")
+            .with_hint("give the path of a local folder")),
+        None => Ok(()),
+    }
 }
 
 /// The folder that [`SessionBuilder::history`](crate::SessionBuilder::history) fills.
@@ -39,6 +48,8 @@ pub enum JobState {
     Succeeded,
     /// It ended with this error.
     Failed(String),
+    /// It was cancelled, or its caller stopped reading.
+    Cancelled,
     /// Its log just stops: the process died.
     Died,
     /// Its log cannot be read, for this reason.
@@ -80,6 +91,7 @@ impl History {
     }
 
     fn ids(&self) -> Result<Vec<String>> {
+        check_is_local(&self.folder)?;
         let id_of =
             |entry: std::fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(ENDING)?.to_owned());
         let list = || {
@@ -164,7 +176,11 @@ fn summarize(path: &Path, id: &str) -> Result<JobSummary> {
     let last = tail.strip_suffix(b"\n").and_then(|lines| lines.rsplit(|byte| *byte == b'\n').next());
     let (state, elapsed, rows) = match last.and_then(|line| serde_json::from_slice(line).ok()) {
         Some(Event::End { at_ms, rows, error }) => {
-            (error.map_or(JobState::Succeeded, JobState::Failed), Some(Duration::from_millis(at_ms)), rows)
+            let state = match error {
+                Some(error) if error == cancelled().message() => JobState::Cancelled,
+                error => error.map_or(JobState::Succeeded, JobState::Failed),
+            };
+            (state, Some(Duration::from_millis(at_ms)), rows)
         }
         _ if is_running => (JobState::Running, None, 0),
         _ => (JobState::Died, None, 0),

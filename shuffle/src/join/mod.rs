@@ -107,7 +107,6 @@ struct JoinInput {
 }
 
 impl Joiner {
-    /// The keys of each pair must have one type.
     pub(crate) fn new(kind: JoinKind, keys: Vec<JoinKey>, schemas: [&SchemaRef; 2]) -> Result<Self> {
         let input = |side: Side| {
             let plain = plain_schema(schemas[side as usize])?;
@@ -120,6 +119,13 @@ impl Joiner {
             })
         };
         let (inputs, [left, right]) = ([input(Side::Left)?, input(Side::Right)?], schemas);
+        let types = |input: &JoinInput| {
+            Vec::from_iter(input.key_columns.iter().map(|at| input.plain.field(*at).data_type().clone()))
+        };
+        if types(&inputs[0]) != types(&inputs[1]) {
+            return Err(Error::invalid_argument("the keys of the join have different types")
+                .with_hint("cast them to one"));
+        }
         let is_shared = |name: &String| keys.iter().any(|JoinKey([a, b])| a == name && b == name);
         let padded = |field: &FieldRef, side: Side| {
             field.as_ref().clone().with_nullable(field.is_nullable() || kind.keeps_unmatched(side.other()))

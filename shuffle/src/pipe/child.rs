@@ -70,7 +70,7 @@ pub(crate) fn run(
         let mut encode = pipe.encoder(&given)?;
         let mut child = start(&pipe, partition)?;
         let ends = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let mut running = Running { child, is_reaped: false };
+        let running = Running { child, is_reaped: false };
         let (Some(stdin), Some(stdout), Some(stderr)) = ends else { return Err(cancelled()) };
         let ((to_command, unsent), (decoded, mut from_command)) =
             (mpsc::channel(1), mpsc::channel::<RecordBatch>(1));
@@ -88,6 +88,8 @@ pub(crate) fn run(
         // After an upstream error this stays open until the kill, or the command would take what it has
         // for all of its input.
         let mut to_command = Some(to_command);
+        // Declared later, so that a drop of the stream kills it first too.
+        let mut running = running;
         let sending = async {
             while let Some(open) = &to_command {
                 let batch = input.try_next().await?;
@@ -114,7 +116,7 @@ pub(crate) fn run(
         let ((), (outcome, status)) = finished?;
         if !status.success() {
             let (said, place) = (complaints.await?, format!("for partition {partition}"));
-            let said = if said.is_empty() { said } else { format!(". Its standard error ends:\n{said}") };
+            let said = if said.is_empty() { said } else { format!("\nIts standard error ends:\n{said}") };
             return Err(Error::new(
                 ErrorKind::External,
                 format!("{pipe:?} failed {place}, with {status}{said}"),

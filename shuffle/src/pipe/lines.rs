@@ -13,6 +13,7 @@ use overhand_sdk::{Error, Result};
 use super::STRICT;
 use crate::plain::{BATCH_BYTES, BATCH_ROWS, batch_of};
 
+const OWN_SCHEMA: &str = "give the pipe the schema that the command writes, and have it write no header";
 const LONGEST_ROW: usize = 64 << 20;
 
 pub(super) fn check(schema: &SchemaRef) -> Result<()> {
@@ -146,8 +147,11 @@ fn split(mut rest: &str, columns: &mut [StringBuilder]) -> Result<()> {
             None if !after.is_empty() => return Err(stray_quote()),
             None if found == columns.len() => break,
             None => {
-                return Err(Error::invalid_data(format!("it has {found} fields, and not {}", columns.len()))
-                    .with_hint("give the pipe the schema that the command writes"));
+                return Err(Error::invalid_data(format!(
+                    "its field count is {found}, and not {}",
+                    columns.len()
+                ))
+                .with_hint(OWN_SCHEMA));
             }
         }
     }
@@ -170,7 +174,7 @@ fn parse(text: &StringArray, field: &Field, lines: &[usize]) -> Result<ArrayRef>
             format!("no {}", field.data_type())
         };
         Error::invalid_data(format!("line {}: the field `{}` is {found}", lines[row], field.name()))
-            .with_hint("give the pipe the schema that the command writes")
+            .with_hint(OWN_SCHEMA)
     })
 }
 

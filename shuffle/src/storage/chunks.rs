@@ -46,18 +46,30 @@ fn each_column(plain: &SchemaRef) -> impl Iterator<Item = SchemaRef> {
 }
 
 /// Packs batches that are [`lowered`](crate::plain::lowered) to `plain`.
-pub(crate) fn encode(mut batches: BatchStream, plain: SchemaRef) -> Chunks {
+///
+/// `observe` gets the batches of each chunk, and for each column its [extremes](Stage::extremes).
+pub(crate) fn encode(
+    mut batches: BatchStream,
+    plain: SchemaRef,
+    mut observe: impl FnMut(&[RecordBatch], Vec<Option<ArrayRef>>) -> Result<()> + Send + 'static,
+) -> Chunks {
     generate(async move |mut out| {
         let stages = each_column(&plain).map(|column| Stage::new(&column)).collect::<Result<_>>()?;
         let mut encoder = Encoder { stages, pages: Vec::new(), page_bytes: 0, rows: 0, bytes: 0 };
-        while let Some(batch) = batches.try_next().await? {
-            encoder.push(&batch)?;
-            if encoder.rows >= CHUNK_ROWS || encoder.bytes >= CHUNK_BYTES {
+        let (mut held, mut has_ended) = (Vec::new(), false);
+        while !has_ended {
+            let next = batches.try_next().await?;
+            next.iter().try_for_each(|batch| encoder.push(batch))?;
+            has_ended = next.is_none();
+            held.extend(next);
+            if encoder.rows >= CHUNK_ROWS || encoder.bytes >= CHUNK_BYTES || (has_ended && encoder.rows > 0) {
+                let stages = encoder.stages.iter().zip(plain.fields());
+                let extremes = stages.map(|(stage, field)| stage.extremes(0, field.data_type())).collect();
+                observe(&std::mem::take(&mut held), extremes)?;
                 out.give(encoder.take()?).await?;
             }
         }
-        drop(batches);
-        if encoder.rows > 0 { out.give(encoder.take()?).await } else { Ok(()) }
+        Ok(())
     })
 }
 

@@ -46,9 +46,8 @@ impl Rows {
 
     pub(super) fn into_chunks(self, schema: &SchemaRef) -> Result<Chunks> {
         match self {
-            Self::Arrow(batches) => {
-                plain_schema(schema).map(|plain| encode(lowered(batches, plain.clone()), plain))
-            }
+            Self::Arrow(batches) => plain_schema(schema)
+                .map(|plain| encode(lowered(batches, plain.clone()), plain, |_, _| Ok(()))),
             Self::Packed(chunks) => Ok(chunks),
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use overhand_sdk::{Error, Folder, FolderWriter, Location, Options, Registry, Result, async_trait};
+use overhand_sdk::{Folder, FolderWriter, Result, async_trait};
 
 use crate::scratch::{Scratch, io_error, unless_missing};
 
@@ -20,22 +20,11 @@ pub(crate) struct LocalFolder {
     scratch: Option<Arc<Scratch>>,
 }
 
-/// The lasting folder at `location`. Only a URL needs the registry.
-pub(crate) fn open_folder(
-    registry: &Registry,
-    location: &Location,
-    options: &Options,
-) -> Result<Arc<dyn Folder>> {
-    match (location.scheme(), location.as_str()) {
-        (Some(_), _) => registry.folder(location, options),
-        (None, "") => Err(Error::invalid_argument("a path is empty")),
-        (None, path) => {
-            Ok(Arc::new(LocalFolder { path: Path::new(path).components().collect(), scratch: None }))
-        }
-    }
-}
-
 impl LocalFolder {
+    pub(super) fn lasting(path: &Path) -> Self {
+        Self { path: path.components().collect(), scratch: None }
+    }
+
     /// Each of the folders of `scratch`.
     pub(crate) fn all_of(scratch: &Arc<Scratch>) -> Vec<Arc<dyn Folder>> {
         let folder =

@@ -7,6 +7,7 @@ mod copies;
 mod file;
 mod level;
 mod local;
+mod place;
 mod pool;
 mod stores;
 
@@ -24,7 +25,8 @@ pub(crate) use chunks::encode;
 pub(crate) use copies::LostBlock;
 pub(crate) use file::ChunkFile;
 pub use level::{MemoryForm, StorageLevel};
-pub(crate) use local::{LocalFolder, UNFINISHED, open_folder};
+pub(crate) use local::{LocalFolder, UNFINISHED};
+pub use place::Place;
 pub use stores::TopologyMapper;
 
 use crate::memory::{Lease, SharedReservation};
@@ -63,7 +65,7 @@ pub struct StorageConfig {
     /// The folders for blocks on disk. By default that is the system's temporary folder.
     pub scratch: Vec<PathBuf>,
     /// The folders and URLs that take replicas. The manager keeps to a folder of its own in each.
-    pub replica_stores: Vec<Location>,
+    pub replica_stores: Vec<Place>,
     /// Says which stores fail together. By default each fails on its own.
     pub topology: Arc<dyn TopologyMapper>,
     /// Whether a lost copy is made again from a surviving one: Spark's `storage.replication.proactive`.

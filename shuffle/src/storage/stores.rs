@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use overhand_sdk::{Folder, Location, Options, Registry, Result};
+use overhand_sdk::{Folder, Location, Registry, Result};
 
 use super::local::LocalFolder;
 use super::{BlockId, StorageConfig};
@@ -43,15 +43,11 @@ impl Stores {
         let domains = config.scratch.iter().map(|folder| domain(&folder.into()));
         let mut all: Vec<_> = LocalFolder::all_of(scratch).into_iter().zip(domains).collect();
         for store in &config.replica_stores {
-            let folders = match store.scheme() {
-                None => LocalFolder::all_of(&Arc::new(Scratch::private(&[store.as_str().into()])?)),
-                Some(_) => {
-                    let own =
-                        format!("{}/overhand-{:016x}", store.as_str().trim_end_matches('/'), random_id());
-                    vec![registry.folder(&own.into(), &Options::default())?]
-                }
+            let folders = match store.location.scheme() {
+                None => LocalFolder::all_of(&Arc::new(Scratch::private(&[store.location.as_str().into()])?)),
+                Some(_) => vec![store.child(&format!("overhand-{:016x}", random_id())).open(registry)?],
             };
-            all.extend(folders.into_iter().map(|folder| (folder, domain(store))));
+            all.extend(folders.into_iter().map(|folder| (folder, domain(&store.location))));
         }
         Ok(Self { all, local_count: config.scratch.len() })
     }

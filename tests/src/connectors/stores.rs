@@ -271,21 +271,26 @@ async fn memory_urls_are_shared_by_a_registrys_formats() {
 
 #[tokio::test]
 async fn a_checkpoint_on_s3_is_resumed_verified_and_deleted() {
-    use overhand_shuffle::{Checkpoints, Session};
+    use overhand_shuffle::{Checkpoints, Place, Session};
     let server = Server::start(true).await;
+    let place = |path| {
+        let mut place = Place::new(server.input(path).location);
+        place.options = server.input(path).options;
+        place
+    };
     write(&[numbers(0..40_000)], server.output("t.parquet")).await.unwrap();
     for is_second_run in [false, true] {
         let session = Session::new(overhand_etl::registry()).unwrap();
         let dealt = session.read(server.input("t.parquet")).await.unwrap().repartition(3).unwrap();
-        let report = dealt.lazy_checkpoint(server.output("kept/a")).for_each(|_| Ok(())).await.unwrap();
+        let report = dealt.lazy_checkpoint(place("kept/a")).for_each(|_| Ok(())).await.unwrap();
         assert_eq!((report.rows_written, report.checkpoints[0].resumed), (40_000, is_second_run));
     }
     assert_eq!(crate::support::row_count(&read(server.input("kept/a")).await.unwrap()), 40_000);
     let manifest = std::fs::read_to_string(server.folder.path().join("bucket/kept/a/_overhand_checkpoint"));
     assert!(!manifest.unwrap().contains(SECRET));
     let checkpoints = Checkpoints::new(&overhand_etl::registry());
-    let whole = checkpoints.verify(server.input("kept/a")).await.unwrap();
-    assert_eq!(checkpoints.list(server.input("kept")).await.unwrap(), [whole]);
-    assert!(checkpoints.delete(server.input("kept/a")).await.unwrap());
-    assert_eq!(checkpoints.list(server.input("kept")).await.unwrap(), []);
+    let whole = checkpoints.verify(place("kept/a")).await.unwrap();
+    assert_eq!(checkpoints.list(place("kept")).await.unwrap(), [whole]);
+    assert!(checkpoints.delete(place("kept/a")).await.unwrap());
+    assert_eq!(checkpoints.list(place("kept")).await.unwrap(), []);
 }

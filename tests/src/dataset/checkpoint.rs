@@ -1,14 +1,17 @@
 //! Checkpoints: what they cut, remember and refuse.
 
+use std::cmp::Ordering;
 use std::path::Path;
+use std::sync::Arc;
 
 use overhand_sdk::arrow::array::Float64Array;
+use overhand_sdk::arrow::datatypes::{Field, Schema};
 use overhand_sdk::{Estimate, Input, Table, Value};
 use overhand_shuffle::*;
 use tempfile::TempDir;
 
 use super::{Meter, ROWS, assert_all_rows, files_named, flip, rows, session, table};
-use crate::support::{batch, fails, files_in, lines, sorted};
+use crate::support::{batch, fails, files_in, lines, random, sorted};
 
 async fn report_of(dataset: Result<Dataset>) -> JobReport {
     dataset.unwrap().for_each(|_| Ok(())).await.unwrap()
@@ -187,4 +190,47 @@ async fn a_lineage_that_is_too_deep_is_refused_with_its_cure() {
     );
     fails((0..30_000).fold(deep.clone(), longer).count().await, &["500 steps", "checkpoint"]);
     assert_eq!((0..490).fold(deep.local_checkpoint().await.unwrap(), longer).count().await.unwrap(), 10);
+}
+
+#[tokio::test]
+async fn deleting_touches_no_other_file() {
+    let ((session, _scratch), out) = (session(), TempDir::new().unwrap());
+    drop(session.table(table()).checkpoint(out.path()).await.unwrap());
+    let others = ["notes", "rows-00000.done", "rows-2024-01-01.done"];
+    others.iter().for_each(|name| std::fs::write(out.path().join(name), "").unwrap());
+    assert!(Checkpoints::new(&overhand_etl::registry()).delete(out.path()).await.unwrap());
+    assert_eq!(files_in(out.path()), others);
+}
+
+#[tokio::test]
+async fn its_statistics_are_those_of_its_rows_for_every_type() {
+    let ((session, _scratch), out) = (session(), TempDir::new().unwrap());
+    let random = &mut fastrand::Rng::with_seed(1);
+    for (data_type, rows) in random::flat_types().into_iter().flat_map(|one| [(one.clone(), 2), (one, 400)]) {
+        let schema = Arc::new(Schema::new([Arc::new(Field::new("x", data_type.clone(), true))]));
+        let batches: Vec<_> = (0..3).map(|_| random::batch(random, &schema, rows)).collect();
+        drop(
+            session
+                .table(Table::from_batches(schema, vec![batches.clone()]))
+                .checkpoint(out.path())
+                .await
+                .unwrap(),
+        );
+        let scan = overhand_etl::registry().open(out.path()).await.unwrap().scan().build().unwrap();
+        let figures = &scan.plan().await.unwrap().statistics.columns["x"];
+
+        let nulls = batches.iter().map(|batch| batch["x"].logical_null_count() as u64).sum();
+        assert_eq!(figures.nulls, Estimate::Exact(nulls), "{data_type}");
+        let values =
+            batches.iter().flat_map(|batch| (0..rows).filter_map(|row| Value::from_array(&batch["x"], row)));
+        let values: Vec<_> = values.filter(|value| *value != Value::Null).collect();
+        for (bound, outside) in [(&figures.min, Ordering::Less), (&figures.max, Ordering::Greater)] {
+            let Some(bound) = bound.value() else {
+                assert!(values.is_empty() || !data_type.is_integer(), "{data_type}");
+                continue;
+            };
+            let orders: Vec<_> = values.iter().map(|value| value.compare(bound).unwrap()).collect();
+            assert!(orders.contains(&Ordering::Equal) && !orders.contains(&outside), "{data_type}: {bound}");
+        }
+    }
 }

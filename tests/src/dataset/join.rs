@@ -149,6 +149,9 @@ async fn columns_meet_by_name_and_in_a_type_that_holds_both() {
     let all = session.table(table());
     let joined = all.clone().join(narrow.clone(), [("id", "n"), ("name", "name")], JoinKind::Inner);
     assert_eq!(rows(joined).await, ["1|919|name 3|1"]);
+    let pair =
+        dataset(&session, &[batch!("x" => Int32Array::from(vec![1]), "y" => Int64Array::from(vec![1]))]);
+    assert_eq!(rows(narrow.clone().join(pair, [("n", "x"), ("n", "y")], JoinKind::Anti)).await, [""; 0]);
     let both =
         all.clone().select(["id", "name"]).unwrap().limit(1).union(narrow.clone().rename("n", "id").unwrap());
     assert_eq!(rows(both).await, ["0|name 0", "1|name 3", "1|x"]);

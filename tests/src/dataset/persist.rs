@@ -70,7 +70,7 @@ async fn rows_of_any_type_come_back_from_every_level_and_from_a_checkpoint() {
 async fn what_does_not_fit_streams_through_or_goes_to_disk() {
     let (budget, meter) = (MemoryBudget::new(MemoryBudget::MIN).unwrap(), Meter::default());
     let (session, _scratch) = session_with(|builder| builder.memory_pool(budget.clone()));
-    let one_partition = meter.after(session.table(table())).limit(usize::MAX);
+    let one_partition = meter.after(session.table(table()).limit(usize::MAX));
     for (level, computed) in [(StorageLevel::MEMORY_ONLY, 2 * ROWS), (StorageLevel::MEMORY_AND_DISK, ROWS)] {
         let cached = one_partition.clone().persist(level).unwrap();
         assert_all_rows(&cached.collect().await.unwrap());

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use overhand_sdk::arrow::array::{Int64Array, RecordBatch};
-use overhand_sdk::futures::TryStreamExt;
 use overhand_shuffle::*;
 use tempfile::TempDir;
 
@@ -136,24 +135,24 @@ async fn where_a_rerun_could_change_rows_all_that_depends_on_it_runs_again() {
 
 #[tokio::test]
 async fn a_stream_goes_on_from_its_last_row_or_fails() {
-    let ((session, scratch), out) = (session(), TempDir::new().unwrap());
-    let flaky =
-        |rows: Dataset| at_batch(rows.limit(usize::MAX), |seen| if seen == 2 { passing() } else { Ok(()) });
-    session.table(table()).write(out.path()).await.unwrap();
-    assert_all_rows(
-        &flaky(session.read(out.path()).await.unwrap()).stream().try_collect::<Vec<_>>().await.unwrap(),
-    );
-    fails(
-        flaky(session.table(table()).distinct().unwrap()).for_each(|_| Ok(())).await,
-        &["line dropped", "handed over already"],
-    );
-
-    let folder = scratch.path().to_owned();
-    let losing = at_batch(session.table(table()).repartition(4).unwrap(), move |seen| {
-        if seen == 2 {
-            spoil(&folder, "shuffle_1_1_");
+    for has_fixed_order in [true, false] {
+        let (session, scratch) = session();
+        let (all, mut found) = (session.table(table()), Vec::new());
+        let all = if has_fixed_order { all } else { Meter::default().after(all) };
+        let keep = |batch| {
+            if found.is_empty() {
+                spoil(scratch.path(), "shuffle_0_5_");
+            }
+            found.push(batch);
+            Ok(())
+        };
+        let outcome = all.repartition_by(["key"]).unwrap().partitions(1).unwrap().for_each(keep).await;
+        match has_fixed_order {
+            true => {
+                assert_eq!(outcome.unwrap().maps_rerun, 1);
+                assert_all_rows(&found);
+            }
+            false => _ = fails(outcome, &["map 5", "handed over already"]),
         }
-        Ok(())
-    });
-    fails(losing.for_each(|_| Ok(())).await, &["handed over already"]);
+    }
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
-use overhand_sdk::{Input, Output, SaveMode, SortKey};
-use overhand_shuffle::{PipeFormat, Serializer};
+use overhand_sdk::{Output, SaveMode, SortKey};
+use overhand_shuffle::{PipeFormat, Place, Serializer};
 
 const EXAMPLES: &str = "Examples:
   overhand run sales.csv --where \"total > 100\" --select shop,total
@@ -51,8 +51,8 @@ pub(crate) struct CheckpointPlace {
 }
 
 impl CheckpointPlace {
-    pub(crate) fn input(&self) -> Input {
-        self.option.iter().fold(Input::new(&self.url), |input, (key, value)| input.option(key, value))
+    pub(crate) fn place(&self) -> Place {
+        self.option.iter().fold(Place::new(&self.url), |place, (key, value)| place.option(key, value))
     }
 }
 
@@ -118,7 +118,7 @@ pub(crate) struct RunArguments {
     /// The input rows to keep, as a SQL predicate
     #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, help_heading = "Rows")]
     pub(crate) filter: Option<String>,
-    /// At most this many rows: after a sort, group or distinct, the first of its result
+    /// At most this many rows: after a sort, group, distinct or pipe, the first of its result
     #[arg(long, value_name = "N", help_heading = "Rows")]
     pub(crate) limit: Option<usize>,
 

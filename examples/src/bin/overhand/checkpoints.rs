@@ -11,21 +11,24 @@ use crate::print;
 pub(crate) async fn run(command: CheckpointCommand) -> Result<()> {
     let checkpoints = Checkpoints::new(&overhand_etl::registry());
     match command {
-        CheckpointCommand::List(place) => {
-            let found = checkpoints.list(place.input()).await?;
+        CheckpointCommand::List(given) => {
+            let found = checkpoints.list(given.place()).await?;
             found
                 .iter()
                 .filter_map(|info| info.fault.as_ref())
                 .for_each(|fault| print::note(&format!("warning: {fault}")));
+            if found.is_empty() {
+                print::note(&format!("There is no checkpoint in {}", given.place().location));
+            }
             print::columns(["CHECKPOINT", "WRITTEN", "ROWS", "PARTS", "SIZE"], found.into_iter().map(cells))
         }
-        CheckpointCommand::Verify(place) => {
-            let CheckpointInfo { location, rows, parts, .. } = checkpoints.verify(place.input()).await?;
-            print::text(&format!("{location} is whole: {} rows in {parts} parts\n", HumanCount(rows)))
+        CheckpointCommand::Verify(given) => {
+            let CheckpointInfo { location, rows, .. } = checkpoints.verify(given.place()).await?;
+            print::text(&format!("{location} is whole: {} rows\n", HumanCount(rows)))
         }
-        CheckpointCommand::Delete(place) => {
-            let location = place.input().location;
-            match checkpoints.delete(place.input()).await? {
+        CheckpointCommand::Delete(given) => {
+            let location = given.place().location;
+            match checkpoints.delete(given.place()).await? {
                 true => print::text(&format!("Deleted the checkpoint at {location}\n")),
                 false => {
                     Err(Error::new(ErrorKind::NotFound, format!("there is no checkpoint at {location}"))

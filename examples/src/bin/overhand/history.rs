@@ -52,6 +52,7 @@ pub(crate) fn state_word(state: &JobState) -> &'static str {
         JobState::Running => "running",
         JobState::Succeeded => "succeeded",
         JobState::Failed(_) => "failed",
+        JobState::Cancelled => "cancelled",
         JobState::Died => "died",
         _ => "unreadable",
     }
@@ -64,6 +65,7 @@ pub(crate) fn outcome(job: &JobSummary) -> String {
     match &job.state {
         JobState::Succeeded => format!("Started {started}, and gave {} rows in {time}", HumanCount(job.rows)),
         JobState::Failed(error) => format!("Started {started}, and failed after {time}: {error}"),
+        JobState::Cancelled => format!("Started {started}, and was cancelled after {time}"),
         JobState::Died => format!("Started {started}, and died before its end"),
         _ => format!("Started {started}, and is still running"),
     }
@@ -81,7 +83,7 @@ pub(crate) fn tasks(log: &JobLog) -> impl Iterator<Item = &TaskRecord> {
     log.events.iter().filter_map(|event| if let Event::Task(task) = event { Some(task) } else { None })
 }
 
-/// A stage that only stopped because another task failed did not fail itself.
+/// A task that only stopped because another task failed did not fail itself.
 pub(crate) fn failure(task: &TaskRecord) -> Option<&str> {
     task.error.as_deref().filter(|error| *error != "cancelled")
 }

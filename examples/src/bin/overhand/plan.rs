@@ -1,8 +1,8 @@
 //! From flags to a dataset. Steps apply in SQL's order: where, group, distinct, sort, pipe, limit,
 //! checkpoint.
 
-use overhand_sdk::{Error, Output, Result, parse_schema};
-use overhand_shuffle::{Dataset, Pipe, Session};
+use overhand_sdk::{Error, Location, Result, parse_schema};
+use overhand_shuffle::{Dataset, Pipe, Place, Session};
 
 use crate::aggregates;
 use crate::arguments::{PipeArguments, RunArguments};
@@ -26,8 +26,11 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
     let flag = |name: &'static str| move |error: Error| error.at(name);
     let groups = !group_by.is_empty() || !agg.is_empty();
     let reduces_or_sorts = groups || *distinct || !sort_by.is_empty();
-    let (early_limit, late_limit) =
-        if reduces_or_sorts { (None, arguments.limit) } else { (arguments.limit, None) };
+    let (early_limit, late_limit) = if reduces_or_sorts || arguments.pipe.pipe.is_some() {
+        (None, arguments.limit)
+    } else {
+        (arguments.limit, None)
+    };
 
     if let Some(filter) = &arguments.filter {
         rows = rows.filter_sql(filter).map_err(flag("--where"))?;
@@ -75,9 +78,9 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
     }
     rows = late_limit.into_iter().fold(rows, Dataset::limit);
     let Some(place) = &arguments.checkpoint else { return Ok(rows) };
-    check_apart(place, arguments.to.as_deref())?;
+    check_apart(place, arguments)?;
     let options = arguments.checkpoint_option.iter();
-    Ok(rows.lazy_checkpoint(options.fold(Output::new(place), |place, (key, value)| place.option(key, value))))
+    Ok(rows.lazy_checkpoint(options.fold(Place::new(place), |place, (key, value)| place.option(key, value))))
 }
 
 fn pipe(command: &str, arguments: &PipeArguments) -> Result<Pipe> {
@@ -85,6 +88,14 @@ fn pipe(command: &str, arguments: &PipeArguments) -> Result<Pipe> {
         .ok_or_else(|| Error::invalid_argument("a quote in the command is never closed"))?;
     let (program, rest) =
         words.split_first().ok_or_else(|| Error::invalid_argument("the command is empty"))?;
+    if let Some(operator) = command.split_whitespace().find(|word| ["|", "&&", ">"].contains(word))
+        && words.iter().any(|word| word == operator)
+    {
+        return Err(Error::invalid_argument(format!(
+            "no shell runs the command, so `{operator}` would be an argument"
+        ))
+        .with_hint("write sh -c '…' for a shell, or quote it"));
+    }
     let mut pipe = Pipe::new(program).args(rest).format(arguments.pipe_format.unwrap_or_default());
     pipe = arguments.pipe_env.iter().fold(pipe, |pipe, (name, value)| pipe.env(name, value));
     pipe = arguments.pipe_buffer.iter().fold(pipe, |pipe, size| pipe.buffer_bytes(size.as_u64() as usize));
@@ -93,14 +104,17 @@ fn pipe(command: &str, arguments: &PipeArguments) -> Result<Pipe> {
     arguments.pipe_encoding.iter().try_fold(pipe, |pipe, label| pipe.encoding(label))
 }
 
-/// Each would take the other's files for strangers, but only after the work was done.
-fn check_apart(checkpoint: &str, output: Option<&str>) -> Result<()> {
-    let (checkpoint, output) = (std::path::absolute(checkpoint), output.map(std::path::absolute));
-    match (checkpoint, output) {
-        (Ok(a), Some(Ok(b))) if a.starts_with(&b) || b.starts_with(&a) => {
-            Err(Error::invalid_argument("--checkpoint and --to overlap")
-                .with_hint("give each a folder of its own"))
+/// A checkpoint would replace an input that it holds, and be a stranger among an input's or output's files.
+fn check_apart(checkpoint: &str, arguments: &RunArguments) -> Result<()> {
+    let overlaps = |other: &&String| match (std::path::absolute(checkpoint), std::path::absolute(other)) {
+        (Ok(own), Ok(other)) => own.starts_with(&other) || other.starts_with(&own),
+        _ => false,
+    };
+    match arguments.input.inputs.iter().chain(&arguments.to).find(overlaps) {
+        Some(other) => {
+            Err(Error::invalid_argument(format!("--checkpoint and {} overlap", Location::from(other)))
+                .with_hint("give the checkpoint a folder of its own"))
         }
-        _ => Ok(()),
+        None => Ok(()),
     }
 }

@@ -80,7 +80,7 @@ fn scatter<W: Word>(fields: &[(&Ints, u32)], places: &[u32]) -> Vec<W> {
         tile.fill(0);
         readers.iter_mut().for_each(|(reader, shift)| reader.join_into(tile, *shift));
         let first = places[0] as usize;
-        if places[..tile.len()].iter().zip(places[0]..).all(|(place, next)| *place == next) {
+        if are_consecutive(&places[..tile.len()]) {
             arranged[first..].iter_mut().zip(&*tile).for_each(|(slot, word)| *slot = W::truncate(*word));
             continue;
         }
@@ -95,6 +95,13 @@ fn scatter<W: Word>(fields: &[(&Ints, u32)], places: &[u32]) -> Vec<W> {
         }
     }
     arranged
+}
+
+fn are_consecutive(places: &[u32]) -> bool {
+    let gaps = || {
+        places.iter().zip(&places[1..]).fold(0, |gaps, (place, next)| gaps | (place.wrapping_add(1) ^ next))
+    };
+    places[places.len() - 1].wrapping_sub(places[0]) as usize + 1 == places.len() && gaps() == 0
 }
 
 /// Integers in their output order, written page by page from the front.

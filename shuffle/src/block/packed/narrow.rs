@@ -149,6 +149,10 @@ impl Ints {
         if self.len == 0 { 0 } else { self.min }
     }
 
+    pub(super) fn bounds(&self) -> Option<[i64; 2]> {
+        (self.len > 0).then_some([self.min, self.max])
+    }
+
     pub(super) fn range(&self) -> u64 {
         if self.len == 0 { 0 } else { self.max.abs_diff(self.min) }
     }

@@ -1,11 +1,14 @@
 //! Rows held narrowed, column by column, until they are arranged and written as blocks.
 
+use std::sync::Arc;
+
 use overhand_sdk::Result;
 use overhand_sdk::arrow::array::{
-    Array, AsArray, BooleanArray, GenericListArray, OffsetSizeTrait, RecordBatch,
+    Array, ArrayRef, AsArray, BooleanArray, GenericListArray, OffsetSizeTrait, RecordBatch, StringArray,
 };
+use overhand_sdk::arrow::buffer::MutableBuffer;
 use overhand_sdk::arrow::compute::filter;
-use overhand_sdk::arrow::datatypes::{DataType, Fields, Schema};
+use overhand_sdk::arrow::datatypes::{DataType, Fields, Schema, i256};
 
 use super::arranged::{ArrangedColumn, ArrangedValues, weigh_all};
 use super::bundle::{Arranged, Mover};
@@ -13,7 +16,7 @@ use super::narrow::Ints;
 use super::strings::Strings;
 use super::{MOST_GROWTH, PAGE};
 use crate::block::{Block, BlockSink, Header, Layout};
-use crate::plain::{not_plain, primitive_bytes};
+use crate::plain::{not_plain, primitive_array, primitive_bytes};
 
 /// For each value: its place, its start, and its copy in the one column being arranged.
 const HEADROOM_PER_VALUE: usize = 16;
@@ -69,6 +72,27 @@ impl Stage {
     /// The bytes held, with the headroom that [`drain`](Self::drain) needs.
     pub(crate) fn memory(&self) -> usize {
         self.rows * HEADROOM_PER_VALUE + self.columns.iter().map(Column::memory).sum::<usize>()
+    }
+
+    /// A few of a column's values, with its least and greatest among them, where narrowing has found those.
+    /// It holds only if nothing was truncated.
+    pub(crate) fn extremes(&self, column: usize, data_type: &DataType) -> Option<ArrayRef> {
+        let is_signed = data_type.is_signed_integer() || data_type.is_decimal() || data_type.is_temporal();
+        match &self.columns[column].values {
+            Values::Ints { width, lanes } if is_signed && !matches!(data_type, DataType::Interval(_)) => {
+                let fits_one_lane = lanes[1..].iter().all(|lane| lane.bounds() == Some([0, 0]));
+                let mut values = MutableBuffer::new(2 * width);
+                for bound in lanes[0].bounds().filter(|_| fits_one_lane)? {
+                    values.extend_from_slice(&i256::from_i128(bound.into()).to_le_bytes()[..*width]);
+                }
+                primitive_array(data_type, values.into(), None).ok()
+            }
+            Values::Strings(strings) if data_type.is_string() => {
+                let values = strings.distinct()?.map(|value| std::str::from_utf8(value).ok());
+                Some(Arc::new(values.collect::<StringArray>()))
+            }
+            _ => None,
+        }
     }
 
     /// The most that one row can weigh once decoded.

@@ -145,6 +145,11 @@ impl Strings {
         coded + decoded + text.memory + text.lengths.memory() + text.lengths.len() * size_of::<Source>()
     }
 
+    /// Each distinct value, if they are all held as codes.
+    pub(super) fn distinct(&self) -> Option<impl Iterator<Item = &[u8]>> {
+        self.text.is_none().then(|| (0..self.dictionary.len()).map(|code| self.dictionary.entry(code)))
+    }
+
     /// The most that one value can weigh.
     pub(super) fn heaviest(&self) -> usize {
         OFFSET_BYTES
