@@ -228,7 +228,8 @@ async fn simulate(seed: u64, tally: &mut BTreeMap<String, u32>) {
             ErrorKind::ResourceExhausted => struck.contains(&"full disk"),
             ErrorKind::FetchFailed => error.hint().is_some(),
             ErrorKind::Io if error.is_retryable() => struck.contains(&"failed call"),
-            ErrorKind::InvalidData | ErrorKind::NotFound => {
+            // A store may notice a file being cut short while it reads it.
+            ErrorKind::InvalidData | ErrorKind::NotFound | ErrorKind::Io => {
                 error.message().contains(world.spoilable.path().to_str().unwrap())
             }
             _ => false,
