@@ -1,4 +1,4 @@
-//! Sources and sinks: CSV and Parquet over any [`ObjectStore`](object_store::ObjectStore), and
+//! Sources and sinks: CSV, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore), and
 //! PostgreSQL. The features `s3`, `gcs`, `azure`, `http` and `postgres` are off by default.
 //!
 //! ```
@@ -21,6 +21,8 @@
 #[cfg(feature = "csv")]
 mod csv;
 mod files;
+#[cfg(feature = "ipc")]
+mod ipc;
 #[cfg(feature = "parquet")]
 mod parquet;
 #[cfg(feature = "postgres")]
@@ -34,6 +36,8 @@ pub use self::csv::Csv;
 #[cfg(feature = "parquet")]
 pub use self::parquet::Parquet;
 pub use files::{FileDecoder, FileEncoder, FileFormat, FilePart, FileSource, StoredFile, Stores, Upload};
+#[cfg(feature = "ipc")]
+pub use ipc::ArrowIpc;
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 
@@ -51,6 +55,10 @@ pub fn registry_over(stores: Stores) -> Registry {
     let registry = registry.with(FileSource::new(Csv::default()).with_stores(stores.clone()));
     #[cfg(feature = "csv")]
     let registry = registry.with(FileSource::new(Csv::tsv()).with_stores(stores.clone()));
+    #[cfg(feature = "ipc")]
+    let registry = registry.with(FileSource::new(ArrowIpc::stream()).with_stores(stores.clone()));
+    #[cfg(feature = "ipc")]
+    let registry = registry.with(FileSource::new(ArrowIpc::file()).with_stores(stores.clone()));
     #[cfg(feature = "postgres")]
     let registry = registry.with(Postgres::default());
     #[cfg(feature = "parquet")]

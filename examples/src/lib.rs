@@ -8,7 +8,11 @@
 //! ```
 
 mod json_lines;
+#[doc(hidden)]
+pub mod terminal;
 mod tpch;
+#[doc(hidden)]
+pub mod tpch_queries;
 
 pub use json_lines::JsonLines;
 pub use tpch::Tpch;

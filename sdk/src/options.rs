@@ -24,6 +24,11 @@ impl Options {
         self.0.get(key).map(String::as_str)
     }
 
+    /// Every key and its value, which may be a secret.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
     /// The value of `key`, parsed. The error names the option.
     pub fn parse<T: FromStr<Err: fmt::Display>>(&self, key: &str) -> Result<Option<T>> {
         self.get(key)

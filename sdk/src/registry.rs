@@ -59,13 +59,23 @@ impl Registry {
         found.ok_or_else(|| unknown_name("format", name, self.names()))
     }
 
-    /// Opens a table. The source is found by `format`, scheme, extension or content, in that order.
+    /// Every source, in the order added.
+    pub fn sources(&self) -> impl Iterator<Item = &Arc<dyn DataSource>> {
+        self.newest_first.iter().rev()
+    }
+
+    /// The source that reads `input`. It is found by `format`, scheme, extension or content, in that order.
+    pub async fn source_for_input(&self, input: &Input) -> Result<&Arc<dyn DataSource>> {
+        match &input.format {
+            Some(name) => self.source(name),
+            None => self.source_of_all(input).await,
+        }
+    }
+
+    /// Opens a table, with the source that [`source_for_input`](Self::source_for_input) finds.
     pub async fn open(&self, input: impl Into<Input>) -> Result<Table> {
         let input = input.into();
-        let source = match &input.format {
-            Some(name) => self.source(name)?,
-            None => self.source_of_all(&input).await?,
-        };
+        let source = self.source_for_input(&input).await?;
         let options = input.options.allow_only(source.read_options());
         options.map_err(|error| error.at(format_args!("reading {}", source.name())))?;
         let table = source.open(&input).await?;
@@ -78,9 +88,9 @@ impl Registry {
         }
     }
 
-    /// Opens a sink. The source is found by `format`, scheme or extension, and is else Parquet.
-    pub async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
-        let source = match (&output.format, self.claimant(&output.location)) {
+    /// The source that writes `output`. It is found by `format`, scheme or extension, and is else Parquet.
+    pub fn source_for_output(&self, output: &Output) -> Result<&Arc<dyn DataSource>> {
+        Ok(match (&output.format, self.claimant(&output.location)) {
             (Some(name), Some(claimant)) if self.source(name)?.name() != claimant.name() => {
                 let message =
                     format!("{} would be read as {}, not as {name}", output.location, claimant.name());
@@ -89,7 +99,12 @@ impl Registry {
             (Some(name), _) => self.source(name)?,
             (None, Some(source)) => source,
             (None, None) => self.source(DEFAULT_OUTPUT_FORMAT)?,
-        };
+        })
+    }
+
+    /// Opens a sink, with the source that [`source_for_output`](Self::source_for_output) finds.
+    pub async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
+        let source = self.source_for_output(output)?;
         let options = output.options.allow_only(source.write_options());
         options.map_err(|error| error.at(format_args!("writing {}", source.name())))?;
         let sink = source.sink(output).await?;
@@ -139,7 +154,7 @@ impl Registry {
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
-        self.newest_first.iter().rev().map(|source| source.name())
+        self.sources().map(|source| source.name())
     }
 }
 

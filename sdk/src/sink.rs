@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::unknown_name;
 use crate::payload::Payload;
-use crate::{Error, Result};
+use crate::{Error, Result, SortKey};
 
 /// A place that takes rows.
 ///
@@ -67,7 +67,7 @@ pub enum Begin {
 }
 
 /// What to do where the output exists.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum SaveMode {
     /// Fail.
@@ -115,12 +115,14 @@ pub struct WriteJob {
     pub schema: SchemaRef,
     /// What to do where the output exists.
     pub mode: SaveMode,
+    /// The order of the rows that each writer is given. Empty if unknown.
+    pub ordering: Vec<SortKey>,
 }
 
 impl WriteJob {
     /// Describes a write. Draw `id` at random.
     pub fn new(id: JobId, schema: SchemaRef, mode: SaveMode) -> Self {
-        Self { id, schema, mode }
+        Self { id, schema, mode, ordering: Vec::new() }
     }
 }
 
@@ -130,7 +132,7 @@ impl WriteJob {
 pub struct TaskAttempt {
     /// The partition, from 0.
     pub partition: usize,
-    /// How many tries came before this one.
+    /// Tells this try from all others at the partition.
     pub attempt: u32,
 }
 

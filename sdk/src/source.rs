@@ -33,6 +33,26 @@ pub trait DataSource: Send + Sync {
         &[]
     }
 
+    /// Whether the option or URL parameter `name` holds a credential, which must not leave this process.
+    /// By default that is so if it has a word such as `key`, `password`, `secret` or `token`.
+    fn is_secret(&self, name: &str) -> bool {
+        const ENDINGS: &[&str] = &[
+            "auth",
+            "authorization",
+            "key",
+            "passphrase",
+            "passwd",
+            "password",
+            "pwd",
+            "secret",
+            "sig",
+            "signature",
+            "token",
+        ];
+        let name = name.to_lowercase();
+        name.split(['_', '-', '.']).any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
+    }
+
     /// Whether the data at `location` is this source's, where neither scheme nor extension tells.
     async fn recognizes(&self, _location: &Location, _options: &Options) -> Result<bool> {
         Ok(false)

@@ -181,6 +181,10 @@ impl ScanPlanner for FileTable {
         self.decoder.warnings()
     }
 
+    fn partition_by(&self) -> Vec<String> {
+        self.keys.fields().map(|field| field.name().clone()).collect()
+    }
+
     fn prefetches(&self) -> bool {
         self.roots.iter().all(|(root, _)| root.place.local().is_none())
     }

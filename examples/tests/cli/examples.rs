@@ -82,3 +82,14 @@ fn sessions() {
         "day,user,hits\n2026-03-01,ann,1\n2026-03-01,ann,2\n2026-03-01,bo,2\n2026-03-02,bo,1\n"
     );
 }
+
+#[test]
+fn two_processes() {
+    let output = example(&Desk::new(), "two_processes", "");
+    let rows: Vec<u32> =
+        output.lines().map(|line| line.split(' ').nth(2).unwrap().parse().unwrap()).collect();
+    assert!(
+        rows.len() == 3 && rows.iter().sum::<u32>() == 1000 && rows.iter().all(|rows| rows % 2 == 0),
+        "{output}"
+    );
+}

@@ -4,6 +4,7 @@
 mod credentials;
 mod examples;
 mod jobs;
+mod languages;
 mod limits;
 mod recovery;
 

@@ -30,12 +30,21 @@ pub(super) fn compare_with(array: &ArrayRef, op: CompareOp, value: &Value) -> Re
         return Ok(BooleanArray::from_unary(&as_floats(array)?, test));
     }
     if let Some((floor, is_exact)) = in_stored_units(value, array.data_type()) {
+        if let Some(constant) = held_exactly(value, array.data_type()) {
+            return Ok(kernel(op)(array, &Scalar::new(constant))?);
+        }
         let at_floor = if is_exact { Ordering::Equal } else { Ordering::Less };
         return test_stored(array, |stored| op.accepts(stored.cmp(&floor).then(at_floor)));
     }
     let array = comparable(array)?;
     let constant = cast(&repeat(value, 1)?, array.data_type())?;
     Ok(kernel(op)(&array, &Scalar::new(constant))?)
+}
+
+/// `value` in the column's own type, if that loses nothing. Arrow's vector kernels can then compare them.
+fn held_exactly(value: &Value, data_type: &DataType) -> Option<ArrayRef> {
+    let constant = cast(&repeat(value, 1).ok()?, data_type).ok()?;
+    Value::from_array(&constant, 0)?.compare(value)?.is_eq().then_some(constant)
 }
 
 /// `array IN (values)`, in time that grows with the sum of their sizes.

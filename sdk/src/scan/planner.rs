@@ -22,6 +22,11 @@ pub trait ScanPlanner: Send + Sync {
         Vec::new()
     }
 
+    /// The columns whose values name its folders, as in [`Output::partition_by`](crate::Output).
+    fn partition_by(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Whether [`read`](Self::read) starts fetching and returns at once. It is then called one split
     /// early, so that the wait passes while the split before is decoded.
     fn prefetches(&self) -> bool {

@@ -34,9 +34,20 @@ impl Table {
         self.0.warnings()
     }
 
+    /// The columns whose values name its folders. Rows that are added to it must be partitioned by them.
+    pub fn partition_by(&self) -> Vec<String> {
+        self.0.partition_by()
+    }
+
     /// Starts a scan of every row and column.
     pub fn scan(&self) -> ScanBuilder {
-        ScanBuilder { table: self.clone(), columns: None, filters: Vec::new(), limit: None }
+        ScanBuilder {
+            table: self.clone(),
+            columns: None,
+            filters: Vec::new(),
+            prefilters: Vec::new(),
+            limit: None,
+        }
     }
 }
 
@@ -54,6 +65,7 @@ pub struct ScanBuilder {
     table: Table,
     columns: Option<Vec<String>>,
     filters: Vec<Expr>,
+    prefilters: Vec<Expr>,
     limit: Option<usize>,
 }
 
@@ -70,6 +82,13 @@ impl ScanBuilder {
         self
     }
 
+    /// Lets the source leave out rows for which `predicate` is not true. It is for an engine that filters
+    /// by itself: the SDK removes no others. [`Scan::filters`] tells whether the source removes all.
+    pub fn prefilter(mut self, predicate: Expr) -> Self {
+        self.prefilters.push(predicate);
+        self
+    }
+
     /// Returns at most `rows` rows.
     pub fn limit(mut self, rows: usize) -> Self {
         self.limit = Some(rows);
@@ -83,19 +102,20 @@ impl ScanBuilder {
             Some(names) => names.iter().map(|name| column_index(&full, name)).collect::<Result<_>>()?,
             None => (0..full.fields().len()).collect(),
         };
-        let bound = Predicate::new(Expr::And(self.filters), &full)?.expr().clone();
-        let with_support = |filter| {
-            let support = self.table.0.support(&filter);
-            (filter, support)
+        let terms = |filters: Vec<Expr>| -> Result<Vec<(Expr, Support)>> {
+            let bound = Predicate::new(Expr::And(filters), &full)?.expr().clone().into_conjuncts();
+            Ok(bound.into_iter().map(|term| (term.clone(), self.table.0.support(&term))).collect())
         };
-        let filters: Vec<_> = bound.into_conjuncts().into_iter().map(with_support).collect();
-        let all_but = |left_out: Support| -> Vec<Expr> {
-            let kept = filters.iter().filter(|(_, support)| *support != left_out);
-            kept.map(|(filter, _)| filter.clone()).collect()
+        let all_but = |terms: &[(Expr, Support)], left_out: Support| -> Vec<Expr> {
+            terms.iter().filter(|(_, support)| *support != left_out).map(|(term, _)| term.clone()).collect()
         };
-        let left_over = all_but(Support::Exact);
+        let mut filters = terms(self.filters)?;
+        let left_over = all_but(&filters, Support::Exact);
+        filters.extend(terms(self.prefilters)?);
+        let inexact =
+            filters.iter().filter(|(_, support)| *support == Support::Inexact).map(|(term, _)| term);
         let mut fetched: BTreeSet<usize> = wanted.iter().copied().collect();
-        for name in left_over.iter().flat_map(Expr::columns) {
+        for name in left_over.iter().chain(inexact).flat_map(Expr::columns) {
             fetched.insert(column_index(&full, name)?);
         }
         let columns: Vec<usize> = fetched.into_iter().collect();
@@ -105,8 +125,8 @@ impl ScanBuilder {
             request: ScanRequest {
                 schema: Arc::new(full.project(&columns)?),
                 columns,
-                filters: all_but(Support::Unsupported),
-                limit: self.limit.filter(|_| left_over.is_empty()),
+                filters: all_but(&filters, Support::Unsupported),
+                limit: self.limit.filter(|_| all_but(&filters, Support::Exact).is_empty()),
                 metrics: ScanMetrics::default(),
             },
             left_over: match left_over.is_empty() {
@@ -147,7 +167,7 @@ impl Scan {
         &self.0.request
     }
 
-    /// Each `AND`ed term of the filters, with what the source does with it.
+    /// Each `AND`ed term of the filters and then the prefilters, with what the source does with it.
     pub fn filters(&self) -> &[(Expr, Support)] {
         &self.0.filters
     }
@@ -219,8 +239,10 @@ impl Scan {
     }
 
     fn adjust(&self, statistics: &mut Statistics) {
-        if let Some(predicate) = &self.0.left_over {
+        if self.0.filters.iter().any(|(_, support)| *support != Support::Exact) {
             statistics.loosen();
+        }
+        if let Some(predicate) = &self.0.left_over {
             let terms = predicate.expr().clone().into_conjuncts();
             terms.iter().filter_map(Filter::from_expr).for_each(|filter| narrow(statistics, &filter));
         }

@@ -1,6 +1,7 @@
 //! Checkpoints: partitions in a folder, which a manifest commits.
 
 mod manifest;
+mod sink;
 mod statistics;
 mod table;
 mod write;
@@ -11,8 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{
-    DataSource, Error, ErrorKind, Folder, Input, Location, Options, Registry, Result, ScanMetrics, Table,
-    async_trait,
+    DataSource, Error, ErrorKind, Folder, Input, Location, Options, Output, Registry, Result, ScanMetrics,
+    Sink, Table, async_trait,
 };
 
 pub(crate) use manifest::Origin;
@@ -31,7 +32,7 @@ fn with_cure(error: Error) -> Error {
     }
 }
 
-/// Lists, verifies and deletes checkpoints. It is also the source called `checkpoint`, which every
+/// Lists, verifies and deletes checkpoints. It is also the source and sink called `checkpoint`, which every
 /// [`Session`](crate::Session) has.
 #[derive(Debug, Clone)]
 pub struct Checkpoints {
@@ -150,6 +151,15 @@ impl DataSource for Checkpoints {
 
     fn read_options(&self) -> &[&str] {
         &self.options
+    }
+
+    fn write_options(&self) -> &[&str] {
+        &self.options
+    }
+
+    async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
+        let place = Place { location: output.location.clone(), options: output.options.clone() };
+        Ok(Arc::new(sink::CheckpointSink(place.open(&self.registry)?)))
     }
 
     async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {

@@ -55,6 +55,10 @@ impl Draft {
         Ok(Self { folder, schema, stored_schema, origin, standing, receipts })
     }
 
+    pub(super) fn has_standing(&self) -> bool {
+        self.standing.is_some()
+    }
+
     /// The standing checkpoint, if it has this origin.
     pub(crate) fn same_standing(&self) -> Option<Arc<Manifest>> {
         self.standing.clone().filter(|standing| standing.origin == self.origin)
@@ -93,16 +97,10 @@ impl Draft {
         batches: BatchStream,
         division: Option<&str>,
     ) -> Result<Option<Part>> {
-        let plain = plain_schema(&self.schema)?;
-        let mut batches = lowered(batches, plain.clone());
-        let Some(first) = batches.try_next().await? else { return Ok(None) };
-        let gatherer = Arc::new(Mutex::new(Gatherer::new(&plain)));
-        let gathering = gatherer.clone();
-        let gather = move |batches: &[_], extremes| lock(&gathering).add(batches, extremes);
-        let chunks = encode(stream::iter([Ok(first)]).chain(batches).boxed(), plain, gather);
         let attempt = random_id();
-        let file = ChunkFile::write(&*self.folder, part_name(number, attempt, DATA_ENDING), chunks).await?;
-        let part = Part { number, file, statistics: lock(&gatherer).finish(&self.schema) };
+        let Some(part) = write_data(&*self.folder, &self.schema, (number, attempt), batches).await? else {
+            return Ok(None);
+        };
         if let Some(division) = division {
             let receipt =
                 Receipt { origin: self.origin.clone(), division: division.to_owned(), part: part.clone() };
@@ -134,4 +132,22 @@ impl Draft {
             tracing::warn!(why = error.message(), "could not delete a checkpoint's outdated files");
         }
     }
+}
+
+/// Writes the data file of one attempt at a part, unless it has no rows.
+pub(super) async fn write_data(
+    folder: &dyn Folder,
+    schema: &SchemaRef,
+    (number, attempt): (u32, u64),
+    batches: BatchStream,
+) -> Result<Option<Part>> {
+    let plain = plain_schema(schema)?;
+    let mut batches = lowered(batches, plain.clone());
+    let Some(first) = batches.try_next().await? else { return Ok(None) };
+    let gatherer = Arc::new(Mutex::new(Gatherer::new(&plain)));
+    let gathering = gatherer.clone();
+    let gather = move |batches: &[_], extremes| lock(&gathering).add(batches, extremes);
+    let chunks = encode(stream::iter([Ok(first)]).chain(batches).boxed(), plain, gather);
+    let file = ChunkFile::write(folder, part_name(number, attempt, DATA_ENDING), chunks).await?;
+    Ok(Some(Part { number, file, statistics: lock(&gatherer).finish(schema) }))
 }

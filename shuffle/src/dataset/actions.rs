@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::futures::{FutureExt, StreamExt, stream};
 use overhand_sdk::{BatchStream, Output, Result, SaveMode, Sink};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -62,14 +61,7 @@ impl Dataset {
 
     /// The rows, in partition order. The job starts when the stream is first polled.
     pub fn stream(&self) -> BatchStream {
-        let Self { session, plan } = self.clone();
-        let started = async move {
-            let (sender, mut receiver) = mpsc::channel(1);
-            let job = Job::run(&session, &plan, "read", |job, plan| send::send(job, plan, sender));
-            let failure = job.into_stream().filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
-            stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure)
-        };
-        started.flatten_stream().boxed()
+        send::stream_of(self.clone(), send::send)
     }
 
     /// All rows, in memory and in partition order.

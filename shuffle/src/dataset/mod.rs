@@ -8,6 +8,7 @@ mod combine;
 mod distribution;
 mod exchange;
 mod explain;
+mod export;
 mod facts;
 mod job;
 mod join;
@@ -20,6 +21,7 @@ mod send;
 mod session;
 mod shuffled;
 mod stages;
+mod table;
 mod tasks;
 mod threads;
 

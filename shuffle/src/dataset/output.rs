@@ -8,6 +8,7 @@ use overhand_sdk::{BatchStream, Begin, CommitMessage, JobId, Result, SaveMode, S
 
 use super::cluster::cluster;
 use super::job::Job;
+use super::parts::Parts;
 use super::plan::Plan;
 use super::stages::prepare;
 use super::tasks::Task;
@@ -118,11 +119,11 @@ pub(super) async fn gather(job: Arc<Job>, plan: Plan, keeps_rows: bool) -> Resul
 }
 
 /// Runs only what stores rows: shuffles and checkpoints.
-pub(super) async fn store(job: Arc<Job>, plan: Plan) -> Result<()> {
+pub(super) async fn store(job: Arc<Job>, plan: Plan) -> Result<Parts> {
     loop {
         match prepare(&job, &plan).await {
             Err(error) if job.may_start_over(&error) => {}
-            outcome => return outcome.map(drop),
+            outcome => return outcome,
         }
     }
 }

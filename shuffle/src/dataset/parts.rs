@@ -140,6 +140,12 @@ impl Parts {
         first.reading(self).weakened(Repeats::if_in_order)
     }
 
+    /// Only the partition at `index`.
+    pub(super) fn only(&self, index: usize) -> Self {
+        let open = self.open.clone();
+        Self::new([self.numbers[index]], move |_, task| open(index, task)).reading(self)
+    }
+
     /// The partitions of each of `all`, one after another.
     pub(super) fn union(all: &[Self]) -> Self {
         let each = |parts: &Self| Vec::from_iter((0..parts.len()).map(|index| (parts.open.clone(), index)));

@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::futures::TryStreamExt;
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use overhand_sdk::{BatchStream, Error, ErrorKind, Result};
 use tokio::sync::mpsc;
 
+use super::Dataset;
 use super::job::Job;
 use super::parts::{Parts, Repeats};
 use super::plan::Plan;
@@ -44,6 +45,28 @@ pub(super) async fn send(job: Arc<Job>, plan: Plan, out: mpsc::Sender<RecordBatc
             outcome => return outcome,
         }
     }
+}
+
+/// Sends partitions that an earlier job prepared. It cannot start over, since others may have been read.
+pub(super) async fn send_prepared(job: Arc<Job>, parts: Parts, out: mpsc::Sender<RecordBatch>) -> Result<()> {
+    let mut sent = Sent::default();
+    let outcome = send_all(&job, &parts, &mut sent, &out).await;
+    job.report(|report| report.rows_written = sent.rows);
+    outcome
+}
+
+/// The rows that `action` sends. Its job starts when the stream is first polled.
+pub(super) fn stream_of<F: Future<Output = Result<()>> + Send + 'static>(
+    Dataset { session, plan }: Dataset,
+    action: impl FnOnce(Arc<Job>, Plan, mpsc::Sender<RecordBatch>) -> F + Send + 'static,
+) -> BatchStream {
+    let started = async move {
+        let (sender, mut receiver) = mpsc::channel(1);
+        let job = Job::run(&session, &plan, "read", |job, plan| action(job, plan, sender));
+        let failure = job.into_stream().filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
+        stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure)
+    };
+    started.flatten_stream().boxed()
 }
 
 async fn send_all(

@@ -1,7 +1,7 @@
 //! Committing and finding the outputs of all maps.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -77,6 +77,12 @@ impl IndexShuffleBlockResolver {
     /// Where the map's index file is, once committed to a folder.
     pub fn index_file(&self, shuffle: ShuffleId, map: MapId) -> PathBuf {
         self.data_file(shuffle, map).with_extension("index")
+    }
+
+    /// The manager's first private folder. An engine may keep files of its own there: they go when the
+    /// manager does, or, after a crash, when the next one starts.
+    pub fn private_folder(&self) -> &Path {
+        self.scratch.folder(0)
     }
 
     /// Where outputs go that are files.

@@ -1,6 +1,7 @@
 //! `Dataset`, as an ETL author uses it.
 
 mod checkpoint;
+mod export;
 mod faults;
 mod golden;
 mod history;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
+use overhand_etl::terminal::key_value;
 use overhand_sdk::{Output, SaveMode, SortKey};
 use overhand_shuffle::{PipeFormat, Place, Serializer};
 
@@ -96,7 +97,7 @@ pub(crate) struct InputArguments {
     /// A file, folder, glob or URL, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<String>,
-    /// csv, tsv, parquet, jsonl, postgres, checkpoint or tpch [default: by scheme or extension]
+    /// csv, tsv, parquet, arrow, jsonl, postgres, checkpoint or tpch [default: by scheme or extension]
     #[arg(long, value_name = "F", help_heading = "Reading")]
     pub(crate) format: Option<String>,
     /// A format's option, such as delimiter=';' or header=false
@@ -147,7 +148,7 @@ pub(crate) struct RunArguments {
     /// A file such as a.parquet or a.csv.gz, a folder of parts, or a URL [default: standard output]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
     pub(crate) to: Option<String>,
-    /// csv, tsv, parquet or jsonl [default: by extension, else parquet]
+    /// csv, tsv, parquet, arrow, arrow-ipc, jsonl or checkpoint [default: by extension, else parquet]
     #[arg(long, value_name = "F", help_heading = "Writing")]
     pub(crate) to_format: Option<String>,
     /// A format's option, such as compression=zstd
@@ -199,11 +200,6 @@ impl RunArguments {
         output.options = self.to_option.iter().cloned().collect();
         Some(output)
     }
-}
-
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }
 
 fn name(text: &str) -> Result<String, &'static str> {

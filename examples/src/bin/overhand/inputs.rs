@@ -64,12 +64,16 @@ impl Inputs {
     }
 }
 
-/// The copy's extension makes it CSV, unless it starts as Parquet does.
+/// The copy's extension makes it CSV, unless it starts as Parquet or Arrow does.
 async fn spool(folder: &Path) -> std::io::Result<TempPath> {
     let mut stdin = tokio::io::BufReader::with_capacity(1 << 20, tokio::io::stdin());
     let mut start = Vec::new();
-    (&mut stdin).take(5).read_to_end(&mut start).await?;
-    let suffix = if start == b"PAR1\x15" { ".parquet" } else { ".csv" };
+    (&mut stdin).take(8).read_to_end(&mut start).await?;
+    let suffix = match start.as_slice() {
+        [b'P', b'A', b'R', b'1', 0x15, ..] => ".parquet",
+        [0xFF, 0xFF, 0xFF, 0xFF, ..] | b"ARROW1\0\0" => ".arrow",
+        _ => ".csv",
+    };
     let (file, path) =
         tempfile::Builder::new().prefix("overhand-stdin-").suffix(suffix).tempfile_in(folder)?.into_parts();
     let mut file = tokio::fs::File::from_std(file);

@@ -15,43 +15,20 @@ mod summary;
 use std::process::ExitCode;
 
 use clap::Parser;
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_etl::terminal::{self, INTERRUPTED, interrupt, unless_interrupted};
+use overhand_sdk::Result;
 use overhand_shuffle::{Dataset, Session};
-use tokio::signal::unix::{SignalKind, signal};
 
 use arguments::{Command, InputArguments, RunArguments};
 use inputs::Inputs;
-
-/// What a shell reports for a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
 
 fn main() -> ExitCode {
     let command = Command::parse();
     if let Command::Run(arguments) = &command {
         allocator::suit_budget(arguments.memory);
     }
-    // A panic in a dependency's decoder comes back as an error, which is reported once, below.
-    if std::env::var_os("RUST_BACKTRACE").is_none() {
-        std::panic::set_hook(Box::new(|_| {}));
-    }
-    match run_to_end(command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if print::is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) if error.kind() == ErrorKind::Cancelled => {
-            print::note("cancelled: nothing was committed");
-            ExitCode::from(INTERRUPTED)
-        }
-        Err(error) => {
-            print::note(&format!("error: {error}"));
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn run_to_end(command: Command) -> Result<()> {
     // These threads only drive I/O. A job computes on threads of its own.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(runtime.spawn(async move {
+    terminal::run(2, async move {
         match command {
             Command::Run(arguments) => run(*arguments).await,
             Command::Explain(arguments) => explain(*arguments).await,
@@ -59,10 +36,7 @@ fn run_to_end(command: Command) -> Result<()> {
             Command::Checkpoint(command) => unless_interrupted(checkpoints::run(command)).await,
             Command::History(arguments) => history::run(&arguments),
         }
-    }));
-    // A read of standard input may still be waiting, and cannot be interrupted.
-    runtime.shutdown_background();
-    outcome.map_err(|panic| Error::external(panic.to_string()).at("a fault in overhand itself"))?
+    })
 }
 
 async fn schema(arguments: InputArguments) -> Result<()> {
@@ -109,22 +83,6 @@ async fn open(arguments: &RunArguments) -> Result<(Session, Dataset, Inputs)> {
     let source = session.read(inputs.input()).await.map_err(|error| inputs.explain(error))?;
     inputs.warn(source.warnings());
     Ok((session, plan::steps(source, arguments)?, inputs))
-}
-
-async fn interrupt() -> Result<()> {
-    let (mut ctrl_c, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        _ = ctrl_c.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-    }
-}
-
-async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::select! {
-        biased;
-        signalled = interrupt() => signalled.and(Err(Error::new(ErrorKind::Cancelled, "cancelled"))),
-        outcome = work => outcome,
-    }
 }
 
 /// The first signal lets the job clean up. A second one does not wait for it.

@@ -1,11 +1,12 @@
-//! Standard output and standard error.
+//! Printing rows, columns and schemas.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
-use overhand_connectors::{Csv, FileFormat, Parquet};
+use overhand_etl::terminal::{bytes, encoder};
+pub(crate) use overhand_etl::terminal::{note, text};
+use overhand_sdk::Result;
 use overhand_sdk::arrow::datatypes::{DataType, Schema, TimeUnit};
 use overhand_sdk::arrow::util::pretty::pretty_format_batches_with_schema;
-use overhand_sdk::{Error, Options, Result};
 use overhand_shuffle::{Dataset, JobReport};
 
 use crate::arguments::RunArguments;
@@ -14,47 +15,14 @@ use crate::progress::Bar;
 const ROWS_SHOWN: usize = 40;
 const MOST_ROWS_SHOWN: usize = 10_000;
 
-/// Whether the reader of standard output has had enough, as `head` does.
-pub(crate) fn is_closed_pipe(error: &Error) -> bool {
-    error.cause_as::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Prints a line on standard error. If that fails there is nowhere left to say so.
-pub(crate) fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", without_controls(text));
-}
-
-pub(crate) fn text(text: &str) -> Result<()> {
-    bytes(without_controls(text).as_bytes())
-}
-
-fn bytes(bytes: &[u8]) -> Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| Error::from(error).at("standard output"))
-}
-
-/// Data must not be able to steer the terminal.
-fn without_controls(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}")
-}
-
 /// Prints a table on a terminal, and CSV or the format asked for into a pipe.
 pub(crate) async fn rows(dataset: Dataset, arguments: &RunArguments, bar: &Bar) -> Result<JobReport> {
     let is_terminal = io::stdout().is_terminal();
-    let format: &dyn FileFormat = match arguments.to_format.as_deref().map(str::to_lowercase).as_deref() {
+    let format = match arguments.to_format.as_deref() {
         None if is_terminal => return table(dataset, arguments.limit, bar).await,
-        None | Some("csv") => &Csv::default(),
-        Some("tsv") => &Csv::tsv(),
-        Some("jsonl") => &overhand_etl::JsonLines::default(),
-        Some("parquet") if !is_terminal => &Parquet::default(),
-        Some(other) => {
-            return Err(Error::invalid_argument(format!("cannot print `{other}` here"))
-                .with_hint("print csv, tsv or jsonl, or parquet into a pipe, or write with --to"));
-        }
+        format => format.unwrap_or("csv"),
     };
-    let options: Options = arguments.to_option.iter().cloned().collect();
-    options.allow_only(format.write_options())?;
-    let mut encoder = format.encoder(&options, &dataset.schema())?;
+    let mut encoder = encoder(format, &arguments.to_option.iter().cloned().collect(), &dataset.schema())?;
     let report = dataset.for_each(|batch| {
         if is_terminal {
             bar.hide();
