@@ -1,0 +1,100 @@
+//! Finding a reader's blocks: in this executor's files, or in another's.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use ballista_core::execution_plans::sort_shuffle::get_index_path;
+use ballista_core::extension::SessionConfigExt;
+use ballista_core::serde::scheduler::{PartitionLocation, ShuffleFileKind};
+use ballista_core::utils::GrpcClientConfig;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::prelude::SessionConfig;
+use overhand_datafusion::internal::from_engine;
+use overhand_sdk::bytes::Bytes;
+use overhand_sdk::{Error, Result, async_trait};
+use overhand_shuffle::{MapId, PartitionId, ShuffleBlockResolver, ShuffleHandle};
+
+use super::Node;
+
+/// An index is a big-endian offset for each partition, and one more.
+const ENTRY_LEN: u64 = 8;
+
+/// How one partition of a reader gets at files.
+#[derive(Debug)]
+pub(super) struct Files {
+    pub(super) node: Arc<Node>,
+    grpc: GrpcClientConfig,
+    always_remote: bool,
+    local_bytes: Count,
+    remote_bytes: Count,
+    requests: Count,
+}
+
+impl Files {
+    pub(super) fn new(
+        node: Arc<Node>,
+        config: &SessionConfig,
+        metrics: &ExecutionPlanMetricsSet,
+        partition: usize,
+    ) -> Self {
+        let counter = |name| MetricBuilder::new(metrics).counter(name, partition);
+        Self {
+            node,
+            grpc: GrpcClientConfig::from(&config.ballista_config()),
+            always_remote: config.ballista_shuffle_reader_force_remote_read(),
+            local_bytes: counter("shuffle_local_bytes_read"),
+            remote_bytes: counter("shuffle_remote_bytes_read"),
+            requests: counter("shuffle_requests"),
+        }
+    }
+
+    async fn read(
+        &self,
+        location: &PartitionLocation,
+        kind: ShuffleFileKind,
+        bytes: Range<u64>,
+    ) -> Result<Bytes> {
+        let len = (bytes.end - bytes.start) as usize;
+        if self.always_remote || location.executor_meta.id != self.node.executor_id {
+            self.requests.add(1);
+            self.remote_bytes.add(len);
+            return self.node.transport.read(location, kind, bytes, &self.grpc).await;
+        }
+        self.local_bytes.add(len);
+        let data = location.path(&self.node.work_dir).map_err(from_engine)?;
+        let (path, mut buffer) =
+            (if kind == ShuffleFileKind::Index { get_index_path(&data) } else { data }, vec![0; len]);
+        let read = File::open(&path).and_then(|file| file.read_exact_at(&mut buffer, bytes.start));
+        read.map(|()| buffer.into()).map_err(|error| Error::from(error).at(path.display()))
+    }
+}
+
+/// Some blocks, which a shuffle reader sees as one for each map.
+#[derive(Debug)]
+pub(super) struct Blocks {
+    pub(super) files: Arc<Files>,
+    pub(super) locations: Vec<PartitionLocation>,
+}
+
+#[async_trait]
+impl ShuffleBlockResolver for Blocks {
+    async fn locate(&self, _: &ShuffleHandle, map: MapId, _: Range<PartitionId>) -> Result<Range<u64>> {
+        let location = &self.locations[map.0 as usize];
+        let first = location.partition_id.partition_id as u64 * ENTRY_LEN;
+        match self
+            .files
+            .read(location, ShuffleFileKind::Index, first..first + 2 * ENTRY_LEN)
+            .await?
+            .as_chunks()
+        {
+            ([start, end], []) => Ok(u64::from_be_bytes(*start)..u64::from_be_bytes(*end)),
+            _ => Err(Error::invalid_data("its index is too short")),
+        }
+    }
+
+    async fn fetch(&self, _: &ShuffleHandle, map: MapId, bytes: Range<u64>) -> Result<Bytes> {
+        self.files.read(&self.locations[map.0 as usize], ShuffleFileKind::Data, bytes).await
+    }
+}

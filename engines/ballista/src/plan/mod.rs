@@ -1,0 +1,13 @@
+//! What plans carry between the client, the scheduler and the executors.
+
+mod codec;
+mod inner;
+mod place;
+mod scan;
+mod stage;
+mod tables;
+
+pub(crate) use codec::Codec;
+pub(crate) use inner::{InnerStageExec, MarkInnerStages};
+pub(crate) use stage::{StageNode, StagePlanner};
+pub(crate) use tables::TableSpec;

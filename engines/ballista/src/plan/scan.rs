@@ -1,0 +1,164 @@
+//! A scan that the scheduler can divide among tasks.
+//!
+//! Ballista slices only file and memory sources: every task would read all of a leaf of ours, and
+//! silently multiply its rows. So the splits are rows of a memory source, and the scan is its parent.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Statistics, internal_datafusion_err};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, PlanProperties,
+};
+use overhand_datafusion::internal::{PlannedScan, ScanSpec, from_engine, to_engine};
+use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt};
+use overhand_sdk::{BatchStream, Error, SortKey, Split};
+use serde::{Deserialize, Serialize};
+
+use super::place::Columns;
+use super::tables::{TableSpec, Tables};
+
+/// All of a scan but its splits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Reading {
+    table: TableSpec,
+    spec: ScanSpec,
+    columns: Columns,
+    ordering: Vec<SortKey>,
+}
+
+#[derive(Debug)]
+pub(super) struct SplitScanExec {
+    pub(super) reading: Reading,
+    splits: Arc<dyn ExecutionPlan>,
+    tables: Arc<Tables>,
+    /// Known only on the scheduler.
+    statistics: Arc<Statistics>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl SplitScanExec {
+    pub(super) fn planned(table: TableSpec, planned: PlannedScan, tables: Arc<Tables>) -> Result<Self> {
+        let schema: SchemaRef = Schema::new(vec![Field::new("splits", DataType::Utf8, false)]).into();
+        // One row for each partition leaves the optimizer nothing to deal out anew.
+        let partition = |group: &Vec<Split>| {
+            let text = serde_json::to_string(group).map_err(|error| to_engine(Error::external(error)))?;
+            Ok(vec![RecordBatch::try_new(schema.clone(), vec![Arc::new(StringArray::from(vec![text]))])?])
+        };
+        let partitions = planned.groups.iter().map(partition).collect::<Result<Vec<_>>>()?;
+        let columns = Columns::new(&planned.scan.schema()).map_err(to_engine)?;
+        let reading = Reading { table, spec: planned.spec, columns, ordering: planned.ordering };
+        let scan = Self::new(reading, MemorySourceConfig::try_new_exec(&partitions, schema, None)?, tables)?;
+        Ok(Self { statistics: planned.statistics, ..scan })
+    }
+
+    pub(super) fn new(reading: Reading, splits: Arc<dyn ExecutionPlan>, tables: Arc<Tables>) -> Result<Self> {
+        let schema = reading.columns.schema().map_err(to_engine)?;
+        let properties = PlannedScan::properties(
+            &schema,
+            &reading.ordering,
+            splits.output_partitioning().partition_count(),
+        );
+        let (statistics, metrics) = (Statistics::new_unknown(&schema).into(), ExecutionPlanMetricsSet::new());
+        Ok(Self { reading, splits, tables, statistics, properties, metrics })
+    }
+}
+
+async fn read(
+    reading: Reading,
+    tables: Arc<Tables>,
+    splits: SendableRecordBatchStream,
+) -> overhand_sdk::Result<BatchStream> {
+    let mut all = Vec::new();
+    for batch in splits.try_collect::<Vec<_>>().await.map_err(from_engine)? {
+        let texts = batch.columns().first().and_then(|column| column.as_string_opt::<i32>());
+        for text in texts.ok_or_else(|| Error::invalid_data("a task's splits are not text"))? {
+            all.extend(
+                serde_json::from_str::<Vec<Split>>(text.unwrap_or_default()).map_err(Error::external)?,
+            );
+        }
+    }
+    Ok(reading.spec.scan_of(&tables.open(&reading.table).await?)?.read_all(all))
+}
+
+/// Ballista runs a task again only after an I/O error.
+fn for_scheduler(error: DataFusionError) -> DataFusionError {
+    match from_engine(error) {
+        error if error.is_retryable() => DataFusionError::IoError(std::io::Error::other(error.to_string())),
+        error => to_engine(error),
+    }
+}
+
+impl DisplayAs for SplitScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}, {}", self.name(), self.reading.table.place.first(), self.reading.spec)
+    }
+}
+
+impl ExecutionPlan for SplitScanExec {
+    fn name(&self) -> &str {
+        "OverhandScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.splits]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let splits = children.pop().ok_or_else(|| internal_datafusion_err!("a scan needs its splits"))?;
+        let scan = Self::new(self.reading.clone(), splits, self.tables.clone())?;
+        Ok(Arc::new(Self { statistics: self.statistics.clone(), ..scan }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let batch_rows = context.session_config().batch_size();
+        let batches =
+            read(self.reading.clone(), self.tables.clone(), self.splits.execute(partition, context)?);
+        let batches = PlannedScan::stream(
+            self.schema(),
+            batches.try_flatten_stream().boxed(),
+            &self.metrics,
+            partition,
+        );
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map_err(for_scheduler))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn partition_statistics(&self, partition: Option<usize>) -> Result<Arc<Statistics>> {
+        Ok(PlannedScan::statistics_of(
+            &self.statistics,
+            partition,
+            self.properties.partitioning.partition_count(),
+        ))
+    }
+}

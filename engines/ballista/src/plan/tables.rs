@@ -1,0 +1,123 @@
+//! Tables on the scheduler and the executors. Each process opens one for itself, with its own credentials.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use overhand_datafusion::OverhandTable;
+use overhand_datafusion::internal::{PlannedScan, ScanSpec, open_as, to_engine};
+use overhand_sdk::{Error, Input, Registry, Result, Table, async_trait};
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+
+use super::place::{Columns, Place};
+use super::scan::SplitScanExec;
+
+/// Opening lists files and reads footers, which every task should not do again.
+const MOST_KEPT_OPEN: usize = 64;
+
+/// How to open a table.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TableSpec {
+    /// The client's opening of it.
+    id: u64,
+    pub(super) place: Place,
+    columns: Columns,
+    has_given_columns: bool,
+}
+
+impl TableSpec {
+    pub(crate) fn of(table: &OverhandTable, registry: &Registry) -> Result<Self> {
+        let (input, id) = table.origin().ok_or_else(|| {
+            Error::unsupported("this table exists only in this process, so a cluster cannot read it")
+                .with_hint("write or checkpoint it, or add its source to the registry of every process and open it by location")
+        })?;
+        let source = registry.source(input.format.as_deref().unwrap_or_default())?;
+        let place = Place::new(&**source, input.locations(), &input.options)?;
+        Ok(Self {
+            id,
+            place,
+            columns: Columns::new(&table.schema())?,
+            has_given_columns: input.schema.is_some(),
+        })
+    }
+
+    async fn open(&self, registry: &Registry) -> Result<Table> {
+        let (first, schema) = (Input::new(self.place.first()), self.columns.schema()?);
+        let mut input =
+            self.place.locations.iter().skip(1).fold(first, Input::and).format(&self.place.format);
+        (input.options, input.schema) =
+            (self.place.options(), self.has_given_columns.then(|| schema.clone()));
+        open_as(registry, &input, &schema).await.map_err(|error| error.at("on the cluster"))
+    }
+}
+
+type Opened = (TableSpec, Arc<OnceCell<Table>>);
+
+/// The tables that this process has opened lately.
+#[derive(Debug)]
+pub(super) struct Tables {
+    pub(super) registry: Registry,
+    latest_last: Mutex<VecDeque<Opened>>,
+}
+
+impl Tables {
+    pub(super) fn new(registry: Registry) -> Self {
+        Self { registry, latest_last: Mutex::default() }
+    }
+
+    pub(super) async fn open(&self, spec: &TableSpec) -> Result<Table> {
+        let cell = {
+            let known = &mut *self.latest_last.lock().unwrap_or_else(PoisonError::into_inner);
+            let found = known.iter().position(|(other, _)| other == spec).and_then(|at| known.remove(at));
+            let (spec, cell) = found.unwrap_or_else(|| (spec.clone(), Arc::default()));
+            known.drain(..known.len().saturating_sub(MOST_KEPT_OPEN - 1));
+            known.push_back((spec, cell.clone()));
+            cell
+        };
+        cell.get_or_try_init(|| spec.open(&self.registry)).await.cloned()
+    }
+}
+
+/// A client's table, as the scheduler plans it.
+#[derive(Debug)]
+pub(super) struct ScheduledTable {
+    pub(super) spec: TableSpec,
+    pub(super) schema: SchemaRef,
+    pub(super) tables: Arc<Tables>,
+}
+
+#[async_trait]
+impl TableProvider for ScheduledTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// The client has removed the filters that the source applies exactly, and left them in the scan.
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let table = self.tables.open(&self.spec).await.map_err(to_engine)?;
+        let spec = ScanSpec::new(&self.schema, projection, filters, limit);
+        let planned = PlannedScan::new(&table, spec, state.config().target_partitions()).await?;
+        Ok(Arc::new(SplitScanExec::planned(self.spec.clone(), planned, self.tables.clone())?))
+    }
+}

@@ -1,0 +1,89 @@
+//! A scheduler and executors, as real processes.
+#![cfg(test)]
+
+mod commands;
+mod faults;
+mod gate;
+mod launcher;
+mod queries;
+#[path = "../../../../tests/src/connectors/s3_server.rs"]
+#[allow(dead_code, reason = "the connectors' tests use the rest")]
+mod s3_server;
+#[path = "../../../datafusion/tests/engine/support.rs"]
+mod support;
+mod writes;
+
+use std::path::{Path, PathBuf};
+
+use datafusion::prelude::SessionContext;
+use overhand_ballista::{Cluster, ClusterLauncher, connect};
+use overhand_datafusion::SessionContextExt;
+use tempfile::TempDir;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_overhand-cluster");
+
+fn example(name: &str) -> PathBuf {
+    let program = Path::new(BINARY).with_file_name("examples").join(name);
+    assert!(program.exists(), "run `cargo build --examples` first");
+    program
+}
+
+/// A cluster with the TPC-H tables and `gate`, and more partitions than slots.
+struct Rig {
+    cluster: Cluster,
+    context: SessionContext,
+    scratch: TempDir,
+    folder: TempDir,
+}
+
+impl Rig {
+    async fn start(change: impl FnOnce(ClusterLauncher) -> ClusterLauncher) -> Self {
+        let (scratch, folder) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let launcher = ClusterLauncher::new(example("gated_node"))
+            .slots(2)
+            .scratch(scratch.path())
+            .env("RUST_LOG", "off");
+        let cluster = change(launcher).start().await.unwrap();
+        let context = connect(cluster.url(), gate::registry()).await.unwrap();
+        support::register_tpch(&context).await;
+        context.register_input("gate", format!("gate://{}/open", folder.path().display())).await.unwrap();
+        support::rows(&context, "SET datafusion.execution.target_partitions = 7").await;
+        Self { cluster, context, scratch, folder }
+    }
+
+    async fn partition_every_join(&self) {
+        for setting in [
+            "ballista.optimizer.broadcast_join_threshold_bytes",
+            "datafusion.optimizer.hash_join_single_partition_threshold",
+            "datafusion.optimizer.hash_join_single_partition_threshold_rows",
+        ] {
+            support::rows(&self.context, &format!("SET {setting} = 0")).await;
+        }
+    }
+
+    fn open_gate(&self) {
+        std::fs::write(self.folder.path().join("open"), "").unwrap();
+    }
+
+    fn files(&self, name: &str) -> Vec<PathBuf> {
+        support::files_in(self.scratch.path()).into_iter().filter(|path| path.ends_with(name)).collect()
+    }
+
+    async fn stop(self) {
+        support::eventually("the jobs' files go", || support::files_in(self.scratch.path()).is_empty()).await;
+        self.cluster.stop().await.unwrap();
+        assert_eq!(std::fs::read_dir(self.scratch.path()).unwrap().count(), 0);
+    }
+}
+
+fn kill(pid: u32) {
+    rustix::process::kill_process(
+        rustix::process::Pid::from_raw(pid as i32).unwrap(),
+        rustix::process::Signal::KILL,
+    )
+    .unwrap();
+}
+
+fn is_alive(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

@@ -1,0 +1,118 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::Parser;
+use overhand_etl::terminal::key_value;
+use overhand_sdk::{Error, Input, Output, Result, SaveMode};
+
+const EXAMPLES: &str = "Examples:
+  overhand-sql --table sales=sales.csv -c \"SELECT shop, sum(total) FROM sales GROUP BY shop\"
+  overhand-sql --table a='logs/*.parquet' --table b=s3://lake/users --file report.sql --to report.parquet";
+
+/// Run SQL over CSV, Parquet, object stores and more, in bounded memory.
+#[derive(Debug, Parser)]
+#[command(name = "overhand-sql", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    /// A table: a file, folder, glob or URL. Repeat a name to read several as one
+    #[arg(long, value_name = "NAME=INPUT", num_args = 1.., help_heading = "Tables")]
+    table: Vec<String>,
+    /// A table's format [default: by scheme or extension]
+    #[arg(long, value_name = "NAME=F", value_parser = key_value, help_heading = "Tables")]
+    format: Vec<(String, String)>,
+    /// An option of a table's format, such as sales.delimiter=';'
+    #[arg(long, value_name = "NAME.K=V", value_parser = key_value, help_heading = "Tables")]
+    option: Vec<(String, String)>,
+
+    /// The SQL: statements with ; between them [default: standard input]
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true, conflicts_with = "file")]
+    pub(super) command: Vec<String>,
+    /// Read the SQL from this file
+    #[arg(short, long, value_name = "FILE")]
+    pub(super) file: Option<PathBuf>,
+    /// Run on the cluster whose scheduler is here, such as df://127.0.0.1:50050
+    #[arg(long, value_name = "URL")]
+    pub cluster: Option<String>,
+
+    /// Write the last statement's rows to a file, a folder of parts or a URL, or as CSV to - [default: print a table]
+    #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
+    pub(super) to: Option<String>,
+    /// csv, tsv, parquet, arrow, arrow-ipc, jsonl or checkpoint [default: by extension, else parquet]
+    #[arg(long, value_name = "F", help_heading = "Writing")]
+    pub(super) to_format: Option<String>,
+    /// A format's option, such as compression=zstd
+    #[arg(long, value_name = "K=V", value_parser = key_value, help_heading = "Writing")]
+    pub(super) to_option: Vec<(String, String)>,
+    /// Write a folder for each value of these columns, as in year=2024/
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "to", help_heading = "Writing")]
+    partition_by: Vec<String>,
+    /// Where the output exists: error, overwrite, append or ignore
+    #[arg(long, value_name = "MODE", default_value = "error", help_heading = "Writing")]
+    mode: SaveMode,
+
+    /// The pool that all operators share. On a cluster, each executor has its own
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Limits")]
+    pub(super) memory: ByteSize,
+    /// How many threads compute [default: all cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), help_heading = "Limits")]
+    threads: Option<u16>,
+    /// How many partitions a query has [default: as many as threads, or 16 on a cluster]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 20), help_heading = "Limits")]
+    pub partitions: Option<u32>,
+    /// A folder for shuffle files; repeat it to share the load [default: the temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Limits")]
+    pub(super) scratch: Vec<PathBuf>,
+}
+
+impl Arguments {
+    /// How many threads compute.
+    pub fn threads(&self) -> usize {
+        self.threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from)
+    }
+
+    /// Each table's name, and how to read it.
+    pub(super) fn tables(&self) -> Result<Vec<(String, Input)>> {
+        let mut tables: Vec<(String, Input)> = Vec::new();
+        for table in &self.table {
+            // A URL may hold a secret, so it is neither taken for a name nor shown.
+            let is_name = |name: &str| !name.is_empty() && !name.contains([':', '/']);
+            let (name, location) =
+                table.split_once('=').filter(|(name, _)| is_name(name)).ok_or_else(|| {
+                    Error::invalid_argument("a --table has no name")
+                        .with_hint("write it as --table sales=sales.csv")
+                })?;
+            match tables.iter_mut().find(|(known, _)| known == name) {
+                Some((_, input)) => input.more_locations.push(location.into()),
+                None => tables.push((name.to_owned(), Input::new(location))),
+            }
+        }
+        for (name, format) in &self.format {
+            input_of(&mut tables, "--format", name)?.format = Some(format.clone());
+        }
+        for (key, value) in &self.option {
+            let (name, key) = key.rsplit_once('.').ok_or_else(|| {
+                Error::invalid_argument(format!("--option {key} names no table"))
+                    .with_hint(format!("write it as TABLE.{key}=…"))
+            })?;
+            input_of(&mut tables, "--option", name)?.options.set(key, value);
+        }
+        Ok(tables)
+    }
+
+    /// `None` for standard output.
+    pub(super) fn output(&self) -> Option<Output> {
+        let mut output = Output::new(self.to.as_ref().filter(|to| *to != "-")?)
+            .mode(self.mode)
+            .partition_by(&self.partition_by);
+        (output.format, output.options) = (self.to_format.clone(), self.to_option.iter().cloned().collect());
+        Some(output)
+    }
+}
+
+fn input_of<'a>(tables: &'a mut [(String, Input)], flag: &str, name: &str) -> Result<&'a mut Input> {
+    let found = tables.iter_mut().find(|(known, _)| known == name).map(|(_, input)| input);
+    found.ok_or_else(|| Error::invalid_argument(format!("{flag} names `{name}`, but no --table does")))
+}

@@ -1,0 +1,141 @@
+//! The `overhand-sql` command, which `overhand-cluster` shares. It is no public interface.
+
+mod arguments;
+mod print;
+
+use std::io::{IsTerminal, stdin};
+use std::sync::Arc;
+
+use datafusion::common::TableReference;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::parser::{DFParser, Statement};
+use overhand_etl::terminal::{self, unless_interrupted};
+use overhand_sdk::{Error, ErrorKind, Registry, Result};
+use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager};
+
+pub use arguments::Arguments;
+
+use crate::background::cleaned_up;
+use crate::error::from_engine;
+use crate::setup::Installed;
+use crate::{DataFrameExt, Overhand, OverhandTable, WithOverhand};
+
+/// Runs the statements in this process.
+pub async fn run_here(arguments: &Arguments, registry: Registry) -> Result<()> {
+    let memory = MemoryBudget::new(usize::try_from(arguments.memory.as_u64()).unwrap_or(usize::MAX))?.limit();
+    let mut config = ShuffleConfig::default();
+    if !arguments.scratch.is_empty() {
+        config = config.with_scratch(&arguments.scratch);
+    }
+    let manager = Arc::new(SortShuffleManager::new(config)?);
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(FairSpillPool::new(memory)))
+        .with_temp_file_path(manager.index_resolver().private_folder());
+    let partitions = arguments.partitions.map_or(arguments.threads(), |partitions| partitions as usize);
+    let mut config = SessionConfig::new().with_information_schema(true).with_target_partitions(partitions);
+    // Each partition of a sort sets this aside at its start, which must not use up a small pool.
+    let for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+    *for_merging = (memory / 8 / partitions).min(*for_merging);
+    let context = SessionContext::new_with_config_rt(config, runtime.build_arc().map_err(from_engine)?);
+    let context = context.with_overhand(Overhand::new(registry).with_shuffle_manager(manager.clone()));
+    let outcome = run(arguments, context.map_err(from_engine)?).await;
+    let outcome = outcome.map_err(|error| match error.kind() {
+        ErrorKind::ResourceExhausted if error.hint().is_none() => {
+            error.with_hint("give more --memory, or fewer --partitions")
+        }
+        _ => error,
+    });
+    // A dropped query's tasks may still hold files, and the process will not wait for them.
+    outcome.and(manager.stop().await)
+}
+
+/// Runs the statements in `context`, and waits for the clean-up after them.
+pub async fn run(arguments: &Arguments, context: SessionContext) -> Result<()> {
+    let statements = statements(arguments)?;
+    let outcome = unless_interrupted(async {
+        register_tables(arguments, &context).await?;
+        let count = statements.len();
+        for (statement, number) in statements.into_iter().zip(1..) {
+            let outcome = execute(arguments, &context, statement, number == count).await;
+            outcome.map_err(|error| if count > 1 { at_statement(error, number) } else { error })?;
+        }
+        Ok(())
+    });
+    let outcome = outcome.await;
+    unless_interrupted(async {
+        cleaned_up().await;
+        outcome
+    })
+    .await
+}
+
+fn at_statement(error: Error, number: usize) -> Error {
+    if terminal::is_closed_pipe(&error) { error } else { error.at(format_args!("statement {number}")) }
+}
+
+fn statements(arguments: &Arguments) -> Result<Vec<Statement>> {
+    let no_sql = || {
+        Error::invalid_argument("there is no SQL to run")
+            .with_hint("give it with -c \"SELECT …\" or --file FILE")
+    };
+    let text = match arguments.file.as_deref().filter(|file| file.as_os_str() != "-") {
+        Some(file) => std::fs::read_to_string(file).map_err(|error| Error::from(error).at(file.display()))?,
+        None if !arguments.command.is_empty() => arguments.command.join("\n;"),
+        None if stdin().is_terminal() => return Err(no_sql()),
+        None => std::io::read_to_string(stdin()).map_err(|error| Error::from(error).at("standard input"))?,
+    };
+    let statements = DFParser::parse_sql(text.trim_start_matches('\u{FEFF}')).map_err(from_engine)?;
+    if statements.is_empty() { Err(no_sql()) } else { Ok(statements.into()) }
+}
+
+async fn register_tables(arguments: &Arguments, context: &SessionContext) -> Result<()> {
+    let installed = Installed::of(&context.copied_config()).map_err(from_engine)?;
+    for (name, input) in arguments.tables()? {
+        let located = |error| from_engine(error).at(format_args!("table {name}"));
+        let table = OverhandTable::open(&installed.registry, input).await.map_err(located)?;
+        table.warnings().iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
+        context.register_table(TableReference::from(&name), Arc::new(table)).map_err(located)?;
+    }
+    Ok(())
+}
+
+async fn execute(
+    arguments: &Arguments,
+    context: &SessionContext,
+    statement: Statement,
+    is_last: bool,
+) -> Result<()> {
+    let plan = context.state().statement_to_plan(statement).await.map_err(from_engine)?;
+    let is_query = !matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_))
+        && !plan.schema().fields().is_empty();
+    let is_exported = is_last && (arguments.to.is_some() || arguments.to_format.is_some());
+    if is_exported && !is_query {
+        return Err(Error::invalid_argument("the last statement gives no rows to write")
+            .with_hint("end with a query"));
+    }
+    let frame = context.execute_logical_plan(plan).await.map_err(from_engine)?;
+    if let Some(output) = arguments.output().filter(|_| is_exported) {
+        let location = output.location.clone();
+        let rows = frame.write_to(output).await.map_err(from_engine)?;
+        terminal::note(&format!("Wrote {rows} rows to {location}"));
+        return Ok(());
+    }
+    if frame.schema().fields().is_empty() {
+        return Ok(());
+    }
+    let batches = frame.execute_stream().await.map_err(from_engine)?;
+    // Standard output that carries data must carry nothing else.
+    let carries_data =
+        arguments.output().is_none() && (arguments.to.is_some() || arguments.to_format.is_some());
+    match (is_exported, carries_data) {
+        (true, _) => {
+            let options = arguments.to_option.iter().cloned().collect();
+            print::encoded(batches, arguments.to_format.as_deref().unwrap_or("csv"), &options).await
+        }
+        (false, true) => print::nothing(batches).await,
+        (false, false) => print::table(batches).await,
+    }
+}

@@ -1,0 +1,93 @@
+//! What Overhand adds to a `DataFrame`.
+
+mod table;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
+use datafusion::prelude::DataFrame;
+use overhand_sdk::{Input, Output, SaveMode, Table, async_trait, column_index};
+use overhand_shuffle::{Place, StorageLevel};
+
+use crate::OverhandTable;
+use crate::error::to_engine;
+use crate::setup::{Installed, private};
+
+/// Persist, checkpoint and two-phase writes on a [`DataFrame`].
+#[async_trait]
+pub trait DataFrameExt: private::Sealed {
+    /// Keeps each partition once a query has computed it, until the returned frame and all that are
+    /// made from it are dropped. What is lost or pushed out of memory is computed again.
+    fn persist(self, level: StorageLevel) -> Result<DataFrame>;
+
+    /// Computes the rows now, commits them to the folder or URL `place` in place of any checkpoint
+    /// there, and returns a frame that reads them. Other processes open it as the format `checkpoint`.
+    async fn checkpoint(self, place: impl Into<Place> + Send) -> Result<DataFrame>;
+
+    /// Writes the rows through a sink of the registry: all of them, or after an error none. Returns how many.
+    async fn write_to(self, output: impl Into<Output> + Send) -> Result<u64>;
+
+    /// The rows as an Overhand table, for a `Dataset` or any other reader. Each read runs the query.
+    fn into_source(self) -> Table;
+}
+
+fn frame_of(state: SessionState, table: OverhandTable) -> Result<DataFrame> {
+    let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(Arc::new(table)), None)?;
+    Ok(DataFrame::new(state, scan.build()?))
+}
+
+/// A join's columns may differ only in their tables, which stored columns do not have.
+fn check_names(frame: &DataFrame) -> Result<()> {
+    let (schema, mut seen) = (frame.schema().as_arrow(), std::collections::HashSet::new());
+    let twice = schema.fields().iter().find(|field| !seen.insert(field.name()));
+    twice.map_or(Ok(()), |field| column_index(schema, field.name()).map(drop).map_err(to_engine))
+}
+
+#[async_trait]
+impl DataFrameExt for DataFrame {
+    fn persist(self, level: StorageLevel) -> Result<DataFrame> {
+        check_names(&self)?;
+        let (state, _) = self.clone().into_parts();
+        let dataset = Installed::of(state.config())?.session(&state)?.table(self.into_source());
+        frame_of(state, OverhandTable::new(dataset.persist(level).map_err(to_engine)?.into_table()))
+    }
+
+    async fn checkpoint(self, place: impl Into<Place> + Send) -> Result<DataFrame> {
+        const FORMAT: &str = "checkpoint";
+        let (place, (state, _)): (Place, _) = (place.into(), self.clone().into_parts());
+        let (mut output, mut input) = (Output::new(place.location.clone()), Input::new(place.location));
+        (output.options, input.options) = (place.options.clone(), place.options);
+        self.write_to(output.format(FORMAT).mode(SaveMode::Overwrite)).await?;
+        let table =
+            OverhandTable::open(&Installed::of(state.config())?.registry, input.format(FORMAT)).await?;
+        frame_of(state, table)
+    }
+
+    async fn write_to(self, output: impl Into<Output> + Send) -> Result<u64> {
+        check_names(&self)?;
+        let (state, rows) = self.into_parts();
+        let target = OverhandTable::target(
+            &Installed::of(state.config())?.registry,
+            output.into(),
+            rows.schema().inner(),
+        );
+        let insert = LogicalPlanBuilder::insert_into(
+            rows,
+            UNNAMED_TABLE,
+            provider_as_source(Arc::new(target)),
+            InsertOp::Append,
+        )?;
+        let counts = DataFrame::new(state, insert.build()?).collect().await?;
+        Ok(counts.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values()).sum())
+    }
+
+    fn into_source(self) -> Table {
+        Table::new(table::FrameTable::new(self))
+    }
+}

@@ -1,0 +1,48 @@
+//! DataFusion on Overhand's sources, sinks, shuffle and checkpoints. One call sets it up:
+//!
+//! ```
+//! use overhand_datafusion::datafusion::prelude::SessionContext;
+//! use overhand_datafusion::{SessionContextExt, WithOverhand};
+//!
+//! # #[tokio::main] async fn main() -> overhand_datafusion::datafusion::error::Result<()> {
+//! let context = SessionContext::new().with_overhand(overhand_etl::registry())?;
+//! context.register_input("nation", "tpch://nation").await?;
+//!
+//! let regions = context.sql("SELECT n_regionkey, count(*) FROM nation GROUP BY 1").await?;
+//! assert_eq!(regions.count().await?, 5);
+//! # Ok(()) }
+//! ```
+//!
+//! [`DataFrameExt`] adds persist, checkpoint and two-phase writes.
+
+mod background;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod error;
+mod frame;
+mod memory;
+mod pieces;
+mod setup;
+mod shuffle;
+mod source;
+mod write;
+
+pub use datafusion;
+
+pub use frame::DataFrameExt;
+pub use setup::{Overhand, SessionContextExt, WithOverhand};
+pub use shuffle::ShuffleExec;
+pub use source::OverhandTable;
+
+/// The parts that `overhand-ballista` of the same version shares. They are no public interface.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::background::{clean_up, cleaned_up, random_id};
+    pub use crate::error::{from_engine, to_engine};
+    pub use crate::memory::{arrow_bytes, task_in};
+    pub use crate::pieces::PiecewiseExec;
+    pub use crate::shuffle::{EngineHash, Registered, Shuffles, record_write};
+    pub use crate::source::{PlannedScan, ScanSpec, open_as};
+    pub use crate::write::{Destination, StageExec};
+}

@@ -1,0 +1,80 @@
+//! Drawing on DataFusion's memory pool.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::execution::memory_pool::{self, MemoryConsumer, MemoryLimit, MemoryReservation};
+use overhand_sdk::BatchStream;
+use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_shuffle::{MemoryPool, Reservation, TaskContext};
+
+/// A writer gains little from more, so an unlimited pool does not keep a whole shuffle in memory.
+const MOST_PER_WRITER: usize = 256 << 20;
+
+pub(crate) fn limit_of(pool: &dyn memory_pool::MemoryPool) -> Option<usize> {
+    match pool.memory_limit() {
+        MemoryLimit::Finite(bytes) => Some(bytes),
+        MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+    }
+}
+
+/// DataFusion cannot ask a consumer to give memory back. So ours take at most a quarter of a limited
+/// pool, and leave the rest to operators that cannot spill.
+#[derive(Debug)]
+pub(crate) struct EnginePool {
+    pool: Arc<dyn memory_pool::MemoryPool>,
+    most_each: usize,
+}
+
+impl EnginePool {
+    pub(crate) fn new(pool: &Arc<dyn memory_pool::MemoryPool>, consumers: usize, most_each: usize) -> Self {
+        let share = limit_of(&**pool).map_or(usize::MAX, |limit| limit / 4 / consumers.max(1));
+        Self { pool: pool.clone(), most_each: most_each.min(share) }
+    }
+}
+
+impl MemoryPool for EnginePool {
+    fn reserve(&self, consumer: &str) -> Box<dyn Reservation> {
+        let reservation = MemoryConsumer::new(consumer).with_can_spill(true).register(&self.pool);
+        Box::new(Capped { reservation, most: self.most_each })
+    }
+}
+
+struct Capped {
+    reservation: MemoryReservation,
+    most: usize,
+}
+
+impl Reservation for Capped {
+    fn try_resize(&mut self, bytes: usize) -> bool {
+        bytes <= self.most && self.reservation.try_resize(bytes).is_ok()
+    }
+}
+
+/// The context for one of `tasks` shuffle tasks that run side by side.
+pub fn task_in(context: &datafusion::execution::TaskContext, tasks: usize) -> TaskContext {
+    TaskContext::new(EnginePool::new(context.memory_pool(), tasks, MOST_PER_WRITER))
+}
+
+/// What the rows would take in buffers of their own. Slices and views often hold far more.
+pub fn arrow_bytes(batch: &RecordBatch) -> usize {
+    const VIEW_BYTES: usize = 16;
+    let bytes = |column: &dyn Array| match column.data_type() {
+        DataType::Utf8View => VIEW_BYTES * column.len() + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => VIEW_BYTES * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        _ => column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size()),
+    };
+    batch.columns().iter().map(|column| bytes(column)).sum()
+}
+
+/// Operators count on batches of at most the session's size, in `rows`, to stay within their memory.
+pub(crate) fn sliced(batches: BatchStream, rows: usize) -> BatchStream {
+    let slices = move |batch: RecordBatch| {
+        let starts = (0..batch.num_rows()).step_by(rows.max(1));
+        stream::iter(
+            starts.map(move |start| Ok(batch.slice(start, rows.max(1).min(batch.num_rows() - start)))),
+        )
+    };
+    batches.map_ok(slices).try_flatten().boxed()
+}

@@ -1,0 +1,155 @@
+//! Adding Overhand to a DataFusion session.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::error::Result;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use overhand_sdk::{Input, Registry, Table, async_trait};
+use overhand_shuffle::{Checkpoints, Session, ShuffleConfig, ShuffleManager, SortShuffleManager};
+
+use crate::OverhandTable;
+use crate::error::to_engine;
+use crate::memory::EnginePool;
+use crate::shuffle::{ShuffleRule, Shuffles};
+use crate::source::TableFactory;
+
+/// What [`with_overhand`](WithOverhand::with_overhand) adds. A [`Registry`] turns into one.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Overhand {
+    registry: Registry,
+    config: ShuffleConfig,
+    manager: Option<Arc<dyn ShuffleManager>>,
+    shuffles: bool,
+}
+
+impl Overhand {
+    /// The sources and sinks of `registry`, checkpoints, and a [`SortShuffleManager`].
+    pub fn new(registry: Registry) -> Self {
+        Self { registry, config: ShuffleConfig::default(), manager: None, shuffles: true }
+    }
+
+    /// Sets up the shuffle manager. Persisted rows go to its scratch folders too.
+    pub fn with_shuffle_config(self, config: ShuffleConfig) -> Self {
+        Self { config, ..self }
+    }
+
+    /// Shuffles through `manager`, in place of one of its own. Ids are counted from 0 in each process.
+    pub fn with_shuffle_manager(self, manager: Arc<dyn ShuffleManager>) -> Self {
+        Self { manager: Some(manager), ..self }
+    }
+
+    /// Leaves DataFusion its own exchange, joins and aggregations.
+    pub fn without_shuffle(self) -> Self {
+        Self { shuffles: false, ..self }
+    }
+}
+
+impl From<Registry> for Overhand {
+    fn from(registry: Registry) -> Self {
+        Self::new(registry)
+    }
+}
+
+/// Sets Overhand up on a [`SessionContext`] or a [`SessionStateBuilder`].
+pub trait WithOverhand: Sized + private::Sealed {
+    /// Adds the shuffle, and makes every source known to `CREATE EXTERNAL TABLE … STORED AS`. On a
+    /// builder, call it last: a later configuration or `with_default_features` would undo it.
+    fn with_overhand(self, overhand: impl Into<Overhand>) -> Result<Self>;
+}
+
+impl WithOverhand for SessionStateBuilder {
+    fn with_overhand(mut self, overhand: impl Into<Overhand>) -> Result<Self> {
+        let Overhand { registry, config, manager, shuffles } = overhand.into();
+        let registry = registry.clone().with(Checkpoints::new(&registry));
+        for source in registry.sources() {
+            let factory = TableFactory { registry: registry.clone(), format: source.name().to_owned() };
+            self = self.with_table_factory(source.name().to_uppercase(), Arc::new(factory));
+        }
+        let installed = Installed { registry, scratch: config.scratch.clone(), session: OnceLock::new() };
+        self.config().get_or_insert_default().set_extension(Arc::new(installed));
+        if !shuffles {
+            return Ok(self);
+        }
+        let manager = match manager {
+            Some(manager) => manager,
+            None => Arc::new(SortShuffleManager::new(config).map_err(to_engine)?),
+        };
+        Ok(self.with_physical_optimizer_rule(Arc::new(ShuffleRule(Shuffles::new(manager)))))
+    }
+}
+
+impl WithOverhand for SessionContext {
+    fn with_overhand(self, overhand: impl Into<Overhand>) -> Result<Self> {
+        Ok(Self::new_with_state(self.into_state_builder().with_overhand(overhand)?.build()))
+    }
+}
+
+/// Registers Overhand's tables in a [`SessionContext`].
+#[async_trait]
+pub trait SessionContextExt: private::Sealed {
+    /// Opens a file, folder, glob or URL as the table `name`, which `INSERT` can write to as well.
+    async fn register_input(
+        &self,
+        name: impl Into<TableReference> + Send,
+        input: impl Into<Input> + Send,
+    ) -> Result<()>;
+
+    /// Registers a table that is already open, such as a connector of your own.
+    fn register_source(&self, name: impl Into<TableReference>, table: Table) -> Result<()>;
+}
+
+#[async_trait]
+impl SessionContextExt for SessionContext {
+    async fn register_input(
+        &self,
+        name: impl Into<TableReference> + Send,
+        input: impl Into<Input> + Send,
+    ) -> Result<()> {
+        let installed = Installed::of(&self.copied_config())?;
+        let table = OverhandTable::open(&installed.registry, input.into()).await?;
+        self.register_table(name, Arc::new(table)).map(drop)
+    }
+
+    fn register_source(&self, name: impl Into<TableReference>, table: Table) -> Result<()> {
+        self.register_table(name, Arc::new(OverhandTable::new(table))).map(drop)
+    }
+}
+
+/// What a session that was set up carries.
+pub(crate) struct Installed {
+    pub(crate) registry: Registry,
+    scratch: Vec<PathBuf>,
+    session: OnceLock<Session>,
+}
+
+impl Installed {
+    pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {
+        config
+            .get_extension()
+            .ok_or_else(|| plan_datafusion_err!("call `with_overhand` on the session first"))
+    }
+
+    /// Where persisted rows are kept. It starts late, because the memory pool is known only then.
+    pub(crate) fn session(&self, state: &SessionState) -> Result<&Session> {
+        if let Some(session) = self.session.get() {
+            return Ok(session);
+        }
+        let pool = EnginePool::new(&state.runtime_env().memory_pool, 1, usize::MAX);
+        let builder = Session::builder(self.registry.clone()).memory_pool(pool).scratch(&self.scratch);
+        let session = builder.build().map_err(to_engine)?;
+        Ok(self.session.get_or_init(|| session))
+    }
+}
+
+pub(crate) mod private {
+    /// Keeps other crates from implementing the extension traits, which may so gain methods.
+    pub trait Sealed {}
+
+    impl Sealed for datafusion::execution::SessionStateBuilder {}
+    impl Sealed for datafusion::prelude::SessionContext {}
+    impl Sealed for datafusion::prelude::DataFrame {}
+}

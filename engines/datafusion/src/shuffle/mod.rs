@@ -1,0 +1,16 @@
+//! Overhand's shuffle in place of DataFusion's hash repartition.
+
+mod clustered;
+mod equal;
+mod exec;
+mod hash;
+mod registered;
+mod rule;
+mod slot;
+
+pub(crate) use equal::is_volatile;
+pub use exec::{ShuffleExec, record_write};
+pub use hash::EngineHash;
+pub use registered::{Registered, Shuffles};
+pub(crate) use rule::ShuffleRule;
+pub(crate) use slot::Slot;

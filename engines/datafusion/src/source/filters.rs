@@ -1,0 +1,144 @@
+//! Filters, both ways, as far as they mean the same on both sides.
+//!
+//! Casts and arithmetic do not: DataFusion's wrap around, round and fail by other rules. Nor do floats:
+//! DataFusion puts a NaN with its sign bit set below every number, where Overhand puts it above.
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::{BinaryExpr, Expr as EngineExpr, Operator, binary_expr, lit};
+use overhand_sdk::{CompareOp, Expr, Filter, Predicate, Value, col};
+
+use super::statistics::to_scalar;
+
+/// A deeper filter is left to DataFusion.
+const MOST_DEPTH: usize = 40;
+
+const COMPARISONS: [(Operator, CompareOp); 6] = [
+    (Operator::Eq, CompareOp::Eq),
+    (Operator::NotEq, CompareOp::NotEq),
+    (Operator::Lt, CompareOp::Lt),
+    (Operator::LtEq, CompareOp::LtEq),
+    (Operator::Gt, CompareOp::Gt),
+    (Operator::GtEq, CompareOp::GtEq),
+];
+
+pub(super) struct Pushed {
+    pub(super) expr: Expr,
+    /// If not, it keeps all rows that DataFusion's keeps, and perhaps others.
+    pub(super) means_the_same: bool,
+}
+
+pub(super) fn from_engine_filter(filter: &EngineExpr, schema: &SchemaRef) -> Option<Pushed> {
+    let same = same_meaning(filter, schema, 0).map(|expr| Pushed { expr, means_the_same: true });
+    let pushed =
+        same.or_else(|| Some(Pushed { expr: float_floor(filter, schema)?, means_the_same: false }))?;
+    Predicate::new(pushed.expr.clone(), schema).is_ok().then_some(pushed)
+}
+
+fn comparison(operator: Operator) -> Option<CompareOp> {
+    COMPARISONS.iter().find(|(known, _)| *known == operator).map(|(_, op)| *op)
+}
+
+pub(super) fn value_type(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => value_type(values),
+        DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
+        plain => plain,
+    }
+}
+
+/// A column or a constant, and the type of its values.
+fn operand(expr: &EngineExpr, schema: &SchemaRef) -> Option<(Expr, DataType)> {
+    let (own, data_type) = match expr {
+        EngineExpr::Column(column) => {
+            (col(&column.name), schema.field_with_name(&column.name).ok()?.data_type().clone())
+        }
+        EngineExpr::Literal(scalar, _) => {
+            (Expr::Literal(Value::from_array(&scalar.to_array().ok()?, 0)?), scalar.data_type())
+        }
+        _ => return None,
+    };
+    Some((own, value_type(&data_type).clone()))
+}
+
+fn compare_alike(a: &DataType, b: &DataType) -> bool {
+    (a == b || (a.is_string() && b.is_string())) && !a.is_floating() && !a.is_nested()
+}
+
+fn same_meaning(filter: &EngineExpr, schema: &SchemaRef, depth: usize) -> Option<Expr> {
+    let inner = |filter: &EngineExpr| same_meaning(filter, schema, depth + 1);
+    let negated_if = |is_negated: bool, expr: Expr| if is_negated { !expr } else { expr };
+    Some(match filter {
+        _ if depth > MOST_DEPTH => return None,
+        EngineExpr::Column(column) => col(&column.name),
+        EngineExpr::Not(negated) => !inner(negated)?,
+        EngineExpr::IsNull(tested) => operand(tested, schema)?.0.is_null(),
+        EngineExpr::IsNotNull(tested) => operand(tested, schema)?.0.is_not_null(),
+        EngineExpr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+            inner(left)?.and(inner(right)?)
+        }
+        EngineExpr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            inner(left)?.or(inner(right)?)
+        }
+        EngineExpr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            let ((left, a), (right, b)) = (operand(left, schema)?, operand(right, schema)?);
+            Expr::Compare(left.into(), comparison(*op).filter(|_| compare_alike(&a, &b))?, right.into())
+        }
+        EngineExpr::InList(list) if !list.list.is_empty() => {
+            let (tested, data_type) = operand(&list.expr, schema)?;
+            let value = |item| match operand(item, schema)? {
+                (Expr::Literal(value), own) if compare_alike(&data_type, &own) => Some(value),
+                _ => None,
+            };
+            negated_if(list.negated, tested.is_in(list.list.iter().map(value).collect::<Option<Vec<_>>>()?))
+        }
+        EngineExpr::Like(like) if matches!(like.escape_char, None | Some('\\')) => {
+            let Expr::Literal(Value::Text(pattern)) = operand(&like.pattern, schema)?.0 else { return None };
+            let matches = if like.case_insensitive { Expr::ILike } else { Expr::Like };
+            negated_if(like.negated, matches(operand(&like.expr, schema)?.0.into(), pattern))
+        }
+        _ => return None,
+    })
+}
+
+/// `x > c`, `x >= c` and `x = c` on floats keep at least DataFusion's rows, unless `c` is zero or NaN.
+fn float_floor(filter: &EngineExpr, schema: &SchemaRef) -> Option<Expr> {
+    let EngineExpr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
+    let op = comparison(*op).filter(|op| matches!(op, CompareOp::Eq | CompareOp::Gt | CompareOp::GtEq))?;
+    match (operand(left, schema)?, operand(right, schema)?) {
+        ((column, a), (Expr::Literal(Value::Float(floor)), b))
+            if a == b && floor != 0.0 && !floor.is_nan() =>
+        {
+            Some(Expr::Compare(column.into(), op, Expr::from(floor).into()))
+        }
+        _ => None,
+    }
+}
+
+/// The filter of DataFusion's that keeps the same rows, if there is one.
+pub(crate) fn to_engine_filter(filter: &Filter, schema: &DFSchema) -> Option<EngineExpr> {
+    let column = |name: &str| {
+        let (qualifier, field) = schema.qualified_field_with_unqualified_name(name).ok()?;
+        Some((EngineExpr::Column(Column::from((qualifier, field))), field.data_type()))
+    };
+    let each = |terms: &[Filter]| {
+        terms.iter().map(|term| to_engine_filter(term, schema)).collect::<Option<Vec<_>>>()
+    };
+    match filter {
+        Filter::Compare(name, op, value) => {
+            let ((column, data_type), (operator, _)) =
+                (column(name)?, COMPARISONS.iter().find(|(_, own)| own == op)?);
+            Some(binary_expr(column, *operator, lit(to_scalar(value, data_type)?)))
+        }
+        Filter::In(name, values) => {
+            let (column, data_type) = column(name)?;
+            let list = values.iter().map(|value| to_scalar(value, data_type).map(lit));
+            Some(column.in_list(list.collect::<Option<_>>()?, false))
+        }
+        Filter::IsNull(name) => Some(column(name)?.0.is_null()),
+        Filter::IsNotNull(name) => Some(column(name)?.0.is_not_null()),
+        Filter::And(terms) if terms.len() <= MOST_DEPTH => each(terms)?.into_iter().reduce(EngineExpr::and),
+        Filter::Or(terms) if terms.len() <= MOST_DEPTH => each(terms)?.into_iter().reduce(EngineExpr::or),
+        _ => None,
+    }
+}

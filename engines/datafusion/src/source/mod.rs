@@ -1,0 +1,238 @@
+//! Overhand's tables in DataFusion.
+
+mod exec;
+mod factory;
+mod filters;
+mod planned;
+mod statistics;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{not_impl_err, plan_datafusion_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use overhand_sdk::{
+    DataSource, ErrorKind, Input, Options, Output, Registry, SaveMode, Support, Table, async_trait,
+};
+
+pub(crate) use exec::ScanExec;
+pub(crate) use factory::TableFactory;
+pub(crate) use filters::to_engine_filter;
+pub(crate) use planned::sorts_alike;
+pub use planned::{PlannedScan, ScanSpec};
+
+use crate::background::random_id;
+use crate::error::to_engine;
+use crate::write::{CommitExec, Destination, StageExec};
+
+/// Any Overhand table as a [`TableProvider`].
+///
+/// It knows the files that were there when it was opened, and is opened again after an `INSERT` into it.
+#[derive(Debug)]
+pub struct OverhandTable {
+    schema: SchemaRef,
+    opening: Arc<Mutex<Opening>>,
+    /// `None` for a table that came already open.
+    origin: Option<Origin>,
+}
+
+#[derive(Debug, Clone)]
+struct Opening {
+    id: u64,
+    table: Table,
+    is_outdated: bool,
+}
+
+#[derive(Debug)]
+struct Origin {
+    registry: Registry,
+    input: Input,
+    /// Its mode is that of a plain `INSERT`.
+    output: Output,
+}
+
+/// The options that `known` names.
+fn among(options: &Options, known: &[&str]) -> Options {
+    options.iter().filter(|(key, _)| known.contains(key)).collect()
+}
+
+/// Opens `input` again, perhaps in another process, and holds it to the columns that it had.
+pub async fn open_as(registry: &Registry, input: &Input, schema: &SchemaRef) -> overhand_sdk::Result<Table> {
+    let table = match registry.open(input.clone()).await {
+        Err(error) if error.kind() == ErrorKind::NotFound && input.schema.is_some() => {
+            return Ok(empty(schema));
+        }
+        opened => opened?,
+    };
+    match table.schema().fields() == schema.fields() {
+        true => Ok(table),
+        false => registry.open(input.clone().schema(schema.clone())).await,
+    }
+}
+
+fn empty(schema: &SchemaRef) -> Table {
+    Table::from_batches(schema.clone(), Vec::new())
+}
+
+impl OverhandTable {
+    /// A table that can only be read, and only in this process.
+    pub fn new(table: Table) -> Self {
+        let schema = table.schema();
+        Self {
+            schema,
+            opening: Arc::new(Mutex::new(Opening { id: random_id(), table, is_outdated: false })),
+            origin: None,
+        }
+    }
+
+    /// Opens `input`, for queries and for `INSERT`. Its options may be those for reading or for writing.
+    /// With a schema, a place where nothing has been written yet is an empty table.
+    pub async fn open(registry: &Registry, input: impl Into<Input>) -> Result<Self> {
+        Self::open_partitioned(registry, input.into(), Vec::new()).await.map_err(to_engine)
+    }
+
+    async fn open_partitioned(
+        registry: &Registry,
+        given: Input,
+        partition_by: Vec<String>,
+    ) -> overhand_sdk::Result<Self> {
+        let source: &dyn DataSource = &**registry.source_for_input(&given).await?;
+        let allowed = given.options.allow_only(&[source.read_options(), source.write_options()].concat());
+        allowed.map_err(|error| error.at(source.name()))?;
+        let mut input = given.clone().format(source.name());
+        input.options = among(&given.options, source.read_options());
+        let table = match (registry.open(input.clone()).await, &input.schema) {
+            (Err(error), Some(schema)) if error.kind() == ErrorKind::NotFound => empty(schema),
+            (opened, _) => opened?,
+        };
+        let mut output = Output::new(input.location.clone()).format(source.name()).mode(SaveMode::Append);
+        output.options = among(&given.options, source.write_options());
+        // Rows that were added in another layout would make the table unreadable.
+        output.partition_by =
+            Some(table.partition_by()).filter(|found| !found.is_empty()).unwrap_or(partition_by);
+        Ok(Self { origin: Some(Origin { registry: registry.clone(), input, output }), ..Self::new(table) })
+    }
+
+    /// A table that is only the target of one write.
+    pub(crate) fn target(registry: &Registry, output: Output, schema: &SchemaRef) -> Self {
+        let origin =
+            Origin { registry: registry.clone(), input: Input::new(output.location.clone()), output };
+        Self { origin: Some(origin), ..Self::new(empty(schema)) }
+    }
+
+    /// What the user should know of how it is read, such as a column that was left as text.
+    pub fn warnings(&self) -> Vec<String> {
+        self.opening().table.warnings()
+    }
+
+    fn opening(&self) -> MutexGuard<'_, Opening> {
+        self.opening.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn current(&self) -> Result<Opening> {
+        let seen = self.opening().clone();
+        let Some(Origin { registry, input, .. }) = self.origin.as_ref().filter(|_| seen.is_outdated) else {
+            return Ok(seen);
+        };
+        let table = open_as(registry, input, &self.schema).await.map_err(to_engine)?;
+        let (fresh, mut opening) = (Opening { id: seen.id, table, is_outdated: false }, self.opening());
+        if opening.id == seen.id {
+            *opening = fresh.clone();
+        }
+        Ok(fresh)
+    }
+
+    /// How another process opens it, and a number that changes when it must do so again.
+    #[doc(hidden)]
+    pub fn origin(&self) -> Option<(&Input, u64)> {
+        Some((&self.origin.as_ref()?.input, self.opening().id))
+    }
+
+    /// A new write to it.
+    #[doc(hidden)]
+    pub async fn destination(&self, operation: InsertOp) -> Result<Destination> {
+        let origin = self.origin.as_ref().filter(|origin| origin.input.more_locations.is_empty());
+        let Origin { registry, output, .. } = origin.ok_or_else(|| {
+            plan_datafusion_err!("only a table that was opened from one location can be written to")
+        })?;
+        let output = match operation {
+            InsertOp::Append => output.clone(),
+            InsertOp::Overwrite => output.clone().mode(SaveMode::Overwrite),
+            InsertOp::Replace => {
+                return not_impl_err!("{operation} is not supported: use INSERT INTO or INSERT OVERWRITE");
+            }
+        };
+        Destination::open(registry, output, self.schema.clone()).await.map_err(to_engine)
+    }
+
+    /// The whole write. `staging` stages the rows, here or elsewhere.
+    #[doc(hidden)]
+    pub fn commit(
+        &self,
+        staging: Arc<dyn ExecutionPlan>,
+        destination: Destination,
+    ) -> Arc<dyn ExecutionPlan> {
+        let opening = self.opening.clone();
+        let outdate = move || {
+            let opening = &mut *opening.lock().unwrap_or_else(PoisonError::into_inner);
+            (opening.id, opening.is_outdated) = (random_id(), true);
+        };
+        Arc::new(CommitExec::new(staging, destination, outdate))
+    }
+}
+
+#[async_trait]
+impl TableProvider for OverhandTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let table = self.opening().table.clone();
+        let claim = |filter: &&Expr| {
+            let Some(pushed) = filters::from_engine_filter(filter, &self.schema) else {
+                return TableProviderFilterPushDown::Unsupported;
+            };
+            let scan = table.scan().select([""; 0]).prefilter(pushed.expr).build();
+            match pushed.means_the_same
+                && scan.is_ok_and(|scan| scan.filters().iter().all(|(_, by)| *by == Support::Exact))
+            {
+                true => TableProviderFilterPushDown::Exact,
+                false => TableProviderFilterPushDown::Inexact,
+            }
+        };
+        Ok(filters.iter().map(claim).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (opening, spec) =
+            (self.current().await?, ScanSpec::new(&self.schema, projection, filters, limit));
+        let planned = PlannedScan::new(&opening.table, spec, state.config().target_partitions()).await?;
+        let name = self.origin.as_ref().map(|origin| origin.input.location.to_string());
+        Ok(Arc::new(ScanExec::new(planned, opening.id, name)))
+    }
+
+    async fn insert_into(
+        &self,
+        _state: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let destination = self.destination(operation).await?;
+        Ok(self.commit(Arc::new(StageExec::new(input, destination.clone())), destination))
+    }
+}

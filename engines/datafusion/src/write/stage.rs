@@ -1,0 +1,214 @@
+//! The first phase: each partition stages its rows, and gives one row that says what it staged.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch, RecordBatchOptions, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{internal_datafusion_err, plan_err};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, OrderingRequirements, PhysicalSortExpr};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, PlanProperties,
+};
+use overhand_sdk::futures::{TryStreamExt, stream};
+use overhand_sdk::{CommitMessage, Error, SinkWriter, SortKey, TaskAttempt, WriteJob};
+use serde::{Deserialize, Serialize};
+
+use super::{Destination, properties};
+use crate::background::{clean_up, random_id};
+use crate::error::to_engine;
+use crate::source::sorts_alike;
+
+/// What one partition has staged.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Staged {
+    pub(super) partition: usize,
+    pub(super) rows: u64,
+    pub(super) message: CommitMessage,
+}
+
+impl Staged {
+    fn to_batch(&self) -> Result<RecordBatch> {
+        let text = serde_json::to_string(self).map_err(|error| to_engine(Error::external(error)))?;
+        Ok(RecordBatch::try_new(StageExec::output_schema(), vec![Arc::new(StringArray::from(vec![text]))])?)
+    }
+
+    pub(super) fn all_in(batch: &RecordBatch) -> Result<Vec<Self>> {
+        let texts = batch.columns().first().and_then(|column| column.as_string_opt::<i32>());
+        let all = texts.and_then(|texts| texts.iter().map(|text| serde_json::from_str(text?).ok()).collect());
+        all.ok_or_else(|| internal_datafusion_err!("a task's commit message cannot be read"))
+    }
+}
+
+/// Stages each partition of its input. One with no rows gets no writer.
+#[derive(Debug, Clone)]
+pub struct StageExec {
+    input: Arc<dyn ExecutionPlan>,
+    destination: Destination,
+    /// Set where it runs only some of the write's partitions: which they are.
+    numbers: Option<Arc<[usize]>>,
+    required: Option<LexOrdering>,
+    properties: Arc<PlanProperties>,
+}
+
+impl StageExec {
+    /// Stages `input`, grouped as the sink wants it and within that in the order that it has.
+    pub fn new(input: Arc<dyn ExecutionPlan>, destination: Destination) -> Self {
+        let column = |name: &String| {
+            let at = destination.job.schema.index_of(name).ok()?;
+            Some(PhysicalSortExpr::new_default(Arc::new(Column::new(
+                input.schema().fields().get(at)?.name(),
+                at,
+            ))))
+        };
+        let own_order = input.output_ordering().filter(|_| !destination.clustering.is_empty());
+        let required =
+            destination.clustering.iter().filter_map(column).chain(own_order.into_iter().flatten().cloned());
+        let required = LexOrdering::new(required);
+        let properties = properties(Self::output_schema(), input.output_partitioning().partition_count());
+        Self { input, destination, numbers: None, required, properties }
+    }
+
+    /// The columns of the rows that it gives.
+    pub fn output_schema() -> SchemaRef {
+        Arc::new(Schema::new(vec![Field::new("staged", DataType::Utf8, false)]))
+    }
+
+    /// The write that it is part of.
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    /// Says which of the write's partitions its own are.
+    #[must_use]
+    pub fn numbered(&self, numbers: &[usize]) -> Self {
+        Self { numbers: Some(numbers.into()), ..self.clone() }
+    }
+
+    /// The write, with the order that the plan gives each writer's rows.
+    pub(super) fn job(&self) -> WriteJob {
+        let mut job = self.destination.job.clone();
+        let key = |sort: &PhysicalSortExpr| {
+            let field = job.schema.fields().get(sort.expr.downcast_ref::<Column>()?.index())?;
+            let key = if sort.options.descending {
+                SortKey::desc(field.name())
+            } else {
+                SortKey::asc(field.name())
+            };
+            sorts_alike(field.data_type()).then(|| key.with_nulls_first(sort.options.nulls_first))
+        };
+        job.ordering = self.input.output_ordering().into_iter().flatten().map_while(key).collect();
+        job
+    }
+}
+
+/// Gives the attempt up if its task fails or is dropped.
+struct Attempt(Option<Box<dyn SinkWriter>>);
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        if let Some(writer) = self.0.take() {
+            clean_up(async { _ = writer.abort().await });
+        }
+    }
+}
+
+async fn stage(
+    mut batches: SendableRecordBatchStream,
+    destination: Destination,
+    job: WriteJob,
+    partition: usize,
+) -> Result<RecordBatch> {
+    let (mut attempt, mut rows) = (Attempt(None), 0);
+    while let Some(batch) = batches.try_next().await? {
+        if batch.num_rows() == 0 {
+            continue;
+        }
+        let writer = match &mut attempt.0 {
+            Some(writer) => writer,
+            // A cluster does not count the attempts at a partition, and an earlier one may still be running.
+            unopened => {
+                let (sink, task) =
+                    (destination.sink().await, TaskAttempt::new(partition, random_id() as u32));
+                unopened.insert(sink.map_err(to_engine)?.writer(&job, task).await.map_err(to_engine)?)
+            }
+        };
+        rows += batch.num_rows() as u64;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let batch =
+            RecordBatch::try_new_with_options(job.schema.clone(), batch.columns().to_vec(), &options)?;
+        writer.write(batch).await.map_err(to_engine)?;
+    }
+    drop(batches);
+    match attempt.0.take() {
+        Some(writer) => {
+            Staged { partition, rows, message: writer.finish().await.map_err(to_engine)? }.to_batch()
+        }
+        None => Ok(RecordBatch::new_empty(StageExec::output_schema())),
+    }
+}
+
+impl DisplayAs for StageExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {:?}", self.name(), self.destination)
+    }
+}
+
+impl ExecutionPlan for StageExec {
+    fn name(&self) -> &str {
+        "OverhandStageExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        vec![self.required.clone().map(Into::into)]
+    }
+
+    /// Without this, the optimizer would drop the query's `ORDER BY`.
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let input = children.pop().ok_or_else(|| internal_datafusion_err!("a write needs an input"))?;
+        let properties = properties(Self::output_schema(), input.output_partitioning().partition_count());
+        Ok(Arc::new(Self { input, properties, ..Self::clone(&self) }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if self.input.boundedness().is_unbounded() {
+            return plan_err!("rows that never end cannot be committed");
+        }
+        let number = self.numbers.as_ref().map_or(Some(partition), |numbers| numbers.get(partition).copied());
+        let number = number.ok_or_else(|| internal_datafusion_err!("partition {partition} has no number"))?;
+        let staged =
+            stage(self.input.execute(partition, context)?, self.destination.clone(), self.job(), number);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(staged))))
+    }
+}

@@ -1,0 +1,85 @@
+//! `overhand-sql` and the example, as processes.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::{assert_has, files_in, tpch_folder};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_overhand-sql");
+const TOTALS: &str = "SELECT shop, sum(cents) AS total FROM sales GROUP BY 1 ORDER BY 1";
+
+/// Runs `line` in `folder`, where `sql` is the command with a table `sales`. Gives its success and what it printed.
+fn run(folder: &Path, line: &str) -> (bool, String) {
+    std::fs::write(folder.join("sales.csv"), "shop,cents\nb,300\na,250\nb,\na,50\n").unwrap();
+    let temporary = tempfile::tempdir().unwrap();
+    let line = format!("sql() {{ '{BINARY}' --table sales=sales.csv \"$@\"; }}; {line}");
+    let mut shell = Command::new("sh");
+    let output = shell
+        .args(["-c", &line])
+        .current_dir(folder)
+        .env("TMPDIR", temporary.path())
+        .env("RUST_BACKTRACE", "1")
+        .output()
+        .unwrap();
+    assert_eq!(files_in(temporary.path()), [] as [&Path; 0], "{line}");
+    let is_success = output.status.success();
+    (is_success, String::from_utf8(if is_success { output.stdout } else { output.stderr }).unwrap())
+}
+
+#[test]
+fn it_prints_writes_and_reads_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = "+------+-------+\n| shop | total |\n+------+-------+\n| a    | 300   |\n| b    | 300   |\n+------+-------+\n";
+    let csv = "shop,total\na,300\nb,300\n";
+    std::fs::write(
+        folder.path().join("q.sql"),
+        format!("\u{FEFF}-- totals\r\nCREATE VIEW v AS {TOTALS};\r\nSELECT * FROM v ORDER BY 1;\r\n"),
+    )
+    .unwrap();
+    for (line, expected) in [
+        (format!("sql -c '{TOTALS}'"), table),
+        ("sql --file q.sql".into(), table),
+        ("sql < q.sql".into(), table),
+        (format!("sql -c 'SELECT 1; {TOTALS}' --to -"), csv),
+        ("sql -f q.sql --memory 8MiB --to out.csv && cat out.csv".into(), csv),
+        ("sql -f q.sql --to out --partition-by shop && sql --table o=out -c 'SELECT shop, total FROM o ORDER BY 1' --to -".into(), csv),
+        ("sql -c 'SELECT * FROM range(10000000)' --to - | head -n 1".into(), "value\n"),
+    ] {
+        assert_eq!(run(folder.path(), &line), (true, expected.to_owned()), "{line}");
+    }
+}
+
+#[test]
+fn errors_name_the_cause_and_show_no_backtrace() {
+    let folder = tempfile::tempdir().unwrap();
+    for (line, phrases) in [
+        ("sql -c 'SELEC 1'", &["SELEC", "Line: 1"][..]),
+        ("sql -c 'SELECT 1; SELECT shopp FROM sales'", &["statement 2", "shopp", "shop"]),
+        ("sql -c 'SELECT 1 / (cents - 50) FROM sales' --to out.csv", &["Divide by zero"]),
+        ("sql --table b=missing.csv -c 'SELECT 1'", &["table b", "missing.csv"]),
+        ("sql --table 'https://host/a.csv?sig=SECRET' -c 'SELECT 1'", &["has no name"]),
+        ("sql -f missing.sql", &["missing.sql"]),
+        ("sql -c ' '", &["no SQL"]),
+        ("sql --memory 1kB -c 'SELECT 1'", &["too small"]),
+        ("sql -c 'SELECT 1' --to sales.csv", &["sales.csv", "exists"]),
+    ] {
+        let (is_success, message) = run(folder.path(), line);
+        assert!(
+            !is_success && !["panicked", "backtrace", "SECRET"].iter().any(|word| message.contains(word)),
+            "{line}\n{message}"
+        );
+        assert_has(&message, phrases);
+    }
+    assert_eq!(files_in(folder.path()).len(), 1);
+}
+
+#[tokio::test]
+async fn the_example_joins_its_connector_with_parquet() {
+    assert!(include_str!("../../examples/query.rs").lines().count() < 30);
+    let program = Path::new(BINARY).with_file_name("examples").join("query");
+    let output = Command::new(program)
+        .arg(tpch_folder().await.join("nation"))
+        .output()
+        .expect("run `cargo build --examples` first");
+    assert_has(&String::from_utf8_lossy(&output.stdout), &["| FRANCE  | 15 ", "| GERMANY | 20 "]);
+}

@@ -1,0 +1,93 @@
+//! `INSERT`, through the two-phase commit.
+
+use datafusion::prelude::SessionContext;
+use overhand_datafusion::{DataFrameExt, SessionContextExt};
+use overhand_sdk::{Output, SaveMode};
+
+use crate::context;
+use crate::support::*;
+
+async fn create(context: &SessionContext, format: &str, folder: &std::path::Path, rest: &str) {
+    let columns = "(id BIGINT NOT NULL, status VARCHAR)";
+    rows(
+        context,
+        &format!(
+            "CREATE EXTERNAL TABLE t {columns} STORED AS {format} {rest} LOCATION '{}/t'",
+            folder.display()
+        ),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn inserts_append_and_overwrite() {
+    for format in ["PARQUET", "CSV", "ARROW"] {
+        let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
+        register_tpch(&context).await;
+        create(&context, format, folder.path(), "").await;
+        for (statement, inserted, total) in [
+            ("INSERT INTO t SELECT o_orderkey, o_orderstatus FROM orders", "15000", "15000"),
+            ("INSERT INTO t VALUES (1, NULL), (2, 'x')", "2", "15002"),
+            ("INSERT INTO t SELECT * FROM t", "15002", "30004"),
+            ("INSERT OVERWRITE t SELECT DISTINCT * FROM t WHERE id < 3", "4", "4"),
+            ("INSERT OVERWRITE t SELECT * FROM t WHERE false", "0", "0"),
+        ] {
+            assert_eq!(rows(&context, statement).await, [inserted], "{format}: {statement}");
+            assert_eq!(rows(&context, "SELECT count(*) FROM t").await, [total], "{format}: {statement}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_failed_or_dropped_insert_changes_nothing() {
+    let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
+    register_tpch(&context).await;
+    create(&context, "PARQUET", folder.path(), "").await;
+    rows(&context, "INSERT INTO t VALUES (1, 'kept')").await;
+    let before = files_in(folder.path());
+    let failing = "INSERT OVERWRITE t SELECT 1 / (l_orderkey - 59975), 'x' FROM lineitem";
+    assert_has(&error_of(&context, failing).await, &["Divide by zero"]);
+    assert_has(
+        &error_of(&context, "INSERT OVERWRITE t SELECT nullif(o_orderkey, 60000), 'x' FROM orders").await,
+        &["id", "null"],
+    );
+    assert_eq!(files_in(folder.path()), before);
+    tokio::select! {
+        ended = rows(&context, "INSERT OVERWRITE t SELECT value, 'x' FROM range(100000000000)") => panic!("{ended:?}"),
+        () = eventually("rows are staged", || folder.path().join("t/_overhand-staging").exists()) => {}
+    }
+    eventually("the staged rows go", || !folder.path().join("t/_overhand-staging").exists()).await;
+    assert_eq!(rows(&context, "SELECT * FROM t").await, ["1|kept"]);
+}
+
+#[tokio::test]
+async fn rows_go_into_the_folders_that_a_table_has() {
+    let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
+    register_tpch(&context).await;
+    create(&context, "PARQUET", folder.path(), "PARTITIONED BY (status)").await;
+    rows(&context, "INSERT INTO t SELECT o_orderkey, o_orderstatus FROM orders").await;
+    assert!(files_in(&folder.path().join("t/status=F")).len() <= 3);
+    context.register_input("found", folder.path().join("t")).await.unwrap();
+    rows(&context, "INSERT INTO found VALUES (0, 'new')").await;
+    assert_eq!(files_in(&folder.path().join("t/status=new")).len(), 1);
+    assert_eq!(
+        rows(&context, "SELECT status, count(*) FROM found GROUP BY 1 ORDER BY 1").await,
+        ["F|7304", "O|7333", "P|363", "new|1"]
+    );
+}
+
+#[tokio::test]
+async fn a_written_file_keeps_the_querys_order_and_its_mode() {
+    let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
+    register_tpch(&context).await;
+    let (query, path) =
+        ("SELECT o_orderkey FROM orders ORDER BY o_totalprice DESC, 1", folder.path().join("a.csv"));
+    let frame = context.sql(query).await.unwrap();
+    assert_eq!(frame.clone().write_to(&path).await.unwrap(), 15_000);
+    assert!(std::fs::read_to_string(&path).unwrap().lines().skip(1).eq(rows(&context, query).await));
+    assert_has(&frame.clone().write_to(&path).await.unwrap_err().to_string(), &["a.csv", "exists"]);
+    assert_eq!(frame.write_to(Output::new(&path).mode(SaveMode::Ignore)).await.unwrap(), 0);
+    let twice =
+        context.sql("SELECT * FROM region a, region b").await.unwrap().write_to(folder.path().join("b.csv"));
+    assert_has(&twice.await.unwrap_err().to_string(), &["more than one column is called `r_regionkey`"]);
+}
