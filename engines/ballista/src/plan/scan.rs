@@ -144,6 +144,7 @@ impl ExecutionPlan for SplitScanExec {
         let batches = PlannedScan::stream(
             self.schema(),
             batches.try_flatten_stream().boxed(),
+            batch_rows,
             &self.metrics,
             partition,
         );
