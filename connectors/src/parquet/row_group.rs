@@ -9,7 +9,9 @@ use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
 use overhand_sdk::arrow::error::ArrowError;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{BatchStream, Error, Expr, Filter, Predicate, Result, ScanRequest, batch_stream};
+use overhand_sdk::{
+    BatchStream, CompareOp, Error, Expr, Filter, Predicate, Result, ScanRequest, batch_stream,
+};
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -82,8 +84,9 @@ pub(super) async fn read(
     let batches = match Chunks::local(file).await? {
         Some(chunks) => {
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, footer.clone());
-            let mut reader =
-                Some(guarded(|| configure(builder, &footer, at, request)?.build().map_err(parquet_error))?);
+            let mut reader = Some(guarded(|| {
+                configure(builder, &footer, at, request, Reach::Local)?.build().map_err(parquet_error)
+            })?);
             batch_stream(std::iter::from_fn(move || {
                 let mut own = reader.take()?;
                 let next = guarded(|| Ok(own.next().transpose()?)).transpose()?;
@@ -95,7 +98,9 @@ pub(super) async fn read(
             let builder = ParquetPushDecoderBuilder::new_with_metadata(footer.clone());
             fetching(
                 file,
-                guarded(|| configure(builder, &footer, at, request)?.build().map_err(parquet_error))?,
+                guarded(|| {
+                    configure(builder, &footer, at, request, Reach::Remote)?.build().map_err(parquet_error)
+                })?,
             )?
         }
     };
@@ -114,11 +119,37 @@ pub(super) async fn read(
     Ok(batches.map_err(move |error| error.at(format_args!("row group {at}"))).boxed())
 }
 
+#[derive(PartialEq)]
+enum Reach {
+    Local,
+    Remote,
+}
+
+/// Whether it pays to decode the tested columns twice, in the hope of skipping the others. Skipping
+/// scattered rows costs about as much as decoding them, so few must pass or the tests must be cheap.
+fn testing_first_pays(footer: &ArrowReaderMetadata, at: usize, wanted: &Schema, tests: &Tests) -> bool {
+    const CHEAP_SHARE: u64 = 8;
+    /// A column that takes this much for each value has thousands of distinct ones.
+    const RARE_BITS: i64 = 12;
+    let group = footer.metadata().row_group(at);
+    let size = |columns: &Schema| decoded_size(group, &projection(footer, columns));
+    let picks_rare_values = |term: &Filter| {
+        let (Filter::Compare(name, CompareOp::Eq, _) | Filter::In(name, _)) = term else { return false };
+        let is_rare = |chunk: &ColumnChunkMetaData| {
+            chunk.uncompressed_size().saturating_mul(8) >= chunk.num_values().saturating_mul(RARE_BITS)
+        };
+        group.columns().iter().any(|chunk| chunk.column_descr().name() == name && is_rare(chunk))
+    };
+    size(&tests.columns).saturating_mul(CHEAP_SHARE) <= size(wanted)
+        || matches!(&tests.simple, Filter::And(terms) if terms.iter().any(picks_rare_values))
+}
+
 fn configure<T>(
     builder: ArrowReaderBuilder<T>,
     footer: &ArrowReaderMetadata,
     at: usize,
     request: &ScanRequest,
+    reach: Reach,
 ) -> Result<ArrowReaderBuilder<T>> {
     let (group, mask, tests) =
         (footer.metadata().row_group(at), projection(footer, &request.schema), Tests::of(request));
@@ -136,7 +167,9 @@ fn configure<T>(
         builder = builder.with_row_selection(rows);
     }
     // Where no other column is wanted, the SDK's own pass over the rows is enough.
-    if !request.filters.is_empty() && tests.columns.fields().len() < request.schema.fields().len() {
+    let has_others =
+        !request.filters.is_empty() && tests.columns.fields().len() < request.schema.fields().len();
+    if has_others && (reach == Reach::Remote || testing_first_pays(footer, at, &request.schema, &tests)) {
         let predicate = Predicate::new(Expr::And(request.filters.clone()), &tests.columns)?;
         let mask = projection(footer, &tests.columns);
         let passes = move |batch: RecordBatch| {

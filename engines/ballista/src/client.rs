@@ -1,17 +1,21 @@
 //! A session whose queries run on a cluster.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use ballista_core::execution_plans::DistributedQueryExec;
 use ballista_core::extension::{SessionConfigExt, SessionStateExt};
 use ballista_core::planner::BallistaQueryPlanner;
 use ballista_core::serde::protobuf::{CancelJobParams, CleanJobDataParams};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::not_impl_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
@@ -22,13 +26,17 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::LogicalPlanNode;
 use overhand_datafusion::internal::{clean_up, to_engine};
 use overhand_datafusion::{Overhand, OverhandTable, WithOverhand};
-use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use overhand_sdk::{Registry, async_trait};
+use tokio::time::timeout;
 
 use crate::address::SchedulerAddress;
 use crate::plan::{Codec, StageNode, TableSpec};
 
 type Query = DistributedQueryExec<LogicalPlanNode>;
+
+const POLL: Duration = Duration::from_millis(20);
+const WAIT_FOR_ID: Duration = Duration::from_secs(10);
 
 /// A session that runs its queries and writes on the cluster at `url`, such as `df://127.0.0.1:50050`.
 /// Every process of the cluster must have the sources of `registry` that the queries use.
@@ -121,40 +129,68 @@ impl PartitionStream for Job {
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::iter([execute_stream(self.plan.clone(), context)]).try_flatten().boxed();
-        let next = async |(mut batches, mut running): (stream::BoxStream<'static, _>, Running)| {
-            let next = batches.next().await;
-            running.has_ended = true;
-            Some((next?, (batches, running)))
+        let job = self.clone();
+        let submit = async move {
+            let batches = Some(execute_stream(job.plan.clone(), context)?);
+            Ok::<_, DataFusionError>(Running { job, batches, has_ended: false })
         };
-        let batches = stream::unfold((batches, Running { job: self.clone(), has_ended: false }), next);
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.fuse()))
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), submit.try_flatten_stream().fuse()))
+    }
+}
+
+impl Job {
+    fn id(&self) -> Option<String> {
+        let mut id = None;
+        let _ = self.plan.apply(|node| {
+            id = id.take().or(node.downcast_ref().and_then(Query::job_id));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        id.map(String::from)
+    }
+
+    /// If this fails, the scheduler removes the files by itself, later.
+    async fn remove(self, unfinished: Option<SendableRecordBatchStream>) -> Option<()> {
+        let is_running = unfinished.is_some();
+        if let Some(mut batches) = unfinished {
+            // The id comes with the job's first status, which only a polled stream receives.
+            let learn_id =
+                async { while self.id().is_none() && timeout(POLL, batches.next()).await.is_err() {} };
+            timeout(WAIT_FOR_ID, learn_id).await.ok()?;
+        }
+        let (job_id, mut scheduler) = (self.id()?, self.scheduler.connect().await.ok()?);
+        if is_running {
+            scheduler.cancel_job(CancelJobParams { job_id: job_id.clone() }).await.ok()?;
+        }
+        scheduler
+            .clean_job_data(CleanJobDataParams { job_id, remove_stage_ids: Vec::new() })
+            .await
+            .ok()
+            .map(drop)
     }
 }
 
 struct Running {
     job: Job,
+    batches: Option<SendableRecordBatchStream>,
     /// Rows come only from a job that has ended.
     has_ended: bool,
 }
 
+impl Stream for Running {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let next =
+            self.batches.as_mut().map_or(Poll::Ready(None), |batches| batches.poll_next_unpin(context));
+        self.has_ended |= next.is_ready();
+        next
+    }
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
-        let mut id = None;
-        let _ = self.job.plan.apply(|node| {
-            id = id.take().or(node.downcast_ref().and_then(Query::job_id));
-            Ok(TreeNodeRecursion::Continue)
-        });
-        let (Some(id), Ok(_)) = (id, tokio::runtime::Handle::try_current()) else { return };
-        let (job_id, scheduler, has_ended) = (String::from(id), self.job.scheduler.clone(), self.has_ended);
-        // If this fails, the scheduler removes the files by itself, later.
-        clean_up(async move {
-            let Ok(mut scheduler) = scheduler.connect().await else { return };
-            if !has_ended {
-                let _ = scheduler.cancel_job(CancelJobParams { job_id: job_id.clone() }).await;
-            }
-            let _ =
-                scheduler.clean_job_data(CleanJobDataParams { job_id, remove_stage_ids: Vec::new() }).await;
-        });
+        if tokio::runtime::Handle::try_current().is_ok() {
+            clean_up(self.job.clone().remove(self.batches.take().filter(|_| !self.has_ended)).map(drop));
+        }
     }
 }

@@ -22,6 +22,7 @@ mod engine;
 mod launch;
 mod plan;
 mod process;
+mod schedule;
 
 pub use ballista_executor;
 pub use ballista_scheduler;

@@ -111,7 +111,8 @@ impl ClusterLauncher {
         }
         let (events, status) = supervisor::spawn(self, most)?;
         let mut cluster = Cluster { url: String::new(), events, status };
-        let started = cluster.until(|state| *state != ClusterState::Starting).await;
+        let started =
+            cluster.until(|state| !matches!(state, ClusterState::Starting | ClusterState::Stopping)).await;
         cluster.url = started.url;
         if let ClusterState::Failed { why, .. } = started.state {
             Err(Error::external(why))

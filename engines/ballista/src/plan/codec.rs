@@ -145,7 +145,7 @@ impl PhysicalExtensionCodec for Codec {
                 Ok(Arc::new(SplitScanExec::new(reading, only(inputs)?, self.tables.clone())?))
             }
             Some(Node::Stage(write)) => write.exec(only(inputs)?, self.registry()),
-            Some(Node::InnerStage) => Ok(Arc::new(InnerStageExec(only(inputs)?))),
+            Some(Node::InnerStage) => Ok(InnerStageExec::over(only(inputs)?)),
             None => self.physical.try_decode(bytes, inputs, context, converter),
         }
     }

@@ -7,53 +7,35 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use ballista_core::execution_plans::ShuffleWriterExec;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Statistics, internal_datafusion_err};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 
 /// Passes its input on. At the top of a stage, it says that the client will not read that stage.
 #[derive(Debug)]
-pub(crate) struct InnerStageExec(pub(super) Arc<dyn ExecutionPlan>);
+pub(crate) struct InnerStageExec(Arc<dyn ExecutionPlan>);
 
-/// Marks each place where Ballista's planner cuts a stage without a hash.
-#[derive(Debug)]
-pub(crate) struct MarkInnerStages;
+impl InnerStageExec {
+    /// The size that it reports, so that Ballista's planner leaves a broadcast of it as it is.
+    pub(crate) const CLAIMED_BYTES: usize = 1;
 
-impl PhysicalOptimizerRule for MarkInnerStages {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let mark = |node: Arc<dyn ExecutionPlan>| {
-            let broadcasts = |join: &HashJoinExec| {
-                *join.partition_mode() == PartitionMode::CollectLeft
-                    && !join.left().is::<CoalescePartitionsExec>()
-            };
-            let is_cut = node.is::<CoalescePartitionsExec>()
-                || node.is::<SortPreservingMergeExec>()
-                || node.downcast_ref().is_some_and(broadcasts);
-            if !is_cut {
-                return Ok(Transformed::no(node));
-            }
-            let mut children: Vec<_> = node.children().into_iter().cloned().collect();
-            children[0] = Arc::new(InnerStageExec(children[0].clone()));
-            replace_children_if_necessary(node, children).map(Transformed::yes)
-        };
-        Ok(plan.transform_up(mark)?.data)
+    pub(crate) fn over(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        if input.is::<Self>() { input } else { Arc::new(Self(input)) }
     }
 
-    fn name(&self) -> &str {
-        "overhand_inner_stages"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
+    /// `stage`, marked if its writer is the kind that also writes results.
+    pub(crate) fn under_writer(stage: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        if !stage.is::<ShuffleWriterExec>() {
+            return Ok(stage);
+        }
+        let marked = stage.children().into_iter().cloned().map(Self::over).collect();
+        replace_children_if_necessary(stage, marked)
     }
 }
 
@@ -111,6 +93,7 @@ impl ExecutionPlan for InnerStageExec {
         inputs: &[Arc<Statistics>],
         _: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        Ok(inputs[0].clone())
+        let total_byte_size = Precision::Inexact(Self::CLAIMED_BYTES);
+        Ok(Arc::new(Statistics { total_byte_size, ..Statistics::clone(&inputs[0]) }))
     }
 }

@@ -8,6 +8,7 @@ mod stage;
 mod tables;
 
 pub(crate) use codec::Codec;
-pub(crate) use inner::{InnerStageExec, MarkInnerStages};
+pub(crate) use inner::InnerStageExec;
+pub(crate) use scan::hold_tables;
 pub(crate) use stage::{StageNode, StagePlanner};
-pub(crate) use tables::TableSpec;
+pub(crate) use tables::{TableHold, TableSpec};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Statistics, internal_datafusion_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::{DataFusionError, Result};
@@ -24,7 +24,7 @@ use overhand_sdk::{BatchStream, Error, SortKey, Split};
 use serde::{Deserialize, Serialize};
 
 use super::place::Columns;
-use super::tables::{TableSpec, Tables};
+use super::tables::{TableHold, TableSpec, Tables};
 
 /// All of a scan but its splits.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -71,6 +71,16 @@ impl SplitScanExec {
         let (statistics, metrics) = (Statistics::new_unknown(&schema).into(), ExecutionPlanMetricsSet::new());
         Ok(Self { reading, splits, tables, statistics, properties, metrics })
     }
+}
+
+/// Keeps each table that `plan` scans open.
+pub(crate) fn hold_tables(plan: &Arc<dyn ExecutionPlan>) -> Vec<TableHold> {
+    let mut holds = Vec::new();
+    let _ = plan.apply(|node| {
+        holds.extend(node.downcast_ref::<SplitScanExec>().map(|scan| scan.tables.hold(&scan.reading.table)));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    holds
 }
 
 async fn read(

@@ -1,7 +1,8 @@
 //! Tables on the scheduler and the executors. Each process opens one for itself, with its own credentials.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -16,11 +17,12 @@ use tokio::sync::OnceCell;
 use super::place::{Columns, Place};
 use super::scan::SplitScanExec;
 
-/// Opening lists files and reads footers, which every task should not do again.
-const MOST_KEPT_OPEN: usize = 64;
+/// Opening lists files and reads footers, which every task should not do again. But an open table
+/// may hold a transaction on a database.
+const KEPT_OPEN: Duration = Duration::from_secs(60);
 
 /// How to open a table.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct TableSpec {
     /// The client's opening of it.
     id: u64,
@@ -55,30 +57,45 @@ impl TableSpec {
     }
 }
 
-type Opened = (TableSpec, Arc<OnceCell<Table>>);
+/// A table stays open while any of these lives, and for a while after.
+#[derive(Debug)]
+pub(crate) struct TableHold(Arc<OnceCell<Table>>);
 
-/// The tables that this process has opened lately.
+impl Drop for TableHold {
+    fn drop(&mut self) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let table = self.0.clone();
+        runtime.spawn(async move {
+            tokio::time::sleep(KEPT_OPEN).await;
+            drop(table);
+        });
+    }
+}
+
+/// The tables that this process has used lately.
 #[derive(Debug)]
 pub(super) struct Tables {
     pub(super) registry: Registry,
-    latest_last: Mutex<VecDeque<Opened>>,
+    held: Mutex<HashMap<TableSpec, Weak<OnceCell<Table>>>>,
 }
 
 impl Tables {
     pub(super) fn new(registry: Registry) -> Self {
-        Self { registry, latest_last: Mutex::default() }
+        Self { registry, held: Mutex::default() }
+    }
+
+    pub(super) fn hold(&self, spec: &TableSpec) -> TableHold {
+        let held = &mut *self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        TableHold(held.get(spec).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let table = Arc::default();
+            held.retain(|_, other| other.strong_count() > 0);
+            held.insert(spec.clone(), Arc::downgrade(&table));
+            table
+        }))
     }
 
     pub(super) async fn open(&self, spec: &TableSpec) -> Result<Table> {
-        let cell = {
-            let known = &mut *self.latest_last.lock().unwrap_or_else(PoisonError::into_inner);
-            let found = known.iter().position(|(other, _)| other == spec).and_then(|at| known.remove(at));
-            let (spec, cell) = found.unwrap_or_else(|| (spec.clone(), Arc::default()));
-            known.drain(..known.len().saturating_sub(MOST_KEPT_OPEN - 1));
-            known.push_back((spec, cell.clone()));
-            cell
-        };
-        cell.get_or_try_init(|| spec.open(&self.registry)).await.cloned()
+        self.hold(spec).0.get_or_try_init(|| spec.open(&self.registry)).await.cloned()
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use ballista_core::config::TaskSchedulingPolicy;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -46,6 +47,7 @@ fn configure(
     let (codec, node) =
         (Codec::new(registry), Arc::new(Node::new(config.executor_id.clone(), work_dir.clone(), manager)));
     config.work_dir = Some(work_dir);
+    config.task_scheduling_policy = TaskSchedulingPolicy::PushStaged;
     config
         .override_runtime_producer
         .get_or_insert(Arc::new(move |_| RuntimeEnvBuilder::new().with_temp_file_path(&own).build_arc()));

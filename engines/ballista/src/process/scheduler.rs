@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::utils::default_session_builder;
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use ballista_scheduler::state::SchedulerState;
-use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use overhand_etl::terminal::{interrupt, note};
 use overhand_sdk::{Error, Registry, Result};
@@ -16,23 +16,29 @@ use tokio::net::TcpListener;
 use super::arguments::SchedulerArguments;
 use super::executor::HEARTBEAT_SECONDS;
 use super::supervised::{self, SchedulerReport};
-use crate::plan::{Codec, MarkInnerStages, StagePlanner};
+use crate::plan::{Codec, StagePlanner};
+use crate::schedule::{WatchedState, with_join_rules};
 
 /// A client removes its result when it has read it. This is for one that died, and must outlast a slow one.
 const RESULT_SECONDS: u64 = 3600;
 
-/// Sets the codecs and the session builder of a scheduler that you start yourself. All of its
+/// Sets up a scheduler that you start yourself, and gives the cluster to start it with. All of its
 /// executors must be set up by [`configure_executor`](crate::configure_executor).
-pub fn configure_scheduler(config: &mut SchedulerConfig, registry: &Registry) {
+pub async fn configure_scheduler(
+    config: &mut SchedulerConfig,
+    registry: &Registry,
+) -> Result<BallistaCluster> {
     let codec = Codec::new(registry);
     let planner = Arc::new(StagePlanner(codec.registry().clone()));
     let base = config.override_session_builder.take().unwrap_or_else(|| Arc::new(default_session_builder));
     config.override_session_builder = Some(Arc::new(move |config| {
-        let builder = SessionStateBuilder::from(base(config)?).with_query_planner(planner.clone());
-        Ok(builder.with_physical_optimizer_rule(Arc::new(MarkInnerStages)).build())
+        Ok(with_join_rules(base(config)?).with_query_planner(planner.clone()).build())
     }));
     config.override_logical_codec = Some(codec.clone());
     config.override_physical_codec = Some(codec);
+    // Executors that pull their tasks would pass the cluster's state by.
+    config.scheduling_policy = TaskSchedulingPolicy::PushStaged;
+    Ok(WatchedState::around(&BallistaCluster::new_from_config(config).await.map_err(Error::external)?))
 }
 
 pub(super) async fn run(arguments: SchedulerArguments, registry: &Registry) -> Result<()> {
@@ -57,12 +63,11 @@ pub(super) async fn run(arguments: SchedulerArguments, registry: &Registry) -> R
         finished_job_data_clean_up_interval_seconds: RESULT_SECONDS,
         ..SchedulerConfig::default()
     };
-    configure_scheduler(&mut config, registry);
+    let cluster = configure_scheduler(&mut config, registry).await?;
     if !supervised {
         network.warn();
         note(&format!("The scheduler is at df://{}:{port}", config.external_host));
     }
-    let cluster = BallistaCluster::new_from_config(&config).await.map_err(Error::external)?;
     let scheduler = create_scheduler(cluster, config.into()).await.map_err(Error::external)?;
     let state = scheduler.state.clone();
     tokio::select! {

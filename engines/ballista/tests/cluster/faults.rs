@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use datafusion::prelude::SessionContext;
 use overhand_datafusion::{SessionContextExt, WithOverhand};
+use overhand_sdk::futures::{FutureExt, StreamExt};
 
 use crate::support::*;
 use crate::{Rig, gate, kill};
@@ -24,17 +25,26 @@ async fn written(rig: &Rig) -> Vec<PathBuf> {
 }
 
 async fn survives(fault: impl FnOnce(&Rig, &Path)) {
+    survives_in(QUERY, fault).await;
+}
+
+async fn survives_in(query: &str, fault: impl FnOnce(&Rig, &Path)) {
     let rig = Rig::start(|launcher| launcher).await;
     rig.partition_every_join().await;
     let harm = async {
         fault(&rig, &written(&rig).await[0]);
         rig.open_gate();
     };
-    let (found, ()) = tokio::join!(rows(&rig.context, QUERY), harm);
+    let (mut found, ()) = tokio::join!(rows(&rig.context, query), harm);
     let local = SessionContext::new().with_overhand(gate::registry()).unwrap();
     register_tpch(&local).await;
     local.register_input("gate", "gate:///").await.unwrap();
-    assert!(found.len() == 15_000 && found == rows(&local, QUERY).await);
+    let mut expected = rows(&local, query).await;
+    if !query.contains("ORDER BY") {
+        found.sort();
+        expected.sort();
+    }
+    assert!(found.len() >= 15_000 && found == expected, "{} rows for {}", found.len(), expected.len());
     rig.stop().await;
 }
 
@@ -55,15 +65,23 @@ async fn a_deleted_file() {
     survives(|_, file| std::fs::remove_file(file).unwrap()).await;
 }
 
+/// It is in the last block, so that other tasks of the reading stage have finished when it is found.
+fn flip_a_bit(_: &Rig, file: &Path) {
+    let mut bytes = std::fs::read(file).unwrap();
+    let late = bytes.len() - 100;
+    bytes[late] ^= 16;
+    std::fs::write(file, bytes).unwrap();
+}
+
 #[tokio::test]
 async fn a_flipped_bit() {
-    survives(|_, file| {
-        let mut bytes = std::fs::read(file).unwrap();
-        let middle = bytes.len() / 2;
-        bytes[middle] ^= 16;
-        std::fs::write(file, bytes).unwrap();
-    })
-    .await;
+    survives(flip_a_bit).await;
+}
+
+#[tokio::test]
+async fn a_flipped_bit_that_the_last_stage_finds() {
+    survives_in("SELECT l_orderkey, n, l_comment FROM lineitem JOIN gate ON l_linenumber = n", flip_a_bit)
+        .await;
 }
 
 /// Every block then looks empty, and no checksum is ever read.
@@ -80,6 +98,10 @@ async fn a_dropped_query_is_cancelled_and_its_files_go() {
         _ = rows(&rig.context, QUERY) => panic!("the gate is shut"),
         _ = written(&rig) => {}
     }
+    let mut barely_begun = rig.context.sql(QUERY).await.unwrap().execute_stream().await.unwrap();
+    assert!(barely_begun.next().now_or_never().is_none());
+    drop(barely_begun);
+    overhand_datafusion::internal::cleaned_up().await;
     rig.stop().await;
 }
 

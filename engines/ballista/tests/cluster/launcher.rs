@@ -53,6 +53,6 @@ async fn a_cluster_that_cannot_start_says_why() {
         (ClusterLauncher::new(BINARY).executors(1).memory(10), "executors end before they join"),
         (ClusterLauncher::new(BINARY).executors(3).max_executors(2), "cannot run from 3 to 2"),
     ] {
-        assert_has(&launcher.start().await.unwrap_err().to_string(), &[phrase]);
+        assert_has(&launcher.start().await.expect_err(phrase).to_string(), &[phrase]);
     }
 }

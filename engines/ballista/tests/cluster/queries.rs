@@ -60,6 +60,26 @@ async fn no_scan_is_read_twice_under_either_planner() {
 }
 
 #[tokio::test]
+async fn limits_and_orders_outlast_the_cut_into_stages() {
+    let (rig, local) = (
+        Rig::start(|launcher| launcher).await,
+        SessionContext::new().with_overhand(overhand_etl::registry()).unwrap(),
+    );
+    register_tpch(&local).await;
+    let first = "(SELECT * FROM orders ORDER BY o_orderkey LIMIT 12000)";
+    for query in [
+        "SELECT count(DISTINCT k) FROM (SELECT o_orderkey k FROM orders WHERE o_custkey % 2 = 0 LIMIT 9) JOIN lineitem ON k = l_orderkey".into(),
+        format!("SELECT o_orderkey, c_name FROM customer JOIN {first} ON c_custkey = o_custkey ORDER BY 1"),
+        format!("SELECT o_orderkey, n_name FROM nation JOIN {first} ON n_nationkey = o_custkey % 25 ORDER BY 1"),
+        format!("SELECT o_orderkey FROM {first} WHERE o_custkey IN (SELECT l_partkey FROM lineitem WHERE l_comment NOT LIKE '%q%z%') ORDER BY 1"),
+        format!("SELECT o_orderkey, count(*) FROM {first} GROUP BY 1 ORDER BY 1"),
+    ] {
+        assert!(rows(&rig.context, &query).await == rows(&local, &query).await, "{query}");
+    }
+    rig.stop().await;
+}
+
+#[tokio::test]
 async fn what_cannot_travel_is_refused_by_name() {
     let rig = Rig::start(|launcher| launcher.executors(1)).await;
     let schema = overhand_sdk::parse_schema("n INT").unwrap();

@@ -57,11 +57,14 @@ async fn a_checkpoint_is_the_next_jobs_table() {
 
 #[tokio::test]
 async fn credentials_are_refused_before_anything_is_sent() {
-    let (rig, server) = (Rig::start(|launcher| launcher.executors(1)).await, Server::start(false).await);
-    std::fs::write(server.folder.path().join("bucket/a.csv"), "n\n1\n").unwrap();
+    let (rig, server) = (Rig::start(|launcher| launcher.executors(1)).await, Server::start(true).await);
+    let public = Server::start(false).await;
+    for server in [&server, &public] {
+        std::fs::write(server.folder.path().join("bucket/a.csv"), "n\n1\n").unwrap();
+    }
     rig.context.register_input("keyed", server.input("a.csv")).await.unwrap();
     rig.context
-        .register_input("signed", format!("{}/bucket/a.csv?x={SECRET}", server.endpoint))
+        .register_input("signed", format!("{}/bucket/a.csv?x={SECRET}", public.endpoint))
         .await
         .unwrap();
     let region = rig.context.table("region").await.unwrap();

@@ -46,7 +46,6 @@ pub(super) struct FrameTable {
 
 /// The partitions of one run share its shuffles. One that is asked for again starts the next run.
 struct Run {
-    request: (Vec<usize>, Vec<Expr>),
     plan: Plan,
     opened: HashSet<usize>,
 }
@@ -144,12 +143,10 @@ impl ScanPlanner for FrameTable {
         let splits = match has_chance || request.limit.is_some() {
             true => vec![Split::new(&None::<(usize, usize)>)?],
             false => {
-                let (key, runs) = ((request.columns.clone(), request.filters.clone()), &mut *self.runs());
-                let run = runs.iter().position(|run| run.request == key).unwrap_or_else(|| {
-                    runs.push(Run { request: key, plan: physical, opened: HashSet::new() });
-                    runs.len() - 1
-                });
-                let partitions = 0..runs[run].plan.output_partitioning().partition_count();
+                let (runs, partitions) =
+                    (&mut *self.runs(), 0..physical.output_partitioning().partition_count());
+                let run = runs.len();
+                runs.push(Run { plan: physical, opened: HashSet::new() });
                 partitions.map(|partition| Split::new(&Some((run, partition)))).collect::<Result<_>>()?
             }
         };

@@ -5,7 +5,10 @@
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{BinaryExpr, Expr as EngineExpr, Operator, binary_expr, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use overhand_sdk::{CompareOp, Expr, Filter, Predicate, Value, col};
 
 use super::statistics::to_scalar;
@@ -33,6 +36,15 @@ pub(super) fn from_engine_filter(filter: &EngineExpr, schema: &SchemaRef) -> Opt
     let pushed =
         same.or_else(|| Some(Pushed { expr: float_floor(filter, schema)?, means_the_same: false }))?;
     Predicate::new(pushed.expr.clone(), schema).is_ok().then_some(pushed)
+}
+
+/// DataFusion simplifies a filter even after a table has taken it over, perhaps into one that the
+/// table cannot apply, such as `false`. Only a filter that is past that may be taken over.
+pub(super) fn is_simplified(filter: &EngineExpr, schema: &SchemaRef) -> bool {
+    let Ok(schema) = DFSchema::try_from(schema.clone()) else { return false };
+    let (context, filter) =
+        (SimplifyContext::builder().with_schema(schema.into()), unnormalize_col(filter.clone()));
+    ExprSimplifier::new(context.build()).simplify(filter.clone()).is_ok_and(|simple| simple == filter)
 }
 
 fn comparison(operator: Operator) -> Option<CompareOp> {

@@ -203,6 +203,7 @@ impl TableProvider for OverhandTable {
             };
             let scan = table.scan().select([""; 0]).prefilter(pushed.expr).build();
             match pushed.means_the_same
+                && filters::is_simplified(filter, &self.schema)
                 && scan.is_ok_and(|scan| scan.filters().iter().all(|(_, by)| *by == Support::Exact))
             {
                 true => TableProviderFilterPushDown::Exact,

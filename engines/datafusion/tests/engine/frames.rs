@@ -120,3 +120,21 @@ async fn a_checkpoint_cuts_the_lineage_and_is_a_table_for_others() {
     assert!(rows(&other, "SELECT * FROM kept ORDER BY c_name").await == found);
     assert!(!text(&other, "EXPLAIN SELECT * FROM kept ORDER BY c_name").await.contains("SortExec"));
 }
+
+#[tokio::test]
+async fn a_frame_scanned_again_sees_what_was_inserted_meanwhile() {
+    let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
+    let place = folder.path().join("t");
+    rows(
+        &context,
+        &format!("CREATE EXTERNAL TABLE t (n BIGINT) STORED AS PARQUET LOCATION '{}'", place.display()),
+    )
+    .await;
+    let table = context.sql("SELECT n + 1 FROM t").await.unwrap().into_source();
+    for count in 1..=2 {
+        rows(&context, "INSERT INTO t VALUES (1)").await;
+        let scan = table.scan().build().unwrap();
+        let batches: Vec<_> = scan.read_all(scan.plan().await.unwrap().splits).try_collect().await.unwrap();
+        assert_eq!(lines(&batches).len(), count);
+    }
+}

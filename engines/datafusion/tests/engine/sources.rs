@@ -223,3 +223,20 @@ async fn external_tables_come_from_the_registry() {
         &["missing", "no such file"],
     );
 }
+
+#[tokio::test]
+async fn a_filter_that_turns_into_a_constant_still_filters() {
+    let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
+    let place = folder.path().join("t");
+    let create = "CREATE EXTERNAL TABLE t (n BIGINT, p BIGINT) STORED AS PARQUET PARTITIONED BY (p) LOCATION";
+    rows(&context, &format!("{create} '{}'", place.display())).await;
+    rows(&context, "INSERT INTO t VALUES (1, 1), (2, 2), (3, NULL)").await;
+    let both = "(SELECT n, p, 'a' k FROM t UNION ALL SELECT n + 10, p, 'b' FROM t)";
+    for (query, expected) in [
+        (format!("SELECT n FROM {both} WHERE k = 'b'"), &["11", "12", "13"][..]),
+        (format!("SELECT n FROM {both} WHERE k = 'b' OR p = 2"), &["2", "11", "12", "13"]),
+        ("SELECT n FROM (SELECT n, p x, p y FROM t) WHERE x = y".into(), &["1", "2"]),
+    ] {
+        assert_eq!(rows(&context, &format!("{query} ORDER BY 1")).await, expected, "{query}");
+    }
+}
