@@ -119,8 +119,14 @@ impl ExecutionGraph for WatchedGraph {
         most_stage_failures: usize,
     ) -> Result<Vec<QueryStageSchedulerEvent>> {
         let events =
-            self.stock.update_task_status(executor, statuses, most_task_failures, most_stage_failures)?;
-        self.keep_live_result().map(|()| events)
+            self.stock.update_task_status(executor, statuses, most_task_failures, most_stage_failures);
+        // Ballista would only log the error, and leave the job waiting for ever.
+        Ok(events.and_then(|events| self.keep_live_result().map(|()| events)).unwrap_or_else(|error| {
+            let fail_message = format!("the scheduler cannot go on with this job: {error}");
+            self.stock.fail_job(fail_message.clone());
+            let (job_id, queued_at, failed_at) = (self.job_id().clone(), self.start_time(), self.end_time());
+            vec![QueryStageSchedulerEvent::JobRunningFailed { job_id, fail_message, queued_at, failed_at }]
+        }))
     }
 
     as_stock! { &self:

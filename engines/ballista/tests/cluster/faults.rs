@@ -84,6 +84,19 @@ async fn a_flipped_bit_that_the_last_stage_finds() {
         .await;
 }
 
+#[tokio::test]
+async fn under_the_adaptive_planner_a_flipped_bit_is_an_error() {
+    let rig = Rig::start(|launcher| launcher).await;
+    rig.partition_every_join().await;
+    rows(&rig.context, "SET ballista.planner.adaptive.enabled = true").await;
+    let harm = async {
+        flip_a_bit(&rig, &written(&rig).await[0]);
+        rig.open_gate();
+    };
+    assert_has(&tokio::join!(error_of(&rig.context, QUERY), harm).0, &["cannot go on with this job"]);
+    rig.stop().await;
+}
+
 /// Every block then looks empty, and no checksum is ever read.
 #[tokio::test]
 async fn a_zeroed_index() {

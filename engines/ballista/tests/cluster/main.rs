@@ -54,6 +54,7 @@ impl Rig {
     async fn partition_every_join(&self) {
         for setting in [
             "ballista.optimizer.broadcast_join_threshold_bytes",
+            "ballista.optimizer.broadcast_join_threshold_rows",
             "datafusion.optimizer.hash_join_single_partition_threshold",
             "datafusion.optimizer.hash_join_single_partition_threshold_rows",
         ] {
