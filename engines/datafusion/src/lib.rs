@@ -41,7 +41,7 @@ pub mod internal {
     pub use crate::background::{clean_up, cleaned_up, random_id};
     pub use crate::error::{from_engine, to_engine};
     pub use crate::memory::{arrow_bytes, task_in};
-    pub use crate::pieces::PiecewiseExec;
+    pub use crate::pieces::{PiecewiseExec, emits_build_rows_last};
     pub use crate::shuffle::{EngineHash, Registered, Shuffles, record_write};
     pub use crate::source::{PlannedScan, ScanSpec, open_as};
     pub use crate::write::{Destination, StageExec};

@@ -1,6 +1,7 @@
 //! The execution engine: Ballista's stages, with our writer at the top and our readers at the leaves.
 
 mod blocks;
+mod readable;
 mod reader;
 mod transport;
 mod writer;
@@ -22,6 +23,8 @@ use overhand_datafusion::internal::{PiecewiseExec, Shuffles, StageExec};
 use overhand_shuffle::SortShuffleManager;
 
 use crate::plan::InnerStageExec;
+use readable::Readable;
+pub(crate) use readable::task_error_in;
 use reader::ReaderExec;
 use transport::Transport;
 use writer::{Routing, StageWriter};
@@ -90,23 +93,20 @@ impl ExecutionEngine for Engine {
         let by_hash =
             plan.downcast_ref::<SortShuffleWriterExec>().map(|stock| stock.shuffle_output_partitioning());
         let routing = match by_hash {
-            Some(Partitioning::Hash(keys, partitions)) => Routing::Hash(keys.clone(), *partitions),
+            Some(Partitioning::Hash(keys, partitions)) => Some(Routing::Hash(keys.clone(), *partitions)),
             _ if plan.is::<ShuffleWriterExec>() && plan.children()[0].is::<InnerStageExec>() => {
-                Routing::Kept(partition_numbers)
+                Some(Routing::Kept(partition_numbers.clone()))
             }
-            _ => {
-                let stock = DefaultExecutionEngine::new();
-                return stock.create_query_stage_exec(
-                    job,
-                    stage,
-                    task,
-                    partition_numbers,
-                    plan,
-                    work_dir,
-                    config,
-                );
-            }
+            _ => None,
         };
-        Ok(Arc::new(StageWriter::new(self.0.clone(), (job, stage), plan.children()[0].clone(), routing)))
+        let stock = DefaultExecutionEngine::new();
+        Ok(Arc::new(Readable(match routing {
+            Some(routing) => {
+                Arc::new(StageWriter::new(self.0.clone(), (job, stage), plan.children()[0].clone(), routing))
+            }
+            None => {
+                stock.create_query_stage_exec(job, stage, task, partition_numbers, plan, work_dir, config)?
+            }
+        })))
     }
 }

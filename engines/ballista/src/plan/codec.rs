@@ -1,5 +1,6 @@
 //! Our tables and nodes as bytes. All others are left to Ballista's codecs.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use ballista_core::serde::{BallistaLogicalExtensionCodec, BallistaPhysicalExtensionCodec};
@@ -9,7 +10,7 @@ use datafusion::common::{TableReference, exec_datafusion_err, exec_err};
 use datafusion::datasource::file_format::FileFormatFactory;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{Extension, LogicalPlan};
+use datafusion::logical_expr::{Extension, LogicalPlan, WindowUDF};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
@@ -23,6 +24,7 @@ use super::inner::InnerStageExec;
 use super::scan::{Reading, SplitScanExec};
 use super::stage::{StageNode, WriteSpec};
 use super::tables::{ScheduledTable, TableSpec, Tables};
+use super::window::FixedWindow;
 
 /// No protocol buffer starts with a zero.
 const OURS: &[u8] = b"\0overhand ";
@@ -133,6 +135,20 @@ impl LogicalExtensionCodec for Codec {
 }
 
 impl PhysicalExtensionCodec for Codec {
+    fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
+        match decode(bytes)? {
+            Some(ignores_nulls) => FixedWindow::named(name, ignores_nulls),
+            None => self.physical.try_decode_udwf(name, bytes),
+        }
+    }
+
+    fn try_encode_udwf(&self, function: &WindowUDF, out: &mut Vec<u8>) -> Result<()> {
+        match (&**function.inner() as &dyn Any).downcast_ref::<FixedWindow>() {
+            Some(fixed) => encode(&fixed.ignores_nulls, out),
+            None => self.physical.try_encode_udwf(function, out),
+        }
+    }
+
     fn try_decode(
         &self,
         bytes: &[u8],

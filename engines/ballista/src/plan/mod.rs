@@ -6,6 +6,7 @@ mod place;
 mod scan;
 mod stage;
 mod tables;
+mod window;
 
 pub(crate) use codec::Codec;
 pub(crate) use inner::InnerStageExec;

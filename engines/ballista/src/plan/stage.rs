@@ -3,18 +3,22 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+use ballista_core::extension::SessionConfigExt;
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchema, DFSchemaRef, internal_datafusion_err};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, DFSchemaRef, JoinType, internal_datafusion_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use overhand_datafusion::internal::{Destination, StageExec, to_engine};
 use overhand_sdk::{JobId, Output, Registry, SaveMode, WriteJob, async_trait};
 use serde::{Deserialize, Serialize};
 
 use super::place::{Columns, Place};
+use super::window::{refuse_reversed_aggregates, with_portable_windows};
 
 /// How to join a write.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -115,7 +119,7 @@ impl UserDefinedLogicalNodeCore for StageNode {
     }
 }
 
-/// DataFusion's planner, for plans whose root may be a [`StageNode`].
+/// DataFusion's planner, for plans that go to executors, and whose root may be a [`StageNode`].
 #[derive(Debug)]
 pub(crate) struct StagePlanner(pub(crate) Registry);
 
@@ -126,9 +130,21 @@ impl QueryPlanner for StagePlanner {
         plan: &LogicalPlan,
         state: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self(self.0.clone()))])
-            .create_physical_plan(plan, state)
-            .await
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self(self.0.clone()))]);
+        let physical = planner.create_physical_plan(&with_portable_windows(plan.clone())?, state).await?;
+        let is_outer_loop = |node: &Arc<dyn ExecutionPlan>| {
+            Ok(node
+                .downcast_ref::<NestedLoopJoinExec>()
+                .is_some_and(|join| *join.join_type() != JoinType::Inner))
+        };
+        // That planner drops our rules, and each task would give the unmatched rows again.
+        if state.config().ballista_adaptive_query_planner_enabled() && physical.exists(is_outer_loop)? {
+            return not_impl_err!(
+                "the adaptive planner cannot run an outer, semi or anti join with no equality: \
+                 SET ballista.planner.adaptive.enabled = false"
+            );
+        }
+        refuse_reversed_aggregates(&physical).map(|()| physical)
     }
 }
 

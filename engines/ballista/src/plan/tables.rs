@@ -33,10 +33,7 @@ pub(crate) struct TableSpec {
 
 impl TableSpec {
     pub(crate) fn of(table: &OverhandTable, registry: &Registry) -> Result<Self> {
-        let (input, id) = table.origin().ok_or_else(|| {
-            Error::unsupported("this table exists only in this process, so a cluster cannot read it")
-                .with_hint("write or checkpoint it, or add its source to the registry of every process and open it by location")
-        })?;
+        let (input, id) = table.origin().ok_or_else(|| Error::unsupported("this table has no location"))?;
         let source = registry.source(input.format.as_deref().unwrap_or_default())?;
         let place = Place::new(&**source, input.locations(), &input.options)?;
         Ok(Self {

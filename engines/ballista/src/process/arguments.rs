@@ -55,7 +55,7 @@ pub(super) struct SchedulerArguments {
     /// The port, or 0 for any free one
     #[arg(long, value_name = "P", default_value_t = DEFAULT_PORT)]
     pub(super) port: u16,
-    /// Run a silent executor's work again after this long
+    /// Run a silent executor's work again after this long: 6s or more
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration)]
     pub(super) executor_timeout: Duration,
     #[command(flatten)]

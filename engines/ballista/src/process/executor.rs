@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use overhand_etl::terminal::note;
 use overhand_sdk::{Error, Registry, Result};
@@ -51,6 +52,9 @@ fn configure(
     config
         .override_runtime_producer
         .get_or_insert(Arc::new(move |_| RuntimeEnvBuilder::new().with_temp_file_path(&own).build_arc()));
+    // Ballista's own registry lacks the array functions, which its client and scheduler have.
+    let functions = SessionStateBuilder::new_with_default_features().build();
+    config.override_function_registry.get_or_insert(Arc::new((&functions).into()));
     config.override_execution_engine = Some(Arc::new(Engine(node.clone())));
     config.override_logical_codec = Some(codec.clone());
     config.override_physical_codec = Some(codec);
@@ -86,12 +90,6 @@ pub(super) async fn run(arguments: ExecutorArguments, registry: &Registry) -> Re
     MemoryBudget::new(usize::try_from(memory).unwrap_or(usize::MAX) / config.vcores)
         .map_err(|error| error.at("for each slot"))?;
     (config.bind_host, config.external_host) = (in_url(network.bind), Some(network.reached_at()?));
-    wait_for(&scheduler).await?;
-    [config.port, config.grpc_port] = usable_ports(network.bind, [port, control_port])?;
-    (config.scheduler_host, config.scheduler_port) = (scheduler.host.clone(), scheduler.port);
-    config.memory_pool_size = Some(memory);
-    config.executor_heartbeat_interval_seconds = HEARTBEAT_SECONDS;
-    config.metric_collection_policy = ExecutorMetricCollectionPolicy::Off;
     match &supervised {
         Some(id) => config.executor_id = id.clone(),
         None => {
@@ -99,6 +97,12 @@ pub(super) async fn run(arguments: ExecutorArguments, registry: &Registry) -> Re
             note(&format!("An executor with {} slot(s) is joining {scheduler}", config.vcores));
         }
     }
+    wait_for(&scheduler).await?;
+    [config.port, config.grpc_port] = usable_ports(network.bind, [port, control_port])?;
+    (config.scheduler_host, config.scheduler_port) = (scheduler.host.clone(), scheduler.port);
+    config.memory_pool_size = Some(memory);
+    config.executor_heartbeat_interval_seconds = HEARTBEAT_SECONDS;
+    config.metric_collection_policy = ExecutorMetricCollectionPolicy::Off;
     let manager =
         Arc::new(SortShuffleManager::new(ShuffleConfig::default().with_scratch([resources.scratch]))?);
     let node = configure(&mut config, registry, manager.clone())?;

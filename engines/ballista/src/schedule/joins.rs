@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use ballista_core::extension::SessionConfigExt;
 use datafusion::arrow::datatypes::FieldRef;
-use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -16,11 +15,12 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use overhand_datafusion::internal::emits_build_rows_last;
 
 use crate::plan::InnerStageExec;
 
@@ -63,9 +63,7 @@ struct ChooseBroadcasts {
 impl ChooseBroadcasts {
     /// Every task reads all of a broadcast side, and builds a table of it.
     fn pays(&self, join: &HashJoinExec, tasks: usize) -> Result<bool> {
-        use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
-        // Any other join emits build rows, and each task would emit them again.
-        let is_possible = matches!(join.join_type(), Inner | Right | RightSemi | RightAnti | RightMark);
+        let is_possible = !emits_build_rows_last(*join.join_type());
         let probe = estimated_bytes(join.right())?.unwrap_or(UNKNOWN_BYTES);
         let is_cheaper = |build: usize| build.saturating_mul(tasks) <= build.saturating_add(probe);
         let build = estimated_bytes(join.left())?;
@@ -116,6 +114,16 @@ fn with_broadcast_marked(node: Plan) -> Result<Plan> {
     replace_children_if_necessary(node, vec![marked, probe])
 }
 
+/// Only a task that sees every probe row can tell which build rows have no match.
+fn with_unmatched_rows_once(node: Plan) -> Result<Plan> {
+    let is_shared = |join: &&NestedLoopJoinExec| {
+        emits_build_rows_last(*join.join_type()) && join.right().output_partitioning().partition_count() > 1
+    };
+    let Some(join) = node.downcast_ref().filter(is_shared) else { return Ok(node) };
+    let children = vec![join.left().clone(), Arc::new(CoalescePartitionsExec::new(join.right().clone()))];
+    replace_children_if_necessary(node, children)
+}
+
 /// A shuffle's reader promises no order, and Ballista swaps a join's sides once it knows their sizes.
 /// Where the order still holds on the executor, the sort only passes its rows on.
 fn with_order_assured(node: Plan) -> Plan {
@@ -128,7 +136,11 @@ fn with_order_assured(node: Plan) -> Plan {
 impl PhysicalOptimizerRule for HoldChoices {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         Ok(plan
-            .transform_up(|node| Ok(Transformed::yes(with_order_assured(with_broadcast_marked(node)?))))?
+            .transform_up(|node| {
+                Ok(Transformed::yes(with_order_assured(with_broadcast_marked(with_unmatched_rows_once(
+                    node,
+                )?)?)))
+            })?
             .data)
     }
 

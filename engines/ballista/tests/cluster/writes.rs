@@ -30,7 +30,7 @@ async fn inserts_commit_whole_or_not_at_all_and_keep_their_order() {
     }
     assert_has(
         &error_of(context, "INSERT OVERWRITE t SELECT 1 / (id - 59975), 'x' FROM t").await,
-        &["DivideByZero"],
+        &["Divide by zero"],
     );
     assert_eq!(
         rows(context, "INSERT OVERWRITE t SELECT DISTINCT * FROM t WHERE status = 'P'").await,

@@ -88,7 +88,7 @@ fn is_repeatable(node: &Plan) -> bool {
             .is_some_and(|own| matches!(own.partitioning(), Partitioning::Hash(..)))
         || node.downcast_ref::<AggregateExec>().is_some_and(|own| own.limit_options().is_none())
         || node.downcast_ref::<HashJoinExec>().is_some_and(|join| {
-            *join.partition_mode() == PartitionMode::Partitioned || !emits_build_rows_last(join)
+            *join.partition_mode() == PartitionMode::Partitioned || !emits_build_rows_last(*join.join_type())
         });
     is_known && node.fetch().is_none() && !is_volatile(&**node)
 }

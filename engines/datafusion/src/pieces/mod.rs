@@ -26,7 +26,7 @@ use datafusion::physical_plan::{
 use crate::memory::limit_of;
 use crate::shuffle::{Shuffles, Slot};
 use operator::Operator;
-pub(crate) use operator::emits_build_rows_last;
+pub use operator::emits_build_rows_last;
 use work::{Collected, Work};
 
 /// Stands in for a hash join or an aggregation. Under an unlimited pool it only runs that.

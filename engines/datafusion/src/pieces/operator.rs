@@ -35,10 +35,10 @@ pub(super) struct Operator {
     bytes_per_row: usize,
 }
 
-/// Whether some of its rows are known only once every partition of the probe side has ended.
-pub(crate) fn emits_build_rows_last(join: &HashJoinExec) -> bool {
+/// Whether some rows of such a join are known only once every partition of the probe side has ended.
+pub fn emits_build_rows_last(join: JoinType) -> bool {
     !matches!(
-        join.join_type(),
+        join,
         JoinType::Inner | JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark
     )
 }

@@ -116,7 +116,10 @@ impl Work {
         };
         let own = self.probe_side(self.partition);
         // Such a join promises nothing of which partition a row is in, so the first can give them all.
-        let probe = match (self.operator.join().is_some_and(emits_build_rows_last), self.partition) {
+        let probe = match (
+            self.operator.join().is_some_and(|join| emits_build_rows_last(*join.join_type())),
+            self.partition,
+        ) {
             (false, _) => own,
             (true, 0) => {
                 let all =

@@ -1,0 +1,127 @@
+//! A job on the cluster, as its client holds it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use ballista_core::execution_plans::DistributedQueryExec;
+use ballista_core::serde::protobuf::{CancelJobParams, CleanJobDataParams};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion_proto::protobuf::LogicalPlanNode;
+use overhand_datafusion::internal::{clean_up, from_engine, to_engine};
+use overhand_sdk::Error;
+use overhand_sdk::futures::{FutureExt, Stream, StreamExt, TryFutureExt};
+use tokio::time::{sleep, timeout};
+
+use crate::address::SchedulerAddress;
+use crate::engine::task_error_in;
+
+type Query = DistributedQueryExec<LogicalPlanNode>;
+
+const POLL: Duration = Duration::from_millis(20);
+const WAIT_FOR_ID: Duration = Duration::from_secs(10);
+/// A task may finish a file before it hears that it is cancelled.
+const TIME_TO_CANCEL: Duration = Duration::from_millis(500);
+
+/// A job that is cancelled when its rows are dropped, and whose files go when they have been read.
+#[derive(Debug, Clone)]
+pub(super) struct Job {
+    plan: Arc<dyn ExecutionPlan>,
+    schema: SchemaRef,
+    scheduler: SchedulerAddress,
+}
+
+impl PartitionStream for Job {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let job = self.clone();
+        let submit = async move {
+            let batches = Some(execute_stream(job.plan.clone(), context)?);
+            Ok::<_, DataFusionError>(Running { job, batches, has_ended: false })
+        };
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), submit.try_flatten_stream().fuse()))
+    }
+}
+
+impl Job {
+    /// `plan` is Ballista's node that submits it.
+    pub(super) fn exec(
+        plan: Arc<dyn ExecutionPlan>,
+        scheduler: SchedulerAddress,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (schema, job) = (plan.schema(), Arc::new(Self { schema: plan.schema(), plan, scheduler }));
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![job], None, [], false, None)?))
+    }
+
+    fn explained(&self, error: DataFusionError) -> DataFusionError {
+        let error = task_error_in(&error.to_string()).map_or_else(|| from_engine(error), Error::external);
+        to_engine(error.at(format_args!("the cluster at {}", self.scheduler)))
+    }
+
+    fn id(&self) -> Option<String> {
+        let mut id = None;
+        let _ = self.plan.apply(|node| {
+            id = id.take().or(node.downcast_ref().and_then(Query::job_id));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        id.map(String::from)
+    }
+
+    /// If this fails, the scheduler removes the files by itself, later.
+    async fn remove(self, unfinished: Option<SendableRecordBatchStream>) -> Option<()> {
+        let is_running = unfinished.is_some();
+        if let Some(mut batches) = unfinished {
+            // The id comes with the job's first status, which only a polled stream receives.
+            let learn_id =
+                async { while self.id().is_none() && timeout(POLL, batches.next()).await.is_err() {} };
+            timeout(WAIT_FOR_ID, learn_id).await.ok()?;
+        }
+        let (job_id, mut scheduler) = (self.id()?, self.scheduler.connect().await.ok()?);
+        if is_running {
+            scheduler.cancel_job(CancelJobParams { job_id: job_id.clone() }).await.ok()?;
+            sleep(TIME_TO_CANCEL).await;
+        }
+        scheduler
+            .clean_job_data(CleanJobDataParams { job_id, remove_stage_ids: Vec::new() })
+            .await
+            .ok()
+            .map(drop)
+    }
+}
+
+struct Running {
+    job: Job,
+    batches: Option<SendableRecordBatchStream>,
+    /// Rows come only from a job that has ended.
+    has_ended: bool,
+}
+
+impl Stream for Running {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let next =
+            self.batches.as_mut().map_or(Poll::Ready(None), |batches| batches.poll_next_unpin(context));
+        self.has_ended |= next.is_ready();
+        next.map_err(|error| self.job.explained(error))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if tokio::runtime::Handle::try_current().is_ok() {
+            clean_up(self.job.clone().remove(self.batches.take().filter(|_| !self.has_ended)).map(drop));
+        }
+    }
+}

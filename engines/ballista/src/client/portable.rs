@@ -1,0 +1,71 @@
+//! Which plans can go to a cluster. Ballista would report these faults as its own, while it encodes one.
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::{ScalarValue, not_impl_err};
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
+use datafusion::error::Result;
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan, LogicalPlanBuilder, lit};
+use overhand_datafusion::OverhandTable;
+use overhand_datafusion::internal::to_engine;
+use overhand_sdk::{Error, Registry};
+
+use crate::plan::TableSpec;
+
+fn has_location(table: &dyn TableProvider) -> bool {
+    table.is::<ListingTable>() || table.downcast_ref().and_then(OverhandTable::origin).is_some()
+}
+
+/// If not, the cluster would have nothing to read, and the client runs the plan itself.
+pub(super) fn reads_a_location(plan: &LogicalPlan) -> Result<bool> {
+    let search = plan.apply_with_subqueries(|node| match node {
+        LogicalPlan::TableScan(scan)
+            if source_as_provider(&scan.source).is_ok_and(|table| has_location(&*table)) =>
+        {
+            Ok(TreeNodeRecursion::Stop)
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    })?;
+    Ok(search == TreeNodeRecursion::Stop)
+}
+
+fn check_table(table: &dyn TableProvider, registry: &Registry) -> overhand_sdk::Result<()> {
+    if !has_location(table) {
+        return Err(Error::unsupported("this table exists only in this process, so a cluster cannot read it").with_hint(
+            "write or checkpoint it, or add its source to the registry of every process and open it by location",
+        ));
+    }
+    table.downcast_ref().map_or(Ok(()), |ours| TableSpec::of(ours, registry).map(drop))
+}
+
+/// An empty relation would arrive without its columns.
+fn with_columns(empty: &EmptyRelation) -> Result<LogicalPlan> {
+    let nulls = empty.schema.iter().map(|(table, field)| {
+        Ok(lit(ScalarValue::try_from(field.data_type())?).alias_qualified(table.cloned(), field.name()))
+    });
+    LogicalPlanBuilder::empty(empty.produce_one_row).project(nulls.collect::<Result<Vec<_>>>()?)?.build()
+}
+
+pub(super) fn portable(plan: &LogicalPlan, registry: &Registry) -> Result<LogicalPlan> {
+    let check = |node: &LogicalPlan| match node {
+        LogicalPlan::Dml(_) => {
+            not_impl_err!("on a cluster, only a plain INSERT into an external table can change rows")
+        }
+        LogicalPlan::RecursiveQuery(_) => {
+            not_impl_err!("a cluster cannot run WITH RECURSIVE: run it in one process")
+        }
+        LogicalPlan::TableScan(scan) => check_table(&*source_as_provider(&scan.source)?, registry)
+            .map(|()| TreeNodeRecursion::Continue)
+            .map_err(|error| to_engine(error.at(&scan.table_name))),
+        _ => Ok(TreeNodeRecursion::Continue),
+    };
+    plan.apply_with_subqueries(check)?;
+    let mend = |node| match &node {
+        LogicalPlan::EmptyRelation(empty) if !empty.schema.fields().is_empty() => {
+            with_columns(empty).map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
+    };
+    Ok(plan.clone().transform_up_with_subqueries(mend)?.data)
+}
