@@ -48,7 +48,7 @@ impl PartitionStream for Job {
         let job = self.clone();
         let submit = async move {
             let batches = Some(execute_stream(job.plan.clone(), context)?);
-            Ok::<_, DataFusionError>(Running { job, batches, has_ended: false })
+            Ok::<_, DataFusionError>(Running { job, batches, progress: Progress::Running })
         };
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), submit.try_flatten_stream().fuse()))
     }
@@ -79,17 +79,18 @@ impl Job {
     }
 
     /// If this fails, the scheduler removes the files by itself, later.
-    async fn remove(self, unfinished: Option<SendableRecordBatchStream>) -> Option<()> {
-        let is_running = unfinished.is_some();
-        if let Some(mut batches) = unfinished {
+    async fn remove(self, batches: Option<SendableRecordBatchStream>, progress: Progress) -> Option<()> {
+        if let Some(mut batches) = batches.filter(|_| progress == Progress::Running) {
             // The id comes with the job's first status, which only a polled stream receives.
             let learn_id =
                 async { while self.id().is_none() && timeout(POLL, batches.next()).await.is_err() {} };
             timeout(WAIT_FOR_ID, learn_id).await.ok()?;
         }
         let (job_id, mut scheduler) = (self.id()?, self.scheduler.connect().await.ok()?);
-        if is_running {
+        if progress == Progress::Running {
             scheduler.cancel_job(CancelJobParams { job_id: job_id.clone() }).await.ok()?;
+        }
+        if progress != Progress::Succeeded {
             sleep(TIME_TO_CANCEL).await;
         }
         scheduler
@@ -100,11 +101,17 @@ impl Job {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Running,
+    Succeeded,
+    Failed,
+}
+
 struct Running {
     job: Job,
     batches: Option<SendableRecordBatchStream>,
-    /// Rows come only from a job that has ended.
-    has_ended: bool,
+    progress: Progress,
 }
 
 impl Stream for Running {
@@ -113,7 +120,11 @@ impl Stream for Running {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let next =
             self.batches.as_mut().map_or(Poll::Ready(None), |batches| batches.poll_next_unpin(context));
-        self.has_ended |= next.is_ready();
+        // Rows come only from a job that has ended.
+        if let (Poll::Ready(first), Progress::Running) = (&next, self.progress) {
+            self.progress =
+                if matches!(first, Some(Err(_))) { Progress::Failed } else { Progress::Succeeded };
+        }
         next.map_err(|error| self.job.explained(error))
     }
 }
@@ -121,7 +132,7 @@ impl Stream for Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if tokio::runtime::Handle::try_current().is_ok() {
-            clean_up(self.job.clone().remove(self.batches.take().filter(|_| !self.has_ended)).map(drop));
+            clean_up(self.job.clone().remove(self.batches.take(), self.progress).map(drop));
         }
     }
 }

@@ -16,21 +16,17 @@ use overhand_sdk::async_trait;
 #[derive(Debug)]
 pub(super) struct Readable(pub(super) Arc<dyn QueryStageExecutor>);
 
-fn as_text(error: DataFusionError) -> DataFusionError {
-    let text = match error.find_root() {
-        DataFusionError::IoError(_) => return error,
+/// `None` for the errors after which the scheduler runs tasks again, which must keep their types.
+fn text_of(error: &DataFusionError) -> Option<String> {
+    match error.find_root() {
+        DataFusionError::IoError(_) => None,
         DataFusionError::External(cause) => match cause.downcast_ref() {
-            // The scheduler runs tasks again after these, and after the I/O error above.
-            Some(
-                BallistaError::FetchFailed(..)
-                | BallistaError::IoError(_)
-                | BallistaError::DataFusionError(_),
-            ) => return error,
-            _ => cause.to_string(),
+            Some(BallistaError::FetchFailed(..) | BallistaError::IoError(_)) => None,
+            Some(BallistaError::DataFusionError(inner)) => text_of(inner),
+            _ => Some(cause.to_string()),
         },
-        root => root.strip_backtrace(),
-    };
-    DataFusionError::Execution(text)
+        root => Some(root.strip_backtrace()),
+    }
 }
 
 /// The text of the task's error in a failed job's message.
@@ -46,7 +42,10 @@ impl QueryStageExecutor for Readable {
         task: usize,
         context: Arc<TaskContext>,
     ) -> Result<Vec<ShuffleWritePartition>> {
-        self.0.execute_query_stage(task, context).await.map_err(as_text)
+        self.0
+            .execute_query_stage(task, context)
+            .await
+            .map_err(|error| text_of(&error).map_or(error, DataFusionError::Execution))
     }
 
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
