@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ballista_core::execution_plans::sort_shuffle::get_index_path;
 use ballista_core::extension::SessionConfigExt;
+use ballista_core::serde::protobuf::PartitionStats;
 use ballista_core::serde::scheduler::{PartitionLocation, ShuffleFileKind};
 use ballista_core::utils::GrpcClientConfig;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
@@ -16,7 +17,7 @@ use overhand_sdk::bytes::Bytes;
 use overhand_sdk::{Error, Result, async_trait};
 use overhand_shuffle::{MapId, PartitionId, ShuffleBlockResolver, ShuffleHandle};
 
-use super::Node;
+use super::{Node, extent};
 
 /// An index is a big-endian offset for each partition, and one more.
 const ENTRY_LEN: u64 = 8;
@@ -50,6 +51,10 @@ impl Files {
         }
     }
 
+    fn is_remote(&self, location: &PartitionLocation) -> bool {
+        self.always_remote || location.executor_meta.id != self.node.executor_id
+    }
+
     async fn read(
         &self,
         location: &PartitionLocation,
@@ -57,7 +62,7 @@ impl Files {
         bytes: Range<u64>,
     ) -> Result<Bytes> {
         let len = (bytes.end - bytes.start) as usize;
-        if self.always_remote || location.executor_meta.id != self.node.executor_id {
+        if self.is_remote(location) {
             self.requests.add(1);
             self.remote_bytes.add(len);
             return self.node.transport.read(location, kind, bytes, &self.grpc).await;
@@ -82,6 +87,10 @@ pub(super) struct Blocks {
 impl ShuffleBlockResolver for Blocks {
     async fn locate(&self, _: &ShuffleHandle, map: MapId, _: Range<PartitionId>) -> Result<Range<u64>> {
         let location = &self.locations[map.0 as usize];
+        let told = extent::unpack(Into::<PartitionStats>::into(location.partition_stats).num_batches);
+        if let Some(bytes) = told.filter(|_| self.files.is_remote(location)) {
+            return Ok(bytes);
+        }
         let first = location.partition_id.partition_id as u64 * ENTRY_LEN;
         match self
             .files

@@ -1,6 +1,7 @@
 //! The execution engine: Ballista's stages, with our writer at the top and our readers at the leaves.
 
 mod blocks;
+mod extent;
 mod readable;
 mod reader;
 mod transport;

@@ -20,7 +20,7 @@ use overhand_datafusion::internal::{EngineHash, Registered, arrow_bytes, random_
 use overhand_sdk::async_trait;
 use overhand_shuffle::{MapId, PartitionId, PartitionSize, Partitioner, RowPosition};
 
-use super::Node;
+use super::{Node, extent};
 
 #[derive(Debug, Clone)]
 pub(super) enum Routing {
@@ -91,14 +91,19 @@ impl StageWriter {
             return Ok(Vec::new());
         }
         let file_id = Some(self.publish(&shuffle)?);
-        let describe = |size: PartitionSize| ShuffleWritePartition {
-            partition_id: size.partition.0.into(),
-            num_batches: 1,
-            num_rows: size.rows,
-            // The planner picks joins by this, so it is the size in memory.
-            num_bytes: (in_memory as u128 * u128::from(size.rows) / u128::from(status.rows())).max(1) as u64,
-            file_id,
-            is_sort_shuffle: true,
+        let mut end = 0;
+        let describe = |size: PartitionSize| {
+            end += size.bytes;
+            ShuffleWritePartition {
+                partition_id: size.partition.0.into(),
+                num_batches: extent::pack(end - size.bytes..end),
+                num_rows: size.rows,
+                // The planner picks joins by this, so it is the size in memory.
+                num_bytes: (in_memory as u128 * u128::from(size.rows) / u128::from(status.rows())).max(1)
+                    as u64,
+                file_id,
+                is_sort_shuffle: true,
+            }
         };
         Ok(status.partitions().map(describe).collect())
     }
