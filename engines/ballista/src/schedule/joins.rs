@@ -30,6 +30,9 @@ type Plan = Arc<dyn ExecutionPlan>;
 const BYTES_PER_TEXT: usize = 32;
 /// Assumed for a probe side of which nothing is known.
 const UNKNOWN_BYTES: usize = 64 << 20;
+/// How many bytes of a broadcast may be read to spare one byte a shuffle. A shuffled byte is also hashed,
+/// packed and written, and the partitions that run in one task read a broadcast only once.
+const READS_PER_SHUFFLED_BYTE: usize = 4;
 
 /// `state` with these rules, unless its planner is the adaptive one, which has its own.
 pub(crate) fn with_join_rules(state: SessionState) -> SessionStateBuilder {
@@ -65,7 +68,8 @@ impl ChooseBroadcasts {
     fn pays(&self, join: &HashJoinExec, tasks: usize) -> Result<bool> {
         let is_possible = !emits_build_rows_last(*join.join_type());
         let probe = estimated_bytes(join.right())?.unwrap_or(UNKNOWN_BYTES);
-        let is_cheaper = |build: usize| build.saturating_mul(tasks) <= build.saturating_add(probe);
+        let shuffling = |build: usize| build.saturating_add(probe).saturating_mul(READS_PER_SHUFFLED_BYTE);
+        let is_cheaper = |build: usize| build.saturating_mul(tasks) <= shuffling(build);
         let build = estimated_bytes(join.left())?;
         Ok(is_possible && build.is_some_and(|build| build < self.most_bytes && is_cheaper(build)))
     }
