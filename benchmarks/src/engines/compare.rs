@@ -1,11 +1,15 @@
 //! Checking that contenders agree, timing them in turns, and reporting.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::prelude::SessionContext;
 
 use crate::{Result, Settings};
+
+/// For a query at scale 1. Stock DataFusion can hang while it spills, which counts as a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(crate) struct Contender {
     pub(crate) name: &'static str,
@@ -32,8 +36,13 @@ impl Contender {
         Self { name, context, pids: Vec::new() }
     }
 
-    async fn answer(&self, sql: &str) -> Result<String> {
-        Ok(pretty_format_batches(&self.context.sql(sql).await?.collect().await?)?.to_string())
+    async fn rows(&self, settings: &Settings, sql: &str) -> Result<Vec<RecordBatch>> {
+        let rows = self.context.sql(sql).await?.collect();
+        Ok(tokio::time::timeout(PATIENCE.mul_f64(settings.scale.max(1.0)), rows).await??)
+    }
+
+    async fn answer(&self, settings: &Settings, sql: &str) -> Result<String> {
+        Ok(pretty_format_batches(&self.rows(settings, sql).await?)?.to_string())
     }
 
     /// The kernel counts whole pages, whether or not they reach the disk before they are deleted.
@@ -59,7 +68,7 @@ async fn measure(
         (None, Vec::new(), vec![Figures::default(); contenders.len()]);
     for (at, contender) in contenders.iter().enumerate() {
         let before = contender.bytes_written()?;
-        let answer = match contender.answer(sql).await {
+        let answer = match contender.answer(settings, sql).await {
             Ok(answer) => answer,
             Err(error) if at > 0 => {
                 eprintln!(
@@ -79,7 +88,7 @@ async fn measure(
             return Err(format!("{} gives other rows for query {name}", contender.name).into());
         }
         if settings.explain {
-            let plan = contender.answer(&format!("EXPLAIN ANALYZE {sql}")).await?;
+            let plan = contender.answer(settings, &format!("EXPLAIN ANALYZE {sql}")).await?;
             eprintln!(
                 "{}, query {name}\n{}",
                 contender.name,
@@ -94,7 +103,7 @@ async fn measure(
         able.rotate_left(1);
         for at in &able {
             let started = Instant::now();
-            match async { contenders[*at].context.sql(sql).await?.collect().await }.await {
+            match contenders[*at].rows(settings, sql).await {
                 Ok(_) => figures[*at].seconds.push(started.elapsed().as_secs_f64()),
                 Err(error) => eprintln!(
                     "{} fails query {name} in one round: {:.200}",
