@@ -37,6 +37,28 @@ pub enum ErrorKind {
     External,
 }
 
+/// What became of the rows of a write that gave an error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CommitOutcome {
+    /// None of them shows, or ever will. The job can run again.
+    NotCommitted,
+    /// All of them show. What failed came after.
+    Committed,
+    /// All or none: the commit may have happened, or may still. Repeat it under the same [`JobId`](crate::JobId).
+    Unknown,
+}
+
+impl fmt::Display for CommitOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotCommitted => "nothing was committed",
+            Self::Committed => "the rows were committed",
+            Self::Unknown => "it is unknown whether the rows were committed",
+        })
+    }
+}
+
 /// An error: its kind, what happened where, and the cure if one is known.
 ///
 /// ```
@@ -57,13 +79,15 @@ struct Details {
     message: String,
     hint: Option<String>,
     retryable: bool,
+    outcome: Option<CommitOutcome>,
     cause: Option<Cause>,
 }
 
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), hint: None, retryable: false, cause: None }))
+        let message = message.into();
+        Self(Box::new(Details { kind, message, hint: None, retryable: false, outcome: None, cause: None }))
     }
 
     /// An error that says what `cause` says, and keeps it as its `source()`.
@@ -77,6 +101,14 @@ impl Error {
     /// Wraps another library's error: `.map_err(Error::external)`.
     pub fn external(cause: impl Into<Cause>) -> Self {
         Self::from_cause(ErrorKind::External, cause)
+    }
+
+    /// The error for a panic that was caught.
+    #[doc(hidden)]
+    pub fn from_panic(panic: &(dyn std::any::Any + Send)) -> Self {
+        let message =
+            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        Self::external(format!("a task panicked: {}", message.unwrap_or("it gave no message")))
     }
 
     /// An [`ErrorKind::InvalidArgument`].
@@ -115,6 +147,18 @@ impl Error {
         self
     }
 
+    /// Says what became of a write's rows.
+    #[must_use]
+    pub fn with_commit_outcome(mut self, outcome: CommitOutcome) -> Self {
+        self.0.outcome = Some(outcome);
+        self
+    }
+
+    /// What became of the rows, if this is the error of a write that had begun.
+    pub fn commit_outcome(&self) -> Option<CommitOutcome> {
+        self.0.outcome
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -144,6 +188,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.message())?;
+        self.commit_outcome().map_or(Ok(()), |outcome| write!(f, "\noutcome: {outcome}"))?;
         self.hint().map_or(Ok(()), |hint| write!(f, "\nhint: {hint}"))
     }
 }

@@ -39,6 +39,7 @@
 //! | write | [`Sink`] |
 //! | be found by name, scheme or extension | [`DataSource`] |
 
+mod commit;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
@@ -63,7 +64,8 @@ pub use async_trait::async_trait;
 pub use bytes;
 pub use futures;
 
-pub use error::{Error, ErrorKind, Result};
+pub use commit::Written;
+pub use error::{CommitOutcome, Error, ErrorKind, Result};
 pub use expr::{ArithmeticOp, CompareOp, Expr, Predicate, col, lit};
 pub use filter::Filter;
 pub use folder::{Folder, FolderSource, FolderWriter};

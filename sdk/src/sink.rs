@@ -1,6 +1,7 @@
 //! Writing in two phases: tasks stage their rows, then the job commits all of them or none.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
 use arrow::array::RecordBatch;
@@ -11,19 +12,36 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::unknown_name;
 use crate::payload::Payload;
-use crate::{Error, Result, SortKey};
+use crate::{Error, Output, Result, SortKey};
 
 /// A place that takes rows.
 ///
 /// A job calls [`begin`](Self::begin) once, then [`writer`](Self::writer) for each task attempt,
 /// perhaps in other processes, and at last [`commit`](Self::commit) or [`abort`](Self::abort).
-/// No row may be visible before the commit.
+/// No row may be visible before the commit. [`WriteJob::run`] makes these calls for any engine.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// Columns by whose values each writer wants its rows grouped, so that it needs only one file
     /// open. Rows in any order must still be written rightly.
     fn clustering(&self) -> &[String] {
         &[]
+    }
+
+    /// Whether it serves `mode`. [`SaveMode::OverwritePartitions`] and [`SaveMode::Upsert`] reach only a
+    /// sink that says so. The other four are for [`begin`](Self::begin) to refuse.
+    fn supports(&self, mode: SaveMode) -> bool {
+        mode.is_basic()
+    }
+
+    /// Whether it remembers the id of `job` once that is committed, so that running or committing it again
+    /// changes nothing.
+    fn is_idempotent(&self, _job: &WriteJob) -> bool {
+        false
+    }
+
+    /// What the user should know of a write that has been committed, such as files that could not be cleared.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Checks the schema and the save mode, before any work is done.
@@ -35,9 +53,12 @@ pub trait Sink: Send + Sync {
     async fn writer(&self, job: &WriteJob, task: TaskAttempt) -> Result<Box<dyn SinkWriter>>;
 
     /// Publishes one attempt for each partition, given in partition order, and drops all others.
+    ///
+    /// An error should carry its [`CommitOutcome`](crate::CommitOutcome).
     async fn commit(&self, job: &WriteJob, messages: Vec<CommitMessage>) -> Result<()>;
 
-    /// Drops all that the job's attempts have staged. Also called after a failed commit.
+    /// Drops all that the job's attempts have staged. Also called after a failed commit, unless its error
+    /// says that the rows were, or may have been, committed. It must never remove a committed row.
     async fn abort(&self, job: &WriteJob) -> Result<()>;
 }
 
@@ -64,6 +85,8 @@ pub enum Begin {
     Write,
     /// The output exists and the mode is [`SaveMode::Ignore`]: do nothing.
     Skip,
+    /// A job of this id has been committed before: do nothing.
+    AlreadyCommitted,
 }
 
 /// What to do where the output exists.
@@ -79,25 +102,69 @@ pub enum SaveMode {
     Append,
     /// Leave it as it is.
     Ignore,
+    /// Replace the partitions that the job has rows for, and leave the others.
+    OverwritePartitions,
+    /// Replace the rows that have one of the job's [keys](WriteJob::key), and add the others.
+    Upsert,
+}
+
+const MODES: [(SaveMode, &str); 6] = [
+    (SaveMode::Error, "error"),
+    (SaveMode::Overwrite, "overwrite"),
+    (SaveMode::Append, "append"),
+    (SaveMode::Ignore, "ignore"),
+    (SaveMode::OverwritePartitions, "overwrite-partitions"),
+    (SaveMode::Upsert, "upsert"),
+];
+
+impl SaveMode {
+    fn is_basic(self) -> bool {
+        matches!(self, Self::Error | Self::Overwrite | Self::Append | Self::Ignore)
+    }
+}
+
+impl fmt::Display for SaveMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MODES.iter().find(|(mode, _)| mode == self).map_or("", |(_, name)| name))
+    }
 }
 
 impl FromStr for SaveMode {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.to_lowercase().as_str() {
-            "error" => Ok(Self::Error),
-            "overwrite" => Ok(Self::Overwrite),
-            "append" => Ok(Self::Append),
-            "ignore" => Ok(Self::Ignore),
-            _ => Err(unknown_name("mode", text, ["error", "overwrite", "append", "ignore"])),
-        }
+        let wanted = text.to_lowercase().replace('_', "-");
+        let found = MODES.iter().find(|(_, name)| *name == wanted).map(|(mode, _)| *mode);
+        found.ok_or_else(|| unknown_name("mode", text, MODES.map(|(_, name)| name)))
     }
 }
 
 /// Tells one write from every other. It shows as 16 hex digits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JobId(pub u64);
+
+impl JobId {
+    /// An id that no other process draws, whatever seeds this one has set.
+    pub fn random() -> Self {
+        Self(RandomState::new().hash_one(std::process::id()))
+    }
+
+    /// The id that `name` stands for, in every process and release. The 16 hex digits that an id shows as
+    /// stand for that id.
+    ///
+    /// ```
+    /// use overhand_sdk::JobId;
+    ///
+    /// assert_eq!(JobId::named("a").to_string(), "af63dc4c8601ec8c");
+    /// assert_eq!(JobId::named("af63dc4c8601ec8c"), JobId::named("a"));
+    /// ```
+    pub fn named(name: &str) -> Self {
+        let shown = u64::from_str_radix(name, 16).ok().map(Self).filter(|id| id.to_string() == name);
+        // FNV-1a. Sinks store these, so it can never change.
+        let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        shown.unwrap_or_else(|| Self(name.bytes().fold(0xcbf2_9ce4_8422_2325, step)))
+    }
+}
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -117,12 +184,24 @@ pub struct WriteJob {
     pub mode: SaveMode,
     /// The order of the rows that each writer is given. Empty if unknown.
     pub ordering: Vec<SortKey>,
+    /// Whether that order also holds from each partition to the next.
+    pub is_sorted: bool,
+    /// For [`SaveMode::Upsert`], the columns that tell rows apart. The sink refuses a job that has a key twice.
+    pub key: Vec<String>,
+    /// Whether the caller chose the id, and may use it again. If not, a sink need not remember it.
+    pub may_repeat: bool,
 }
 
 impl WriteJob {
     /// Describes a write. Draw `id` at random.
     pub fn new(id: JobId, schema: SchemaRef, mode: SaveMode) -> Self {
-        Self { id, schema, mode, ordering: Vec::new() }
+        Self { id, schema, mode, ordering: Vec::new(), is_sorted: false, key: Vec::new(), may_repeat: false }
+    }
+
+    /// Describes a write to `output`: with its mode and key, and with its id or else a random one.
+    pub fn to(output: &Output, schema: SchemaRef) -> Self {
+        let job = Self::new(output.id.unwrap_or_else(JobId::random), schema, output.mode);
+        Self { key: output.key.clone(), may_repeat: output.id.is_some(), ..job }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use crate::{Error, Location, Options, Result, SaveMode, Sink, Table};
+use crate::{Error, JobId, Location, Options, Result, SaveMode, Sink, Table};
 
 /// A kind of data that a [`Registry`](crate::Registry) can find by name, scheme or extension.
 #[async_trait]
@@ -99,6 +99,10 @@ pub struct Output {
     pub mode: SaveMode,
     /// The columns whose values name folders, as in `year=2024/`.
     pub partition_by: Vec<String>,
+    /// For [`SaveMode::Upsert`], the columns that tell rows apart.
+    pub key: Vec<String>,
+    /// The write's id. By default one is drawn at random.
+    pub id: Option<JobId>,
 }
 
 impl Input {
@@ -142,6 +146,8 @@ impl Output {
             options: Options::default(),
             mode: SaveMode::default(),
             partition_by: Vec::new(),
+            key: Vec::new(),
+            id: None,
         }
     }
 
@@ -156,6 +162,20 @@ impl Output {
     #[must_use]
     pub fn mode(mut self, mode: SaveMode) -> Self {
         self.mode = mode;
+        self
+    }
+
+    /// Replaces the rows that agree with one of the job's in the columns `key`, and adds the others.
+    #[must_use]
+    pub fn upsert(mut self, key: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.key = key.into_iter().map(Into::into).collect();
+        self.mode(SaveMode::Upsert)
+    }
+
+    /// Names the write. If one of this id has been committed there, another does nothing.
+    #[must_use]
+    pub fn id(mut self, id: JobId) -> Self {
+        self.id = Some(id);
         self
     }
 }

@@ -17,6 +17,7 @@
 
 mod cases;
 mod claims;
+mod declared;
 mod rows;
 mod sink;
 mod source;
@@ -74,7 +75,9 @@ impl Conformance {
     }
 
     /// Writes `rows`, of which there must be three or more, through commits, retries, aborts and
-    /// each save mode that the sink does not refuse as [`ErrorKind::Unsupported`].
+    /// each save mode that the sink does not refuse as [`ErrorKind::Unsupported`]. A sink that declares
+    /// them is also held to a repeated commit, to overwriting partitions, and to an upsert. That takes the
+    /// first column with no null and no value twice for its key.
     ///
     /// Each number stands for another place, which starts out empty. `open` gives a new sink for it,
     /// and `read` its rows: none, or [`ErrorKind::NotFound`], before the first commit.

@@ -35,6 +35,10 @@ impl Rows {
         self.0.values().sum()
     }
 
+    pub(super) fn are_distinct(&self) -> bool {
+        self.0.len() == self.len()
+    }
+
     /// Adds `other`, and returns a row that was in both.
     pub(super) fn absorb(&mut self, other: Self) -> Option<String> {
         let shared = other.0.keys().find(|row| self.0.contains_key(*row)).cloned();

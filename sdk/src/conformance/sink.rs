@@ -17,9 +17,9 @@ pub(super) struct Trial<'a, Open, Read> {
 }
 
 /// One write to one place. Each step takes a new sink, as another process would.
-struct Job {
-    place: usize,
-    write: WriteJob,
+pub(super) struct Job {
+    pub(super) place: usize,
+    pub(super) write: WriteJob,
 }
 
 impl<Open, Read> Trial<'_, Open, Read>
@@ -45,7 +45,10 @@ where
         self.follows(SaveMode::Error, 4, &parts).await.map_err(named("the mode error"))?;
         self.follows(SaveMode::Ignore, 5, &parts).await.map_err(named("the mode ignore"))?;
         self.follows(SaveMode::Append, 6, &parts).await.map_err(named("the mode append"))?;
-        self.follows(SaveMode::Overwrite, 7, &parts).await.map_err(named("the mode overwrite"))
+        self.follows(SaveMode::Overwrite, 7, &parts).await.map_err(named("the mode overwrite"))?;
+        self.repeats(8, &parts).await.map_err(named("a commit that is repeated"))?;
+        self.overwrites_partitions(9).await.map_err(named("the mode overwrite-partitions"))?;
+        self.upserts(10, &parts).await.map_err(named("the mode upsert"))
     }
 
     async fn commits_all_at_once(&self, [a, b, _]: &[RecordBatch; 3]) -> Result<()> {
@@ -110,10 +113,14 @@ where
         self.expect(place, &[old], "after `begin`").await
     }
 
-    async fn begin(&self, place: usize, mode: SaveMode) -> Result<(Job, Begin)> {
-        let write = WriteJob::new(JobId(fastrand::u64(..)), self.rows.schema(), mode);
-        let begin = (self.open)(place).await?.begin(&write).await?;
-        Ok((Job { place, write }, begin))
+    pub(super) fn job(&self, place: usize, mode: SaveMode) -> Job {
+        Job { place, write: WriteJob::new(JobId::random(), self.rows.schema(), mode) }
+    }
+
+    pub(super) async fn begin(&self, place: usize, mode: SaveMode) -> Result<(Job, Begin)> {
+        let job = self.job(place, mode);
+        let begin = (self.open)(place).await?.begin(&job.write).await?;
+        Ok((job, begin))
     }
 
     async fn writer_with(
@@ -129,24 +136,29 @@ where
         Ok(writer)
     }
 
-    async fn stage(&self, job: &Job, task: TaskAttempt, rows: &RecordBatch) -> Result<CommitMessage> {
+    pub(super) async fn stage(
+        &self,
+        job: &Job,
+        task: TaskAttempt,
+        rows: &RecordBatch,
+    ) -> Result<CommitMessage> {
         sent(&self.writer_with(job, task, rows).await?.finish().await?)
     }
 
-    async fn commit(&self, job: &Job, messages: Vec<CommitMessage>) -> Result<()> {
+    pub(super) async fn commit(&self, job: &Job, messages: Vec<CommitMessage>) -> Result<()> {
         (self.open)(job.place).await?.commit(&job.write, messages).await
     }
 
-    async fn commit_with(&self, job: &Job, rows: &RecordBatch) -> Result<()> {
+    pub(super) async fn commit_with(&self, job: &Job, rows: &RecordBatch) -> Result<()> {
         self.commit(job, vec![self.stage(job, TaskAttempt::default(), rows).await?]).await
     }
 
-    async fn abort_with(&self, job: &Job, rows: &RecordBatch) -> Result<()> {
+    pub(super) async fn abort_with(&self, job: &Job, rows: &RecordBatch) -> Result<()> {
         self.stage(job, TaskAttempt::default(), rows).await?;
         (self.open)(job.place).await?.abort(&job.write).await
     }
 
-    async fn expect(&self, place: usize, rows: &[&RecordBatch], when: &str) -> Result<()> {
+    pub(super) async fn expect(&self, place: usize, rows: &[&RecordBatch], when: &str) -> Result<()> {
         let found = match (self.read)(place).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             other => other?,

@@ -62,7 +62,7 @@ impl Sink for CheckpointSink {
             draft.abandon().await;
             return Ok(());
         }
-        let is_sorted = parts.len() == 1 && !job.ordering.is_empty();
+        let is_sorted = (job.is_sorted || parts.len() == 1) && !job.ordering.is_empty();
         draft
             .commit(Shape { ordering: job.ordering.clone(), is_sorted, ..Shape::default() }, parts)
             .await

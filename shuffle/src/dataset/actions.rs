@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::{BatchStream, Output, Result, SaveMode, Sink};
+use overhand_sdk::{BatchStream, JobId, Output, Result, SaveMode, Sink, WriteJob};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -27,22 +27,23 @@ impl Dataset {
         }
     }
 
-    /// Computes the rows and writes them: all of them, or after an error none.
+    /// Computes the rows and writes them: all of them or none. An error
+    /// [says which](overhand_sdk::Error::commit_outcome), or that this is unknown.
     pub async fn write(&self, output: impl Into<Output>) -> Result<JobReport> {
         let output = output.into();
         let sink = self.session.0.registry.sink(&output).await?;
-        self.write_as(&format!("write to {}", output.location), sink, output.mode).await
+        self.write_as(&format!("write to {}", output.location), sink, WriteJob::to(&output, self.schema()))
+            .await
     }
 
     /// As [`write`](Self::write), to a sink that is already open.
     pub async fn write_to(&self, sink: Arc<dyn Sink>, mode: SaveMode) -> Result<JobReport> {
-        self.write_as("write", sink, mode).await
+        self.write_as("write", sink, WriteJob::new(JobId::random(), self.schema(), mode)).await
     }
 
-    async fn write_as(&self, name: &str, sink: Arc<dyn Sink>, mode: SaveMode) -> Result<JobReport> {
-        Ok(Job::run(&self.session, &self.plan, name, move |job, plan| output::write(job, plan, sink, mode))
-            .await?
-            .0)
+    async fn write_as(&self, name: &str, sink: Arc<dyn Sink>, write: WriteJob) -> Result<JobReport> {
+        let action = move |job, plan| output::write(job, plan, sink, write);
+        Ok(Job::run(&self.session, &self.plan, name, action).await?.0)
     }
 
     /// Computes the rows and hands them to `consume`, in partition order.

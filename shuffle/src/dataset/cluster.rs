@@ -1,4 +1,4 @@
-//! Grouping rows as a sink wants them. The sort is stable, so an order among them survives.
+//! Grouping rows as a sink wants them, in the order that they have.
 
 use std::sync::Arc;
 
@@ -9,22 +9,42 @@ use super::distribution::{Distribution, Exchange};
 use super::exchange::shuffle_parts;
 use super::job::Job;
 use super::parts::Parts;
-use super::plan::Plan;
+use super::plan::{Plan, Step};
+use super::stages::prepare;
 use crate::{PartitionId, Partitioner, RowPosition};
 
 /// Parts that the user counted keep their rows. Otherwise each value gets as few parts as its size allows.
-pub(super) async fn cluster(job: &Arc<Job>, plan: &Plan, parts: Parts, columns: &[String]) -> Result<Parts> {
+pub(super) async fn cluster(job: &Arc<Job>, plan: &Plan, columns: &[String]) -> Result<Parts> {
     let facts = job.facts(plan).await?;
-    let partitions = facts.shape.count;
+    let partitions = facts.shape.count.filter(|_| has_given_count(plan));
+    let parts = prepare(job, plan).await?;
     let by = match partitions {
         Some(partitions) => {
             Distribution::Custom(Arc::new(InPlace { numbers: parts.numbers.clone(), partitions }))
         }
-        None => Distribution::Rebalance(columns.to_vec()),
+        None => Distribution::Cluster(columns.to_vec()),
     };
-    let exchange =
-        Exchange { partitions, ..Exchange::new(by, columns.iter().map(SortKey::asc).collect(), None) };
+    // The sort is stable, so an order needs its keys only where parts that each have it are merged.
+    let mut ordering: Vec<_> = columns.iter().map(SortKey::asc).collect();
+    if partitions.is_none() && !facts.shape.is_sorted {
+        ordering.extend(facts.shape.ordering.iter().filter(|key| !columns.contains(&key.column)).cloned());
+    }
+    let exchange = Exchange { partitions, ..Exchange::new(by, ordering, None) };
     shuffle_parts(job, parts, &plan.schema, &exchange, facts.bytes).await
+}
+
+/// Whether the user chose the number of partitions, which a shuffle or a source may also fix by itself.
+fn has_given_count(plan: &Plan) -> bool {
+    let mut plan = plan.clone();
+    loop {
+        plan = match (&plan.step, &plan.inputs[..]) {
+            (Step::Exchange(exchange), _) => return exchange.has_given_count,
+            (Step::Join(join), _) => return join.partitions.is_some(),
+            (Step::Checkpoint(checkpoint), _) => checkpoint.plan(),
+            (_, [input]) => input.clone(),
+            _ => return false,
+        };
+    }
 }
 
 /// Leaves each row in the part that it comes from.

@@ -24,6 +24,8 @@ pub(super) struct Exchange {
     pub(super) by: Distribution,
     /// `None` leaves the count to the size of the data.
     pub(super) partitions: Option<u32>,
+    /// False where `partitions` is only a default.
+    pub(super) has_given_count: bool,
     pub(super) ordering: Vec<SortKey>,
     pub(super) aggregation: Option<Aggregation>,
     /// Set where it runs a user's partitioner or aggregator, which cannot be compared with another.
@@ -35,6 +37,8 @@ pub(super) enum Distribution {
     Hash(Vec<String>),
     /// By hash, but a skewed partition may be divided.
     Rebalance(Vec<String>),
+    /// As `Rebalance`, for a sink: only a partition that is too large for one file is divided.
+    Cluster(Vec<String>),
     /// By the exchange's ordering.
     Range,
     RoundRobin,
@@ -51,7 +55,7 @@ impl Exchange {
         let has_own_aggregator =
             aggregation.iter().flat_map(Aggregation::aggregates).any(|one| one.built_in.is_none());
         let own_code = (has_own_aggregator || matches!(by, Distribution::Custom(_))).then(Token::new);
-        Self { by, partitions: None, ordering, aggregation, own_code }
+        Self { by, partitions: None, has_given_count: false, ordering, aggregation, own_code }
     }
 
     /// Equal for exchanges that give equal rows.
@@ -84,9 +88,9 @@ impl Exchange {
     ) -> Result<ShuffleDependency> {
         let partitions = self.shuffle_partitions(input_bytes);
         let partitioner: Arc<dyn Partitioner> = match &self.by {
-            Distribution::Hash(columns) | Distribution::Rebalance(columns) => {
-                Arc::new(HashPartitioner::new(columns, partitions))
-            }
+            Distribution::Hash(columns)
+            | Distribution::Rebalance(columns)
+            | Distribution::Cluster(columns) => Arc::new(HashPartitioner::new(columns, partitions)),
             Distribution::Range => {
                 Arc::new(RangeSample::new(schema, self.ordering.clone(), partitions)?.into_partitioner())
             }
@@ -148,7 +152,7 @@ impl fmt::Display for Distribution {
         match self {
             Self::Hash(columns) if columns.is_empty() => f.write_str("Shuffle into one partition"),
             Self::Hash(columns) => write!(f, "Shuffle by hash of {}", columns.join(", ")),
-            Self::Rebalance(columns) => {
+            Self::Rebalance(columns) | Self::Cluster(columns) => {
                 write!(f, "Shuffle by hash of {}, dividing skewed partitions", columns.join(", "))
             }
             Self::Range => f.write_str("Shuffle by range, from a sample of the keys"),

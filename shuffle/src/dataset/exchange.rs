@@ -1,5 +1,6 @@
 //! Running one shuffle of a dataset, and dividing its output among tasks.
 
+use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex};
 
 use overhand_sdk::Result;
@@ -25,6 +26,8 @@ use crate::{
 
 /// With no count given, partitions are joined into parts of at most about this many stored bytes.
 pub(super) const PART_BYTES: u64 = 64 << 20;
+/// The stored bytes for each task, where one value of a sink's partition columns has too many for one.
+const FILE_BYTES: NonZeroU64 = NonZeroU64::new(128 << 20).unwrap();
 
 pub(super) type Written = (Arc<Shuffled>, ShuffleSizes);
 
@@ -112,8 +115,13 @@ fn divide(job: &Job, exchange: &Exchange, (shuffled, sizes): Written) -> Parts {
 fn ranges_of(exchange: &Exchange, sizes: &ShuffleSizes, threads: usize) -> Vec<(usize, ReadRange)> {
     let Some(parts) = exchange.partitions else {
         let target = even_share(sizes.total_bytes(), PART_BYTES, threads as u64);
-        let may_split_keys = matches!(exchange.by, Distribution::Rebalance(_));
-        let ranges = if may_split_keys { sizes.split_skewed(target) } else { sizes.coalesce(target) };
+        let ranges = match exchange.by {
+            Distribution::Rebalance(_) => sizes.split_skewed(target),
+            Distribution::Cluster(_) if sizes.partitions().any(|size| size.bytes > 2 * FILE_BYTES.get()) => {
+                sizes.split_skewed(FILE_BYTES)
+            }
+            _ => sizes.coalesce(target),
+        };
         return ranges
             .into_iter()
             .filter(|range| !sizes.filled(&range.partitions).is_empty())

@@ -260,7 +260,7 @@ impl Dataset {
         if matches!(&exchange.by, Distribution::Custom(own) if own.partitions() != partitions) {
             return Err(Error::invalid_argument("a partitioner of your own sets its partition count itself"));
         }
-        exchange.partitions = Some(partitions);
+        (exchange.partitions, exchange.has_given_count) = (Some(partitions), true);
         Ok(Self { plan: self.plan.with_step(Step::Exchange(exchange)), ..self })
     }
 

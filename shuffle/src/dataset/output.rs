@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::{FutureExt, TryStreamExt};
-use overhand_sdk::{BatchStream, Begin, CommitMessage, JobId, Result, SaveMode, Sink, TaskAttempt, WriteJob};
+use overhand_sdk::{BatchStream, Begin, CommitMessage, JobId, Result, Sink, TaskAttempt, WriteJob};
 
 use super::cluster::cluster;
 use super::job::Job;
@@ -12,57 +12,53 @@ use super::parts::Parts;
 use super::plan::Plan;
 use super::stages::prepare;
 use super::tasks::Task;
-use crate::scratch::random_id;
 
-pub(super) async fn write(job: Arc<Job>, plan: Plan, sink: Arc<dyn Sink>, mode: SaveMode) -> Result<()> {
+pub(super) async fn write(job: Arc<Job>, plan: Plan, sink: Arc<dyn Sink>, mut write: WriteJob) -> Result<()> {
+    if sink.clustering().is_empty() {
+        let shape = &job.facts(&plan).await?.shape;
+        (write.ordering, write.is_sorted) = (shape.ordering.clone(), shape.is_sorted);
+    }
     loop {
-        let write = Arc::new(WriteJob::new(JobId(random_id()), plan.schema.clone(), mode));
-        if sink.begin(&write).await? == Begin::Skip {
-            job.report(|report| report.skipped = true);
-            return Ok(());
-        }
-        let Err(error) = stage_and_commit(&job, &plan, &sink, &write).await else { return Ok(()) };
-        // The first error is the one to act on. What a failed abort leaves stays invisible.
-        let _ = sink.abort(&write).await;
-        if !job.may_start_over(&error) {
-            return Err(error);
+        let mut rows = 0;
+        match write.run(&*sink, stage(&job, &plan, &sink, &write, &mut rows)).await {
+            Ok(written) => {
+                written.warnings.iter().for_each(|warning| job.note(format!("Warning: {warning}")));
+                job.report(|report| {
+                    (report.rows_written, report.warnings) = (rows, written.warnings);
+                    report.skipped = written.begin != Begin::Write;
+                    report.was_committed_before = written.begin == Begin::AlreadyCommitted;
+                });
+                return Ok(());
+            }
+            Err(error) if !job.may_start_over(&error) => return Err(error),
+            Err(_) if write.may_repeat => {}
+            Err(_) => write.id = JobId::random(),
         }
     }
 }
 
-async fn stage_and_commit(
+async fn stage(
     job: &Arc<Job>,
     plan: &Plan,
     sink: &Arc<dyn Sink>,
-    write: &Arc<WriteJob>,
-) -> Result<()> {
-    let mut parts = prepare(job, plan).await?;
-    if !sink.clustering().is_empty() {
-        parts = cluster(job, plan, parts, sink.clustering()).await?;
-    }
-    let shared = (sink.clone(), write.clone(), parts.numbers.clone());
+    write: &WriteJob,
+    rows: &mut u64,
+) -> Result<Vec<(usize, CommitMessage)>> {
+    let parts = match sink.clustering() {
+        [] => prepare(job, plan).await?,
+        columns => cluster(job, plan, columns).await?,
+    };
+    let shared = (sink.clone(), Arc::new(write.clone()), parts.numbers.clone());
     let run = move |task: Task| {
         let (sink, write, numbers) = shared.clone();
-        async move {
-            write_part(
-                &*sink,
-                &write,
-                TaskAttempt::new(numbers[task.index], task.context.attempt()),
-                task.batches(),
-            )
-            .await
-        }
+        let attempt = TaskAttempt::new(numbers[task.index], task.context.attempt());
+        async move { write_part(&*sink, &write, attempt, task.batches()).await }
     };
     let staged = job.run_stage("writing", &parts, (0..parts.len()).collect(), run).await?;
-    let (mut messages, rows): (Vec<_>, Vec<u64>) = staged.into_iter().flatten().unzip();
-    // An empty table still has its columns.
-    if messages.is_empty() {
-        messages.push(sink.writer(write, TaskAttempt::default()).await?.finish().await?);
-    }
     job.root.check_cancelled()?;
-    super::threads::catching(sink.commit(write, messages)).await?;
-    job.report(|report| report.rows_written = rows.iter().sum());
-    Ok(())
+    *rows = staged.iter().flatten().map(|(_, rows)| rows).sum();
+    let numbered = parts.numbers.iter().zip(staged);
+    Ok(numbered.filter_map(|(number, staged)| Some((*number, staged?.0))).collect())
 }
 
 /// Stages one partition. One with no rows gets no writer.

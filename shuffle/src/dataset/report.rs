@@ -17,8 +17,12 @@ pub struct JobReport {
     pub bytes_read: u64,
     /// The rows that reached the output.
     pub rows_written: u64,
-    /// Whether nothing ran, because the output exists and the mode is `Ignore`.
+    /// Whether nothing ran, because the output exists and the mode is `Ignore`, or it was committed before.
     pub skipped: bool,
+    /// Whether nothing ran, because a write of the same [id](overhand_sdk::Output::id) had been committed.
+    pub was_committed_before: bool,
+    /// What the user should know of a write that was committed.
+    pub warnings: Vec<String>,
     /// From start to commit.
     pub elapsed: Duration,
     /// The shuffles that it ran, in order. One that it reused is not among them.

@@ -37,9 +37,5 @@ pub(super) fn spawn<T: Send + 'static>(
 
 /// Turns a panic in a user's function, or in a decoder, into an error.
 pub(super) async fn catching<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
-        let message =
-            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        Err(Error::external(format!("a task panicked: {}", message.unwrap_or("it gave no message"))))
-    })
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
