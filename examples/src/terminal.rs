@@ -5,11 +5,14 @@ use std::process::ExitCode;
 
 use overhand_connectors::{ArrowIpc, Csv, FileEncoder, FileFormat, Parquet};
 use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::{Error, ErrorKind, Options, Result};
+use overhand_sdk::{CommitOutcome, Error, ErrorKind, Options, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// What a shell reports for a command that Ctrl-C ended.
 pub const INTERRUPTED: u8 = 130;
+
+/// The status of a write that may or may not have been committed.
+pub const OUTCOME_UNKNOWN: u8 = 3;
 
 /// Planning SQL recurses. Only what is used takes memory.
 const STACK_BYTES: usize = 32 << 20;
@@ -23,6 +26,15 @@ pub fn run(threads: usize, work: impl Future<Output = Result<()>> + Send + 'stat
     match run_to_end(threads, work) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if error.commit_outcome() == Some(CommitOutcome::Unknown) => {
+            note(&format!("error: {error}"));
+            ExitCode::from(OUTCOME_UNKNOWN)
+        }
+        // Any other status would have a scheduler write the rows again.
+        Err(error) if error.commit_outcome() == Some(CommitOutcome::Committed) => {
+            note(&format!("warning: {error}"));
+            ExitCode::SUCCESS
+        }
         Err(error) if error.kind() == ErrorKind::Cancelled => {
             note("cancelled: nothing was committed");
             ExitCode::from(INTERRUPTED)

@@ -54,7 +54,7 @@ impl WriteJob {
         if !sink.supports(self.mode) {
             let hint = match self.mode {
                 SaveMode::Upsert => "upsert into a database, or choose another mode",
-                SaveMode::OverwritePartitions => "write a folder that is partitioned, or choose another mode",
+                SaveMode::OverwritePartitions => "name its partition columns, as in --partition-by day",
                 _ => "choose another mode",
             };
             return Err(Error::unsupported(format!("this output has no mode {}", self.mode)).with_hint(hint));

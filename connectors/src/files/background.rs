@@ -26,6 +26,15 @@ pub(crate) fn runtime() -> Result<&'static Handle> {
     RUNTIME.as_ref().map(Runtime::handle).map_err(failed)
 }
 
+/// Waits, under any executor.
+pub(super) async fn sleep(time: std::time::Duration) -> Result<()> {
+    start(async move {
+        tokio::time::sleep(time).await;
+        Ok(())
+    })
+    .await
+}
+
 pub(crate) fn start<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Started<T> {
     let task = runtime().map(|runtime| AbortOnDropHandle::new(runtime.spawn(work)));
     async { task?.await.map_err(Error::external)? }.boxed()

@@ -1,16 +1,17 @@
 //! Finding the files that a location names, one level of folders at a time.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
-use object_store::{ListResult, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{Error, ErrorKind, Location, Options, Result};
 
-use super::hive::is_partition_folder;
+use super::hive::{folders_of_file, is_partition_folder, pairs};
+use super::log::{LOG_FOLDER, LogState, legacy};
 use super::place::{Place, PlaceKind, folders_of};
 use super::stored::Version;
-use super::{FILES_AT_ONCE, StoredFile, Stores, journal};
+use super::{FILES_AT_ONCE, StoredFile, Stores, foreign};
 
 const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 /// Links can make folders nest without end.
@@ -22,6 +23,8 @@ pub(super) struct Root {
     pub(super) place: Place,
     /// With the depth down to which it can match.
     glob: Option<(GlobMatcher, usize)>,
+    /// Whether the user wants another system's table as plain files.
+    pub(super) ignores_foreign_logs: bool,
 }
 
 /// Paths are relative to the root. That of a root which is one file is empty.
@@ -31,13 +34,32 @@ pub(super) struct Listing {
     pub(super) files: Vec<(String, Version)>,
     /// The folders that were seen and not entered.
     pub(super) unlisted: Vec<String>,
-    /// The files that a journal hides, and the journals.
-    pub(super) leftovers: Vec<String>,
+    /// The root's commit log, at the version that `files` are of.
+    pub(super) log: Arc<LogState>,
+    /// The files of aborted commits.
+    pub(super) aborted: Vec<String>,
+    pub(super) legacy_journals: Vec<(String, ObjectMeta)>,
+}
+
+/// All that a walk found, whatever the logs say of it.
+#[derive(Default)]
+pub(super) struct Walk {
+    pub(super) listing: Listing,
+    /// The folders that have a commit log, or could get one while their partition folders are listed.
+    pub(super) tables: Vec<String>,
 }
 
 impl Listing {
     pub(super) fn of_file(file: &StoredFile) -> Self {
         Self { files: vec![(String::new(), file.version().clone())], ..Self::default() }
+    }
+
+    /// A folder that names other columns may hold only what a write has not committed, or has removed.
+    fn is_like_its_files(&self, folder: &str) -> bool {
+        self.files.first().is_some_and(|(path, _)| {
+            let mut columns = pairs(folders_of_file(path));
+            pairs(folder).all(|(name, _)| columns.next().is_some_and(|(own, _)| own == name))
+        })
     }
 }
 
@@ -81,9 +103,10 @@ pub(super) async fn find(
 ) -> Result<(Root, Listing)> {
     let text = location.as_str();
     let glob_start = text.find(GLOB_CHARACTERS);
+    let ignores_foreign_logs = options.parse("ignore_log")?.unwrap_or(false);
     match stores.resolve(location, options) {
         Ok(place) => {
-            let (file, root) = (file_at(&place).await?, Root::from(place));
+            let (file, root) = (file_at(&place).await?, Root { place, glob: None, ignores_foreign_logs });
             let listing = match file {
                 Some(file) => Listing::of_file(&file),
                 None => root.sample(sample).await?,
@@ -106,14 +129,14 @@ pub(super) async fn find(
         Error::invalid_argument(format!("this is no valid glob: {}", why.kind())).at(location)
     })?;
     let depth = if pattern.contains("**") { MOST_DEPTH } else { pattern.matches('/').count() };
-    let root = Root { place, glob: Some((glob.compile_matcher(), depth)) };
+    let root = Root { place, glob: Some((glob.compile_matcher(), depth)), ignores_foreign_logs };
     let listing = root.sample(sample).await?;
     if listing.files.is_empty() { Err(missing("no file matches this glob")) } else { Ok((root, listing)) }
 }
 
 impl From<Place> for Root {
     fn from(place: Place) -> Self {
-        Self { place, glob: None }
+        Self { place, glob: None, ignores_foreign_logs: false }
     }
 }
 
@@ -122,7 +145,8 @@ impl Root {
         Ok(StoredFile::new(self.place.child(path)?, version.clone()))
     }
 
-    /// Enters at most `most` partition folders of each level, evenly spread, unless they hold nothing.
+    /// Enters at most `most` partition folders of each level, evenly spread, unless they hold nothing
+    /// or the others are of another kind.
     pub(super) async fn sample(&self, most: usize) -> Result<Listing> {
         let spread = |folders: &[String]| {
             let step = folders.len().div_ceil(most.max(1));
@@ -135,9 +159,9 @@ impl Root {
                 .collect())
         };
         // A glob could match none of the sampled folders' files, and all of the others'.
-        let listing = self.walk(if self.glob.is_some() { &everything } else { &spread }).await?;
-        if listing.files.is_empty() && !listing.unlisted.is_empty() {
-            return self.walk(&everything).await;
+        let listing = self.snapshot(if self.glob.is_some() { &everything } else { &spread }).await?;
+        if !listing.unlisted.iter().all(|folder| listing.is_like_its_files(folder)) {
+            return self.snapshot(&everything).await;
         }
         Ok(listing)
     }
@@ -148,66 +172,53 @@ impl Root {
         glob.is_match(path) || folders_of(path).any(|folder| glob.is_match(folder))
     }
 
-    pub(super) async fn walk(&self, choose: Choice<'_>) -> Result<Listing> {
-        let (mut listing, mut level) = (Listing::default(), vec![String::new()]);
-        let mut ignored = self.ignored_from_above().await?;
+    /// Lists the chosen folders. Only [`snapshot`](Self::snapshot) knows which of their files hold rows.
+    pub(super) async fn walk(&self, choose: Choice<'_>) -> Result<Walk> {
+        let (mut walk, mut level) = (Walk::default(), vec![String::new()]);
         for depth in 0..=MOST_DEPTH {
             let lists = level.into_iter().map(|path| async move {
                 let folder = self.place.child(&path)?;
-                let found = list(&folder).await?;
-                let hidden = journal::ignored(&folder, &found.objects).await?;
-                Ok::<_, Error>((if path.is_empty() { path } else { path + "/" }, found, hidden))
+                let found = folder.list().await?;
+                if !self.ignores_foreign_logs {
+                    foreign::check_listed(&folder, &found).await?;
+                }
+                Ok::<_, Error>((path, found))
             });
             let (mut lists, mut folders) = (stream::iter(lists).buffered(FILES_AT_ONCE), Vec::new());
-            while let Some((prefix, found, hidden)) = lists.try_next().await? {
-                ignored.extend(hidden.iter().map(|path| format!("{prefix}{path}")));
+            while let Some((folder, found)) = lists.try_next().await? {
+                let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
                 for meta in found.objects {
                     let name = meta.location.filename().unwrap_or_default();
                     let path = format!("{prefix}{name}");
                     // Consoles and Hadoop mark a folder with an empty object.
                     let is_marker = meta.size == 0
-                        && (meta.location == self.place.child(prefix.trim_end_matches('/'))?.path
-                            || name.ends_with("_$folder$"));
-                    if ignored.contains(&path) || journal::is_journal(name) {
-                        listing.leftovers.push(path);
+                        && (meta.location == self.place.child(&folder)?.path || name.ends_with("_$folder$"));
+                    if legacy::is_journal(name) {
+                        walk.listing.legacy_journals.push((path, meta));
                     } else if !is_hidden(name) && !is_marker && self.takes(&path) {
-                        listing.files.push((path, meta.into()));
+                        walk.listing.files.push((path, meta.into()));
                     }
                 }
-                let names = found.common_prefixes.iter().filter_map(|path| path.filename());
-                folders.extend(names.filter(|name| !is_hidden(name)).map(|name| format!("{prefix}{name}")));
+                let names = || found.common_prefixes.iter().filter_map(|path| path.filename());
+                folders.extend(names().filter(|name| !is_hidden(name)).map(|name| format!("{prefix}{name}")));
+                let is_top = |name| is_partition_folder(name) && !is_partition_folder(&folder);
+                if names().any(|name| name == LOG_FOLDER || is_top(name)) {
+                    walk.tables.push(folder);
+                }
             }
             folders
                 .retain(|path| self.glob.as_ref().is_some_and(|(_, most)| depth < *most) || self.takes(path));
             if folders.is_empty() {
-                listing.files.sort_by(|(a, _), (b, _)| a.cmp(b));
-                return Ok(listing);
+                walk.listing.files.sort_by(|(a, _), (b, _)| a.cmp(b));
+                return Ok(walk);
             }
             folders.sort();
             level = Vec::new();
             for (is_chosen, path) in choose(&folders)?.into_iter().zip(folders) {
-                if is_chosen { &mut level } else { &mut listing.unlisted }.push(path);
+                if is_chosen { &mut level } else { &mut walk.listing.unlisted }.push(path);
             }
         }
         let error = Error::unsupported(format!("folders nest more than {MOST_DEPTH} deep"));
         Err(error.at(&self.place.name).with_hint("look for a link that leads back up"))
     }
-
-    /// What the journals of a table hide, where the root is one of that table's partition folders.
-    async fn ignored_from_above(&self) -> Result<HashSet<String>> {
-        let (mut ignored, mut folder, mut prefix) = (HashSet::new(), self.place.clone(), String::new());
-        while is_partition_folder(folder.file_name()) {
-            prefix = format!("{}/{prefix}", folder.file_name());
-            folder = folder.parent();
-            // A user may be allowed one partition only.
-            let Ok(found) = list(&folder).await else { break };
-            let hidden = journal::ignored(&folder, &found.objects).await?;
-            ignored.extend(hidden.iter().filter_map(|path| path.strip_prefix(&prefix)).map(str::to_owned));
-        }
-        Ok(ignored)
-    }
-}
-
-async fn list(folder: &Place) -> Result<ListResult> {
-    folder.store.list_with_delimiter(Some(&folder.path)).await.map_err(|error| folder.failed(error))
 }

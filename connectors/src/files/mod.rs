@@ -4,12 +4,16 @@ pub(crate) mod background;
 mod cloud;
 pub(crate) mod compression;
 mod folder;
+mod foreign;
 mod format;
 mod hive;
-mod journal;
 mod listing;
+mod local;
+mod log;
+mod lost_update;
 mod place;
 mod sink;
+mod snapshot;
 mod store_error;
 mod stored;
 mod stores;
@@ -46,11 +50,10 @@ impl FileSource {
         let all = |own: &[&'static str], shared: &[&'static str]| {
             own.iter().chain(shared).copied().chain(cloud::options()).collect()
         };
-        let for_writing: &[_] =
-            if format.is_compressed_whole() { &["file_bytes", "compression"] } else { &["file_bytes"] };
+        let compression: &[_] = if format.is_compressed_whole() { &["compression"] } else { &[] };
         Self {
-            read_options: all(format.read_options(), &["hive", "sample_folders"]),
-            write_options: all(format.write_options(), for_writing),
+            read_options: all(format.read_options(), &["hive", "sample_folders", "ignore_log"]),
+            write_options: all(format.write_options(), &[sink::OPTIONS, compression].concat()),
             format: Arc::new(format),
             stores: Stores::default(),
         }
@@ -122,13 +125,17 @@ impl DataSource for FileSource {
             self.refuse_strangers(location, &listing)?;
             roots.push((root, listing));
         }
-        Ok(Table::new(
-            table::FileTable::open(&*self.format, roots, &input.options, input.schema.clone()).await?,
-        ))
+        let table = table::FileTable::open(&*self.format, roots, &input.options, input.schema.clone());
+        Ok(Table::new(table.await?.watched_by(self.stores.overwrites.clone())))
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
         let target = self.stores.resolve(&output.location, &output.options)?;
-        Ok(Arc::new(sink::FileSink::new(self.format.clone(), output, target)?))
+        Ok(Arc::new(sink::FileSink::new(
+            self.format.clone(),
+            output,
+            target,
+            self.stores.overwrites.clone(),
+        )?))
     }
 }

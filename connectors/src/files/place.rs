@@ -1,15 +1,29 @@
 //! A file or folder in a store, and the single calls that act on one.
 
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::ErrorKind as IoKind;
 use std::path::{Path as LocalPath, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{Error, Result};
+use overhand_sdk::{Error, ErrorKind, Result};
 
 use super::store_error::store_error;
+use super::{FILES_AT_ONCE, local};
+
+/// What came of a create-if-absent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Creation {
+    Created,
+    Exists,
+    /// The store cannot do it, so the file was written whether or not it was there.
+    Unguarded,
+}
 
 #[derive(Clone)]
 pub(super) struct Place {
@@ -82,8 +96,123 @@ impl Place {
         Error::from(error).at(&self.name)
     }
 
-    pub(super) async fn put(&self, bytes: Bytes) -> Result<()> {
-        self.store.put(&self.path, bytes.into()).await.map(drop).map_err(|error| self.failed(error))
+    /// Tells it from other places that the same stores reach.
+    pub(super) fn key(&self) -> String {
+        self.local()
+            .map_or_else(|| self.name.trim_end_matches('/').to_owned(), |path| path.display().to_string())
+    }
+
+    fn unless_missing<T>(&self, outcome: object_store::Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(Some).map_err(|error| self.failed(error)),
+        }
+    }
+
+    pub(super) async fn get(&self) -> Result<Option<Bytes>> {
+        self.unless_missing(async { self.store.get(&self.path).await?.bytes().await }.await)
+    }
+
+    pub(super) async fn head(&self) -> Result<Option<ObjectMeta>> {
+        self.unless_missing(self.store.head(&self.path).await)
+    }
+
+    /// A store may answer that it has written a file, and not have it.
+    pub(super) async fn must_have_size(&self, size: u64) -> Result<()> {
+        match self.head().await? {
+            Some(found) if found.size == size => Ok(()),
+            _ => Err(Error::new(ErrorKind::Io, "it was written, but is not there whole").at(&self.name)),
+        }
+    }
+
+    pub(super) async fn list(&self) -> Result<ListResult> {
+        self.store.list_with_delimiter(Some(&self.path)).await.map_err(|error| self.failed(error))
+    }
+
+    /// The names of the files in this folder. On disk, those of its folders too.
+    pub(super) async fn file_names(&self) -> Result<Vec<String>> {
+        if let Some(folder) = self.local() {
+            return local::names_in(folder).map_err(|error| self.failed_locally(error));
+        }
+        let files = self.list().await?.objects;
+        Ok(files.iter().filter_map(|file| file.location.filename()).map(str::to_owned).collect())
+    }
+
+    /// Writes the file whole or not at all. On disk it is synced in `scratch` first, if one is given, so that
+    /// neither a kill nor a loss of power leaves a piece of it here.
+    pub(super) async fn put(&self, bytes: Bytes, scratch: Option<&Self>) -> Result<()> {
+        let Some(path) = self.local() else {
+            return self
+                .store
+                .put(&self.path, bytes.into())
+                .await
+                .map(drop)
+                .map_err(|error| self.failed(error));
+        };
+        let folder = scratch.and_then(Self::local).or(path.parent()).unwrap_or(path);
+        let draft = local::draft(folder, &bytes, scratch.is_some());
+        draft.and_then(|draft| Ok(draft.persist(path)?)).map_err(|error| self.failed_locally(error))
+    }
+
+    /// As [`put`](Self::put), unless the file is there.
+    pub(super) async fn create(&self, bytes: Bytes, scratch: &Self) -> Result<Creation> {
+        use object_store::Error::{AlreadyExists, NotImplemented, NotSupported, Precondition};
+        if let Some(folder) = scratch.local() {
+            let draft = local::draft(folder, &bytes, true).map_err(|error| self.failed_locally(error))?;
+            return self.create_from(draft);
+        }
+        match self.store.put_opts(&self.path, bytes.clone().into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(Creation::Created),
+            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(Creation::Exists),
+            Err(error)
+                if matches!(error, NotImplemented { .. } | NotSupported { .. })
+                    || error.to_string().contains("501 Not Implemented") =>
+            {
+                self.put(bytes, None).await.map(|()| Creation::Unguarded)
+            }
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    /// Gives a local file this name, unless it is taken.
+    pub(super) fn create_from(&self, file: tempfile::TempPath) -> Result<Creation> {
+        let path =
+            self.local().ok_or_else(|| Error::invalid_argument("this is no local file").at(&self.name))?;
+        match file.persist_noclobber(path) {
+            Ok(()) => Ok(Creation::Created),
+            Err(refused) if refused.error.kind() == IoKind::AlreadyExists => Ok(Creation::Exists),
+            // Some mounted stores have neither links nor a guarded rename.
+            Err(refused)
+                if matches!(refused.error.kind(), IoKind::Unsupported | IoKind::PermissionDenied) =>
+            {
+                refused.path.persist(path).map(|()| Creation::Unguarded).map_err(Into::into)
+            }
+            Err(refused) => Err(refused.error),
+        }
+        .map_err(|error| self.failed_locally(error))
+    }
+
+    /// Makes an empty file, or renews its time. On disk that needs no draft, which a kill would leave.
+    pub(super) async fn touch(&self) -> Result<()> {
+        let Some(path) = self.local() else { return self.put(Bytes::new(), None).await };
+        match File::create_new(path) {
+            Err(_) if path.symlink_metadata().is_ok_and(|found| found.is_file()) => {
+                // It may be another user's.
+                let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+                Ok(())
+            }
+            made => made.map(drop).map_err(|error| self.failed_locally(error)),
+        }
+    }
+
+    pub(super) fn make_shared_folder(&self) -> Result<()> {
+        self.local().map_or(Ok(()), local::make_shared_folder).map_err(|error| self.failed_locally(error))
+    }
+
+    /// The first of the folders of `path`, within this one, that is a link.
+    pub(super) fn link_in<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let root = self.local()?;
+        folders_of(path).find(|folder| root.join(folder).is_symlink())
     }
 
     pub(super) async fn rename_to(&self, to: &Self) -> Result<()> {
@@ -92,12 +221,15 @@ impl Place {
 
     /// Makes a local file or folder survive a loss of power. A store does so by itself.
     pub(super) fn sync(&self) -> Result<()> {
-        let synced = self.local().map(|path| std::fs::File::open(path)?.sync_all());
+        let synced = self.local().map(|path| File::open(path)?.sync_all());
         synced.unwrap_or(Ok(())).map_err(|error| self.failed_locally(error))
     }
 
     /// Deletes `paths` within this folder, and the local folders that this empties.
     pub(super) async fn delete_within(&self, paths: &[String]) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
         let files = paths.iter().map(|path| Ok(Ok(self.child(path)?.path))).collect::<Result<Vec<_>>>()?;
         let mut outcomes = self.store.delete_stream(stream::iter(files).boxed());
         while let Some(outcome) = outcomes.next().await {
@@ -112,22 +244,55 @@ impl Place {
         Ok(())
     }
 
-    pub(super) async fn remove_folder(&self) -> Result<()> {
-        let Some(local) = self.local() else {
-            let files = self.store.list(Some(&self.path)).map_ok(|file| file.location).boxed();
-            let deleted = self.store.delete_stream(files).map_ok(drop).try_collect().await;
-            return deleted.map_err(|error| self.failed(error));
-        };
-        match std::fs::remove_dir_all(local) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(self.failed_locally(error)),
-            _ => Ok(()),
+    /// As [`delete_within`](Self::delete_within), and sees that they are gone. It never follows a link.
+    pub(super) async fn erase_within(&self, paths: &[String]) -> Result<()> {
+        if let Some(link) = paths.iter().find_map(|path| self.link_in(path)) {
+            let error = Error::unsupported(format!("`{link}` is a link, and nothing is deleted through one"));
+            return Err(error.at(&self.name));
         }
+        self.delete_within(paths).await?;
+        let mut by_folder = BTreeMap::<&str, HashSet<&str>>::new();
+        for path in paths.iter().filter(|_| self.local().is_none()) {
+            let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+            by_folder.entry(folder).or_default().insert(name);
+        }
+        let by_folder = Vec::from_iter(by_folder);
+        let checks = stream::iter(0..by_folder.len()).map(|at| {
+            let (folder, deleted) = &by_folder[at];
+            async move {
+                let folder = self.child(folder)?;
+                let left = folder.file_names().await?.into_iter().find(|name| deleted.contains(&**name));
+                left.map_or(Ok(()), |name| Err(folder.child(&name)?.still_there()))
+            }
+        });
+        checks.buffered(FILES_AT_ONCE).try_collect().await
     }
 
-    pub(super) fn remove_if_empty(&self) {
-        // Failing is how the system says that it is not empty.
-        let _ = self.local().map(std::fs::remove_dir);
+    fn still_there(&self) -> Error {
+        Error::new(ErrorKind::Io, "it was deleted, but is still there").at(&self.name)
     }
+
+    /// Deletes the files in this folder, and sees that they are gone.
+    pub(super) async fn remove_folder(&self) -> Result<()> {
+        if let Some(folder) = self.local() {
+            let removed = local::unless_missing(std::fs::remove_dir_all(folder));
+            return removed.map(drop).map_err(|error| self.failed_locally(error));
+        }
+        let names = self.file_names().await?;
+        self.erase_within(&names).await
+    }
+
+    /// Whether this was an empty local folder.
+    pub(super) fn remove_if_empty(&self) -> bool {
+        // Failing is how the system says that it is not empty.
+        self.local().is_some_and(|folder| std::fs::remove_dir(folder).is_ok())
+    }
+}
+
+/// Whether the caller may not do it, as against a call that went wrong.
+pub(super) fn is_denied(error: &Error) -> bool {
+    error.cause_as::<std::io::Error>().is_some_and(|cause| cause.kind() == IoKind::PermissionDenied)
+        || ["401 Unauthorized", "403 Forbidden"].iter().any(|status| error.message().contains(status))
 }
 
 /// `a` and `a/b`, for `a/b/c`.

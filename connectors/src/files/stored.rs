@@ -46,7 +46,7 @@ impl From<ObjectMeta> for Version {
 }
 
 impl Version {
-    fn is_same(&self, other: &Self) -> bool {
+    pub(super) fn is_same(&self, other: &Self) -> bool {
         // Some stores quote a tag in a header but not in a listing.
         let is_same_write = match self.e_tag.as_ref().zip(other.e_tag.as_ref()) {
             Some((own, other)) => own.trim_matches('"') == other.trim_matches('"'),

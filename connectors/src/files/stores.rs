@@ -10,6 +10,7 @@ use object_store::path::Path;
 use overhand_sdk::{Error, Location, Options, Result};
 
 use super::cloud;
+use super::lost_update::Overwrites;
 use super::place::{Place, PlaceKind};
 
 /// The object stores that locations can name.
@@ -24,11 +25,15 @@ use super::place::{Place, PlaceKind};
 /// let registry = overhand_connectors::registry_over(stores);
 /// ```
 #[derive(Clone)]
-pub struct Stores(Vec<(String, Arc<dyn ObjectStore>)>);
+pub struct Stores {
+    by_prefix: Vec<(String, Arc<dyn ObjectStore>)>,
+    pub(super) overwrites: Overwrites,
+}
 
 impl Default for Stores {
     fn default() -> Self {
-        Self(Vec::new()).with("memory://", Arc::new(InMemory::new()))
+        Self { by_prefix: Vec::new(), overwrites: Overwrites::default() }
+            .with("memory://", Arc::new(InMemory::new()))
     }
 }
 
@@ -37,7 +42,7 @@ impl Stores {
     #[must_use]
     pub fn with(mut self, prefix: &str, store: Arc<dyn ObjectStore>) -> Self {
         let prefix = if prefix.ends_with('/') { prefix.to_owned() } else { format!("{prefix}/") };
-        self.0.insert(0, (prefix, store));
+        self.by_prefix.insert(0, (prefix, store));
         self
     }
 
@@ -51,7 +56,8 @@ impl Stores {
     fn place_of(&self, location: &Location, options: &Options) -> Result<Place> {
         let (text, name) = (location.as_str(), location.to_string());
         let as_folder = format!("{text}/");
-        let added = self.0.iter().find_map(|(prefix, store)| Some((store, as_folder.strip_prefix(prefix)?)));
+        let added =
+            self.by_prefix.iter().find_map(|(prefix, store)| Some((store, as_folder.strip_prefix(prefix)?)));
         let (store, key) = match (added, location.scheme().map(str::to_lowercase).as_deref()) {
             (Some((store, key)), _) => (store.clone(), key),
             (_, None) => return local(text.as_ref(), name),

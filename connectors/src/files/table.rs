@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use overhand_sdk::arrow::array::{Array, RecordBatch, RecordBatchOptions, UInt32Array};
 use overhand_sdk::arrow::compute::take;
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
-use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
     BatchStream, Error, Estimate, Expr, Options, Predicate, Result, ScanPlan, ScanPlanner, ScanRequest,
     Split, Statistics, Support, Value, async_trait, column_index,
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hive::{Keys, folders_of_file};
 use super::listing::{Listing, Root};
+use super::lost_update::Overwrites;
 use super::place::PlaceKind;
 use super::stored::Version;
 use super::{FILES_AT_ONCE, FileDecoder, FileFormat, FilePart, StoredFile};
@@ -27,6 +29,9 @@ pub(super) struct FileTable {
     decoder: Arc<dyn FileDecoder>,
     /// Where the files are and how they are read. Splits add each file's own version.
     version: Option<String>,
+    /// For each root, the version of its commit log that the latest plan was made from.
+    planned_at: Vec<AtomicU64>,
+    overwrites: Overwrites,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +63,10 @@ impl FileTable {
             .flat_map(|(root, listing)| listing.files.iter().map(|(path, version)| root.file(path, version)));
         let files = files.collect::<Result<Vec<_>>>()?;
         let given_in_files = given.as_ref().map(|given| Arc::new(Schema::new(in_files(given, &keys))));
-        let decoder = format.decoder(&files, options, given_in_files).await?;
+        let decoder = match format.decoder(&files, options, given_in_files).await {
+            Ok(decoder) => decoder,
+            Err(error) => return Err(blame_any(&roots, error).await),
+        };
         // Some writers keep a partition column in the files too, and there it has its true type.
         keys.retype(given.as_ref().unwrap_or(&decoder.schema()));
         let schema = given.unwrap_or_else(|| {
@@ -74,12 +82,22 @@ impl FileTable {
             let settings = format.read_options().iter().chain(&["hive"]).map(|key| (key, options.get(key)));
             format!("{} {:?} {:?}", format.name(), places.collect::<Vec<_>>(), settings.collect::<Vec<_>>())
         });
-        Ok(Self { roots, keys, schema, decoder, version })
+        Ok(Self { keys, schema, version, ..Self::of_roots(roots, decoder) })
+    }
+
+    fn of_roots(roots: Vec<(Root, Listing)>, decoder: Arc<dyn FileDecoder>) -> Self {
+        let planned_at = roots.iter().map(|(_, listing)| listing.log.version.into()).collect();
+        let (keys, overwrites) = Default::default();
+        Self { roots, keys, schema: decoder.schema(), decoder, version: None, planned_at, overwrites }
+    }
+
+    pub(super) fn watched_by(self, overwrites: Overwrites) -> Self {
+        Self { overwrites, ..self }
     }
 
     pub(super) fn of_files(files: &[StoredFile], decoder: Arc<dyn FileDecoder>) -> Self {
         let roots = files.iter().map(|file| (file.place().clone().into(), Listing::of_file(file))).collect();
-        Self { roots, keys: Keys::default(), schema: decoder.schema(), decoder, version: None }
+        Self::of_roots(roots, decoder)
     }
 
     fn is_on_keys(&self, filter: &Expr) -> bool {
@@ -111,10 +129,15 @@ impl FileTable {
             };
             folders.iter().map(allows).collect()
         };
-        let files =
-            if opened.unlisted.is_empty() { opened.files.clone() } else { source.walk(&choose).await?.files };
+        let listing =
+            if opened.unlisted.is_empty() { opened.clone() } else { source.snapshot(&choose).await? };
+        if let Some(overwrite) = listing.log.reshaped_since(&opened.log) {
+            let error = Error::invalid_data(format!("{overwrite} replaced the table after it was opened"));
+            return Err(error.at(&source.place.name).with_hint("run the job again, to read the new rows"));
+        }
+        self.planned_at[root].store(listing.log.version, Ordering::Relaxed);
         let mut wanted = Vec::new();
-        for (path, version) in files {
+        for (path, version) in listing.files {
             let row = self.keys.row_of_file(&path).map_err(|error| at(&path, error))?;
             if passes(&row, filters)? {
                 wanted.push((FileSplit { root, path, version, part: 0..0 }, row));
@@ -125,7 +148,12 @@ impl FileTable {
 
     async fn splits_of(&self, whole: FileSplit, row: RecordBatch, inner: &ScanRequest) -> Result<Vec<Split>> {
         let file = self.roots[whole.root].0.file(&whole.path, &whole.version)?.counting(&inner.metrics);
-        let parts = self.decoder.parts(&file, inner).await.map_err(|error| error.at(file.name()))?;
+        let parts = match self.decoder.parts(&file, inner).await {
+            Ok(parts) => parts,
+            Err(error) => {
+                return Err(self.roots[whole.root].0.blame(&whole.path, error.at(file.name())).await);
+            }
+        };
         let split = |mut part: FilePart| {
             describe_constants(&row, &mut part.statistics);
             let (path, version) = (whole.path.clone(), whole.version.clone());
@@ -134,6 +162,18 @@ impl FileTable {
         };
         parts.into_iter().map(split).collect()
     }
+}
+
+/// As [`Root::blame`], where it is not known which file is gone.
+async fn blame_any(roots: &[(Root, Listing)], error: Error) -> Error {
+    for (root, listing) in roots {
+        let is_named =
+            |path: &str| root.place.child(path).is_ok_and(|file| error.message().contains(&file.name));
+        if let Some((path, _)) = listing.files.iter().find(|(path, _)| is_named(path)) {
+            return root.blame(path, error).await;
+        }
+    }
+    error
 }
 
 /// Whether `row` passes those of `filters` whose columns it has.
@@ -213,8 +253,10 @@ impl ScanPlanner for FileTable {
 
     async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream> {
         let FileSplit { root, path, version, part } = split.content()?;
-        let (root, _) =
-            self.roots.get(root).ok_or_else(|| Error::invalid_argument("this split is another table's"))?;
+        let found = self.roots.get(root).zip(self.planned_at.get(root));
+        let ((root, _), planned_at) =
+            found.ok_or_else(|| Error::invalid_argument("this split is another table's"))?;
+        self.overwrites.note_read(&root.place, planned_at.load(Ordering::Relaxed));
         let file = root.file(&path, &version)?.counting(&request.metrics);
         let (name, row, schema) =
             (file.name().to_owned(), self.keys.row_of_file(&path)?, request.schema.clone());
@@ -223,7 +265,14 @@ impl ScanPlanner for FileTable {
             0 => batch,
             _ => with_constants(&batch?, &row, &schema),
         };
-        let batches = batches.map_err(|error| error.at(&name))?.map(complete);
-        Ok(batches.map_err(move |error| error.at(&name)).boxed())
+        let root = root.clone();
+        let explain = move |error: Error| {
+            let (root, path, error) = (root.clone(), path.clone(), error.at(&name));
+            async move { Err(root.blame(&path, error).await) }
+        };
+        match batches {
+            Ok(batches) => Ok(batches.map(complete).or_else(move |error| explain(error).boxed()).boxed()),
+            Err(error) => explain(error).await.map(|_| stream::empty().boxed()),
+        }
     }
 }

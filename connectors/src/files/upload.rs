@@ -10,12 +10,17 @@ use overhand_sdk::Result;
 
 use super::background::{self, Started};
 use super::compression::{Compression, Packer};
+use super::local;
 use super::place::Place;
 use super::store_error::store_error;
 
-/// The smallest part that cloud stores take. It doubles after each thousand, as they take only 10,000.
-const FIRST_PART_BYTES: usize = 5 << 20;
-const PARTS_OF_ONE_SIZE: usize = 1000;
+/// The smallest part that cloud stores take.
+const MIN_PART_BYTES: usize = 5 << 20;
+/// R2 takes only parts of one size, and no store more than 10,000. So they grow only when little else is left.
+const PARTS_OF_ONE_SIZE: usize = 9000;
+const PARTS_BETWEEN_DOUBLINGS: usize = 100;
+/// No store takes a larger file, so a larger size is only a way to say "no limit".
+const MAX_FILE_BYTES: u64 = 5 << 40;
 const PARTS_IN_FLIGHT: usize = 3;
 
 /// A file being written.
@@ -38,18 +43,27 @@ struct Parts {
     upload: Option<Box<dyn MultipartUpload>>,
     sending: VecDeque<Started<()>>,
     count: usize,
+    /// About how large the file will be, or 0.
+    expected: u64,
+    /// The tag that the store gave the complete file.
+    e_tag: Option<String>,
 }
 
 impl Upload {
     /// On a store the file appears whole or not at all. A local `place` must be a hidden one.
     pub(super) fn new(place: Place, compression: Option<Compression>) -> Result<Self> {
-        let create = |path: &std::path::Path| {
-            path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-            File::create(path)
-        };
+        let create = |path: &std::path::Path| local::in_folder_of(path, || File::create(path));
         let file = place.local().map(create).transpose().map_err(|error| place.failed_locally(error))?;
         let target = file.map_or_else(|| Target::Store(Parts::default()), Target::Local);
         Ok(Self { place, packer: compression.map(Compression::packer), target, size: 0 })
+    }
+
+    /// Chooses the size of its parts for a file of about `bytes`.
+    pub(super) fn expecting(mut self, bytes: u64) -> Self {
+        if let Target::Store(parts) = &mut self.target {
+            parts.expected = if bytes > MAX_FILE_BYTES { 0 } else { bytes };
+        }
+        self
     }
 
     /// Appends `bytes`.
@@ -76,13 +90,21 @@ impl Upload {
     }
 
     /// Completes the file. If that fails, or `written` holds an error, it is aborted.
-    pub(super) async fn finish_unless_failed(mut self, written: Result<()>) -> Result<()> {
+    pub(super) async fn finish_unless_failed(self, written: Result<()>) -> Result<()> {
+        self.finish(written).await.map(drop)
+    }
+
+    /// As [`finish_unless_failed`](Self::finish_unless_failed), and gives the file's size and any tag.
+    pub(super) async fn finish(mut self, written: Result<()>) -> Result<(u64, Option<String>)> {
         let outcome = match written {
             Ok(()) => self.complete().await,
             failed => failed,
         };
-        let aborted = self.abort().await;
-        outcome.and(aborted)
+        let (size, e_tag) = match &mut self.target {
+            Target::Store(parts) => (self.size, parts.e_tag.take()),
+            Target::Local(_) => (self.size, None),
+        };
+        outcome.and(self.abort().await).map(|()| (size, e_tag))
     }
 
     async fn complete(&mut self) -> Result<()> {
@@ -111,10 +133,17 @@ impl Upload {
     }
 }
 
+/// The size of the part that follows `count` others, in a file of about `expected` bytes.
+fn part_bytes(expected: u64, count: usize) -> usize {
+    // A file ends only after it has passed its size, so an eighth is left to spare.
+    let even = MIN_PART_BYTES.max((expected / (PARTS_OF_ONE_SIZE as u64 * 7 / 8)) as usize);
+    even << (count + 1).saturating_sub(PARTS_OF_ONE_SIZE).div_ceil(PARTS_BETWEEN_DOUBLINGS).min(10)
+}
+
 impl Parts {
     async fn add(&mut self, mut bytes: Bytes, place: &Place) -> Result<()> {
         while !bytes.is_empty() {
-            let room = (FIRST_PART_BYTES << (self.count / PARTS_OF_ONE_SIZE)) - self.waiting.content_length();
+            let room = part_bytes(self.expected, self.count) - self.waiting.content_length();
             if room == 0 {
                 self.send(place).await?;
             } else {
@@ -148,12 +177,13 @@ impl Parts {
     async fn complete(&mut self, place: &Place) -> Result<()> {
         if self.upload.is_none() {
             let whole = std::mem::take(&mut self.waiting).freeze();
-            return place.store.put(&place.path, whole).await.map(drop).map_err(store_error);
+            self.e_tag = place.store.put(&place.path, whole).await.map_err(store_error)?.e_tag;
+            return Ok(());
         }
         self.send(place).await?;
         self.wait_until(0).await?;
         if let Some(upload) = &mut self.upload {
-            upload.complete().await.map_err(store_error)?;
+            self.e_tag = upload.complete().await.map_err(store_error)?.e_tag;
         }
         self.upload = None;
         Ok(())
@@ -168,5 +198,20 @@ impl Drop for Parts {
         {
             runtime.spawn(async move { upload.abort().await });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_a_file_of_the_expected_size_are_equal_and_one_that_was_not_expected_still_fits() {
+        for expected in [1 << 30, 6 << 30, 100 << 30, MAX_FILE_BYTES] {
+            let first = part_bytes(expected, 0);
+            let count = (expected + (64 << 20)).div_ceil(first as u64) as usize;
+            assert!(count <= 10_000 && (0..count).all(|before| part_bytes(expected, before) == first));
+        }
+        assert!((0..10_000).map(|before| part_bytes(0, before)).sum::<usize>() > 1 << 40);
     }
 }

@@ -69,8 +69,12 @@ fn thousands_of_partition_values_need_few_descriptors() {
     desk.output_of("ulimit -n 64; overhand run big.csv --partition-by key --to out --to-format csv --memory 16MiB --threads 2");
     let folders: Vec<_> =
         std::fs::read_dir(desk.path("out")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    let files: usize =
-        folders.iter().filter_map(|folder| std::fs::read_dir(folder).ok()).map(Iterator::count).sum();
+    let files: usize = folders
+        .iter()
+        .filter(|folder| !folder.ends_with("_overhand-log"))
+        .filter_map(|folder| std::fs::read_dir(folder).ok())
+        .map(Iterator::count)
+        .sum();
     assert_eq!(files, 5003);
     assert_eq!(
         desk.output_of("overhand run out --where 'key = 0' --select id --sort-by id"),

@@ -7,6 +7,7 @@ mod jobs;
 mod languages;
 mod limits;
 mod recovery;
+mod writers;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -26,6 +27,13 @@ struct Outcome {
     code: Option<i32>,
     stdout: String,
     stderr: String,
+}
+
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
 }
 
 impl Desk {
@@ -67,8 +75,7 @@ impl Desk {
     fn run(&self, line: &str) -> Outcome {
         let output = self.shell(line).stdin(Stdio::null()).output().unwrap();
         assert_eq!(self.temporary_entries(), 0, "`{line}` left scratch files");
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        output.into()
     }
 
     #[track_caller]

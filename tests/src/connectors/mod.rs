@@ -1,5 +1,6 @@
 //! Files, stores and PostgreSQL.
 
+mod commit;
 mod conformance;
 mod csv;
 mod csv_splits;

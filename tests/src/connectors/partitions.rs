@@ -87,5 +87,5 @@ async fn an_append_must_fit_the_table_and_an_overwrite_leaves_no_old_folder() {
     assert_eq!(lines(&read(folder.path()).await.unwrap()), ["1|1", "1|2"]);
 
     write(&rows(3), to(SaveMode::Overwrite)).await.unwrap();
-    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 2, "_SUCCESS and k=3");
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 3, "_SUCCESS, the log and k=3");
 }

@@ -14,6 +14,7 @@ use tokio::net::TcpListener;
 
 pub(super) const SECRET: &str = "secret-of-the-test";
 
+#[derive(Clone, Copy)]
 pub(super) enum Fault {
     None,
     Throttle,
@@ -21,6 +22,10 @@ pub(super) enum Fault {
     Cut,
     /// Refused, by an answer that quotes the request's headers.
     Deny,
+    /// Nothing is done, and the answer is 200 with an error in its body.
+    ErrorInBody,
+    /// Nothing is done, and the answer is 202.
+    Pending,
 }
 
 type Rule = Box<dyn FnMut(&str) -> Fault + Send>;
@@ -109,6 +114,8 @@ async fn answer(service: S3Service, request: Request<Incoming>, fault: Fault) ->
     let (head, mut bytes) = match fault {
         Fault::Throttle => refusal(StatusCode::SERVICE_UNAVAILABLE, "SlowDown"),
         Fault::Deny => refusal(StatusCode::FORBIDDEN, "AccessDenied"),
+        Fault::ErrorInBody => refusal(StatusCode::OK, "OperationAborted"),
+        Fault::Pending => refusal(StatusCode::ACCEPTED, "Pending"),
         Fault::None | Fault::Cut => {
             let is_head = head.method == hyper::Method::HEAD;
             let (mut head, body) =

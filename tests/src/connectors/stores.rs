@@ -134,10 +134,10 @@ async fn partition_folders_are_pruned_before_they_are_listed() {
         std::fs::write(folder.join("a.csv"), "n\n1\n").unwrap();
     }
     let table = overhand_etl::registry().open(server.input("t").format("csv")).await.unwrap();
-    assert!(count(&server.requests(), "GET", "list-type") <= 1 + 16 + 16);
+    assert!(count(&server.requests(), "GET", "list-type") <= 2 + 1 + 16 + 16);
     let scan = table.scan().filter("year = 2007 AND month > 2".parse().unwrap()).build().unwrap();
     assert_eq!(lines(&scan.collect().await.unwrap()), ["1|2007|3"]);
-    assert_eq!(count(&server.requests(), "GET", "list-type"), 3);
+    assert_eq!(count(&server.requests(), "GET", "list-type"), 3 + 2, "and the log, before and after");
 }
 
 #[tokio::test]
@@ -186,7 +186,7 @@ async fn a_failed_upload_is_aborted() {
 }
 
 #[tokio::test]
-async fn an_overwrite_killed_at_any_request_leaves_the_old_rows_or_the_new() {
+async fn an_overwrite_that_is_cut_off_at_any_request_says_what_became_of_it() {
     let (server, mut seen) = (Server::start(true).await, Vec::new());
     for changes in 0.. {
         let name = format!("t{changes}");
@@ -203,24 +203,71 @@ async fn an_overwrite_killed_at_any_request_leaves_the_old_rows_or_the_new() {
         });
         let outcome = overwrite(2..4).await;
         server.fail(|_| Fault::None);
-        seen.push(rows(server.input(&name)).await);
-        assert_eq!(
-            rows(server.input(&format!("{name}/n=2"))).await,
-            "4",
-            "one partition alone, after {changes} changes"
-        );
-        overwrite(5..6).await.unwrap();
-        assert_eq!(
-            files_in(&server.folder.path().join("bucket").join(&name)).len(),
-            2,
-            "after {changes} changes"
-        );
-        if outcome.is_ok() {
+        let said = outcome
+            .as_ref()
+            .map_or_else(|error| error.commit_outcome().unwrap(), |_| CommitOutcome::Committed);
+        seen.push((said, rows(server.input(&name).format("csv")).await));
+        let alone = rows(server.input(&format!("{name}/n=2")).format("csv")).await;
+        assert_eq!(alone, "4", "one partition alone, after {changes} changes");
+        if outcome.is_ok_and(|report| report.warnings.is_empty()) {
             break;
         }
     }
     seen.dedup();
-    assert_eq!(seen, ["1|1 4|2", "4|2 9|3"]);
+    let (old, new) = ("1|1 4|2".to_owned(), "4|2 9|3".to_owned());
+    use CommitOutcome::{Committed, NotCommitted, Unknown};
+    assert_eq!(seen, [(NotCommitted, old.clone()), (Unknown, old), (Committed, new)]);
+}
+
+#[tokio::test]
+async fn nothing_is_deleted_for_a_copy_that_the_store_only_pretends_to_make() {
+    for fault in [Fault::ErrorInBody, Fault::Pending] {
+        let server = Server::start(true).await;
+        let output = server.output("t").mode(SaveMode::Overwrite);
+        write(&[numbers(0..2)], output.clone()).await.unwrap();
+        server.fail(move |line| if line.starts_with("PUT /bucket/t/part-") { fault } else { Fault::None });
+        let error =
+            fails(write(&[numbers(5..7)], output).await, &["did not complete", "nothing was committed"]);
+        assert_eq!(error.commit_outcome(), Some(CommitOutcome::NotCommitted));
+        assert_eq!(lines(&read(server.input("t")).await.unwrap()), lines(&[numbers(0..2)]));
+        assert_eq!(files_in(&server.folder.path().join("bucket/t")).len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_copy_that_is_pending_is_waited_for() {
+    let server = Server::start(true).await;
+    let (bucket, mut looks) = (server.folder.path().join("bucket"), 0);
+    // As on Azure: the target is empty until the copy ends.
+    server.fail(move |line| {
+        match line.split_once(" /bucket/").filter(|(_, key)| key.starts_with("t/part-")) {
+            Some(("PUT", key)) => std::fs::write(bucket.join(key), "").map(|()| Fault::Pending).unwrap(),
+            Some(("HEAD", key)) => {
+                looks += 1;
+                if looks == 3 {
+                    let staged = files_in(&bucket).into_iter().find(|name| name.ends_with(".0")).unwrap();
+                    std::fs::copy(bucket.join(staged), bucket.join(key)).unwrap();
+                }
+                Fault::None
+            }
+            _ => Fault::None,
+        }
+    });
+    write(&[numbers(5..7)], server.output("t")).await.unwrap();
+    assert_eq!(lines(&read(server.input("t")).await.unwrap()), lines(&[numbers(5..7)]));
+}
+
+#[tokio::test]
+async fn a_file_that_is_too_large_to_copy_is_uploaded() {
+    let (server, rows) = (Server::start(true).await, eleven_mebibytes());
+    let output = server.output("t").option("compression", "none").option("max_copy_bytes", 1 << 20);
+    write(std::slice::from_ref(&rows), output).await.unwrap();
+    let requests = server.requests();
+    assert_eq!(
+        (count(&requests, "PUT /bucket/t/part-", ""), count(&requests, "PUT /bucket/t/part-", "partNumber")),
+        (3, 3)
+    );
+    assert_eq!(row_count(&read(server.input("t")).await.unwrap()), rows.num_rows());
 }
 
 #[tokio::test]

@@ -1,20 +1,11 @@
 //! Save modes, and commits that lose nothing.
 
-use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering};
-
-use overhand_connectors::object_store::memory::InMemory;
-use overhand_connectors::object_store::path::Path;
-use overhand_connectors::object_store::{self as store, ObjectStore};
-use overhand_connectors::{Stores, registry, registry_over};
+use overhand_connectors::registry;
 use overhand_sdk::arrow::array::{Int64Array, RecordBatch};
-use overhand_sdk::futures::stream::BoxStream;
-use overhand_sdk::futures::{StreamExt, TryStreamExt, future};
 use overhand_sdk::*;
 use overhand_shuffle::Session;
 
-use super::{folder_of, write, write_with};
+use super::{folder_of, write};
 use crate::support::{batch, fails, files_in, lines, read, sorted};
 
 /// A partition for each number.
@@ -97,110 +88,6 @@ async fn only_the_committed_attempt_of_a_task_shows() {
     assert!(read(folder.path()).await.is_err(), "nothing shows before the commit");
     sink.commit(&job, messages.split_off(1)).await.unwrap();
     assert_eq!((rows_at(folder.path()).await.as_str(), files_in(folder.path()).len()), ("2", 2));
-}
-
-/// Stands for a process that is killed: after so many changes, no other reaches the store.
-#[derive(Debug, Clone)]
-struct Dying {
-    store: Arc<InMemory>,
-    changes_left: Arc<AtomicIsize>,
-}
-
-impl Dying {
-    fn change(&self) -> store::Result<()> {
-        match self.changes_left.fetch_sub(1, Ordering::Relaxed) > 0 {
-            true => Ok(()),
-            false => Err(store::Error::Generic { store: "dying", source: "killed".into() }),
-        }
-    }
-}
-
-impl fmt::Display for Dying {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("dying")
-    }
-}
-
-#[async_trait]
-impl ObjectStore for Dying {
-    async fn put_opts(
-        &self,
-        at: &Path,
-        bytes: store::PutPayload,
-        options: store::PutOptions,
-    ) -> store::Result<store::PutResult> {
-        self.change()?;
-        self.store.put_opts(at, bytes, options).await
-    }
-
-    async fn put_multipart_opts(
-        &self,
-        at: &Path,
-        options: store::PutMultipartOptions,
-    ) -> store::Result<Box<dyn store::MultipartUpload>> {
-        self.change()?;
-        self.store.put_multipart_opts(at, options).await
-    }
-
-    async fn get_opts(&self, at: &Path, options: store::GetOptions) -> store::Result<store::GetResult> {
-        self.store.get_opts(at, options).await
-    }
-
-    fn delete_stream(
-        &self,
-        files: BoxStream<'static, store::Result<Path>>,
-    ) -> BoxStream<'static, store::Result<Path>> {
-        let own = self.clone();
-        self.store
-            .delete_stream(files.and_then(move |file| future::ready(own.change().map(|()| file))).boxed())
-    }
-
-    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, store::Result<store::ObjectMeta>> {
-        self.store.list(prefix)
-    }
-
-    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> store::Result<store::ListResult> {
-        self.store.list_with_delimiter(prefix).await
-    }
-
-    async fn copy_opts(&self, from: &Path, to: &Path, options: store::CopyOptions) -> store::Result<()> {
-        self.change()?;
-        self.store.copy_opts(from, to, options).await
-    }
-}
-
-#[tokio::test]
-async fn an_overwrite_killed_at_any_step_leaves_the_old_rows_or_the_new_and_can_run_again() {
-    const URL: &str = "memory://bucket/t";
-    let mut seen = Vec::new();
-    for changes in 0.. {
-        let store = Arc::new(InMemory::new());
-        let over =
-            |store: Arc<dyn ObjectStore>| registry_over(Stores::default().with("memory://bucket", store));
-        let overwrite = async |store, numbers: &[i64]| {
-            write_with(over(store), &parts(numbers), Output::new(URL).mode(SaveMode::Overwrite)).await
-        };
-        let rows = async || {
-            let scan = over(store.clone()).open(URL).await.unwrap().scan().build().unwrap();
-            sorted(lines(&scan.collect().await.unwrap())).join(" ")
-        };
-        overwrite(store.clone(), &[1, 2, 3]).await.unwrap();
-        let dying = Dying { store: store.clone(), changes_left: Arc::new(changes.into()) };
-        let outcome = overwrite(Arc::new(dying), &[4, 5]).await;
-        seen.push(rows().await);
-
-        overwrite(store.clone(), &[6]).await.unwrap();
-        assert_eq!(
-            (rows().await.as_str(), store.list(None).count().await),
-            ("6", 2),
-            "after {changes} changes"
-        );
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    seen.dedup();
-    assert_eq!(seen, ["1 2 3", "4 5"]);
 }
 
 #[tokio::test]

@@ -55,17 +55,23 @@ pub(crate) fn row_count(batches: &[RecordBatch]) -> usize {
     batches.iter().map(RecordBatch::num_rows).sum()
 }
 
-/// Every file under `folder`, relative to it and in order.
+/// Every file under `folder`, relative to it and in order, but for the empty records of commit logs.
 pub(crate) fn files_in(folder: &Path) -> Vec<String> {
     let (mut files, mut pending) = (Vec::new(), vec![folder.to_owned()]);
     while let Some(path) = pending.pop() {
         match std::fs::read_dir(&path) {
             Ok(entries) => pending.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) if is_log_record(&path) => {}
             Err(_) if path.exists() => files.push(path.strip_prefix(folder).unwrap().display().to_string()),
             Err(_) => {}
         }
     }
     sorted(files)
+}
+
+fn is_log_record(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.ends_with("_overhand-log"))
+        && path.metadata().is_ok_and(|file| file.len() == 0)
 }
 
 /// The error of `outcome`, which must say each of `phrases`.

@@ -1,50 +1,98 @@
-//! Applying the save mode to what is already there.
+//! Holding a write to what is already there: its save mode, its columns, and what others have committed.
 
-use overhand_sdk::{Error, ErrorKind, Result, SaveMode};
+use std::collections::HashSet;
 
-use super::{FileSink, PART_PREFIX};
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::{Begin, Error, ErrorKind, JobId, Result, SaveMode, WriteJob};
+
+use super::FileSink;
+use super::folder::Part;
+use super::partitions::Partitions;
 use crate::files::hive::{folders_of_file, is_partition_folder, pairs};
 use crate::files::listing::{Listing, Root, everything, file_at};
-use crate::files::place::{folders_of, last_name};
-use crate::files::{StoredFile, has_extension};
+use crate::files::log::{Action, CommitId, LogState, PART_PREFIX, Record};
+use crate::files::place::{Place, folders_of, last_name};
+use crate::files::{StoredFile, foreign, has_extension};
+
+/// Each takes an overwrite that removed a file in the moment between listing and opening it.
+const MAX_SURVEYS: usize = 8;
+
+/// What a commit is to do.
+#[derive(Default)]
+pub(super) struct Change {
+    pub(super) parts: Vec<Part>,
+    /// Whether its one part has no rows, and is there to keep the columns.
+    pub(super) is_placeholder: bool,
+    pub(super) columns: u64,
+    /// The version that the job began at, if that is known.
+    pub(super) base: Option<u64>,
+}
+
+pub(super) struct Finding {
+    pub(super) found: Listing,
+    pub(super) begin: Begin,
+    pub(super) remove: Vec<String>,
+}
+
+/// Whether files with these columns have been held to all that the table has now.
+fn has_checked(log: &LogState, columns: u64) -> bool {
+    let latest =
+        log.records().rev().find(|own| own.action.removes() || (own.is_commit() && own.columns == columns));
+    latest.is_some_and(|record| record.columns == columns)
+}
 
 impl FileSink {
-    fn taken<T>(&self, why: &str, hint: &str) -> Result<T> {
+    pub(super) fn taken<T>(&self, why: &str, hint: &str) -> Result<T> {
         Err(Error::new(ErrorKind::AlreadyExists, why).at(&self.target.name).with_hint(hint))
     }
 
-    /// What is there now, or `None` if the mode says to leave it. An append sees only a sample.
-    pub(super) async fn survey(&self, mode: SaveMode) -> Result<Option<Listing>> {
+    /// What is there now. Only an overwrite sees more than a sample.
+    pub(super) async fn first_look(&self, mode: SaveMode) -> Result<Listing> {
         let (file, root) = (file_at(&self.target).await?, Root::from(self.target.clone()));
-        let found = match &file {
-            Some(file) => Listing::of_file(file),
-            None if mode == SaveMode::Overwrite => root.walk(&everything).await?,
-            None => root.sample(1).await?,
-        };
-        let (exists, is_file) = (!found.files.is_empty(), file.is_some());
-        let is_folder = !is_file && (exists || self.target.local().is_some_and(|path| path.is_dir()));
-        match mode {
-            SaveMode::Ignore if exists => return Ok(None),
-            _ if self.is_one_file && is_folder => {
-                self.taken("this is a folder", "end the name with / to write parts into it")?
+        match (file, self.settings.is_one_file) {
+            (Some(_), false) => self.taken("this is a file, where a folder is needed", "choose another name"),
+            (None, false) if mode == SaveMode::Overwrite => root.snapshot(&everything).await,
+            (None, false) => root.sample(1).await,
+            (file, true) => {
+                foreign::check(&self.target.parent()).await?;
+                foreign::check_above(&self.target.parent()).await?;
+                let found = match &file {
+                    Some(file) => return Ok(Listing::of_file(file)),
+                    None => root.walk(&|folders| Ok(vec![false; folders.len()])).await?.listing,
+                };
+                let has_content = !found.files.is_empty() || !found.unlisted.is_empty();
+                match has_content || self.target.local().is_some_and(|path| path.is_dir()) {
+                    true if mode == SaveMode::Ignore && !found.files.is_empty() => Ok(found),
+                    true => self.taken("this is a folder", "end the name with / to write parts into it"),
+                    false => Ok(found),
+                }
             }
-            _ if !self.is_one_file && is_file => {
-                self.taken("this is a file, where a folder is needed", "choose another name")?
-            }
-            SaveMode::Error if exists => {
-                self.taken("the output exists", "choose the mode overwrite, append or ignore")?
-            }
-            SaveMode::Append if is_file => {
-                self.taken("a single file cannot be appended to", "write to a folder, which can")?
-            }
-            SaveMode::Append => found.files.iter().try_for_each(|(path, _)| self.check_neighbour(path))?,
-            _ if is_file => {}
-            _ => found.files.iter().try_for_each(|(path, _)| self.check_removable(path))?,
         }
-        Ok(Some(found))
     }
 
-    fn check_removable(&self, path: &str) -> Result<()> {
+    pub(super) fn apply_mode(&self, mode: SaveMode, found: &Listing) -> Result<Begin> {
+        let mut paths = found.files.iter().map(|(path, _)| path);
+        match mode {
+            _ if found.files.is_empty() => {}
+            SaveMode::Ignore => return Ok(Begin::Skip),
+            SaveMode::Error => {
+                self.taken("the output exists", "choose the mode overwrite, append or ignore")?
+            }
+            SaveMode::Append if self.settings.is_one_file => {
+                self.taken("a single file cannot be appended to", "write to a folder, which can")?
+            }
+            _ if self.settings.is_one_file => {}
+            SaveMode::Overwrite => paths.try_for_each(|path| self.check_removable(path))?,
+            _ => paths.try_for_each(|path| self.check_neighbour(path))?,
+        }
+        Ok(Begin::Write)
+    }
+
+    pub(super) fn check_removable(&self, path: &str) -> Result<()> {
+        if let Some(link) = self.target.link_in(path) {
+            let why = format!("`{link}` is a link, and an overwrite changes nothing through one");
+            return self.taken(&why, "remove the link, or choose another folder");
+        }
         if folders_of(path).all(is_partition_folder) && last_name(path).starts_with(PART_PREFIX) {
             return Ok(());
         }
@@ -66,15 +114,122 @@ impl FileSink {
         }
     }
 
-    /// Refuses a `new` file whose columns clash with those of an `old` one.
-    pub(super) async fn check_columns(&self, old: StoredFile, new: StoredFile) -> Result<()> {
-        let (files, settings) = ([old, new], &self.settings);
-        let opens = async |files| settings.format.decoder(files, &settings.options, None).await.map(drop);
-        match opens(&files).await {
-            Err(clash) if opens(&files[..1]).await.is_ok() && opens(&files[1..]).await.is_ok() => {
-                Err(clash.at("nothing was appended").with_hint("give the new rows the table's types"))
+    /// It is only compared, and where it differs the files themselves are.
+    pub(super) fn digest_columns(&self, schema: &SchemaRef) -> Result<u64> {
+        let (settings, (_, stored)) = (&self.settings, self.settings.divide(schema)?);
+        let columns =
+            stored.fields().iter().flat_map(|field| [field.name().clone(), field.data_type().to_string()]);
+        let described = (settings.format.name(), &settings.partition_by, Vec::from_iter(columns));
+        Ok(JobId::named(&serde_json::to_string(&described).map_err(Error::external)?).0)
+    }
+
+    /// Fails unless `change` fits the table as it is now. `sample` is one of its files.
+    pub(super) async fn survey(
+        &self,
+        job: &WriteJob,
+        change: &Change,
+        sample: Option<Place>,
+    ) -> Result<Finding> {
+        for _ in 1..MAX_SURVEYS {
+            match self.try_survey(job, change, sample.as_ref()).await {
+                Err(error) if error.kind() == ErrorKind::NotFound || error.is_retryable() => {}
+                finding => return finding,
             }
-            _ => Ok(()),
         }
+        self.try_survey(job, change, sample.as_ref()).await
+    }
+
+    async fn try_survey(&self, job: &WriteJob, change: &Change, sample: Option<&Place>) -> Result<Finding> {
+        let root = Root::from(self.target.clone());
+        let new_folders =
+            change.parts.iter().filter(|_| !change.is_placeholder).map(|part| folders_of_file(&part.path));
+        let partitions = Partitions::new(&job.schema, new_folders);
+        let mut found = match job.mode {
+            SaveMode::OverwritePartitions => {
+                root.snapshot(&|folders| {
+                    Ok(folders.iter().map(|path| partitions.leads_to_one(path)).collect())
+                })
+                .await?
+            }
+            mode => self.first_look(mode).await?,
+        };
+        let keeps_rows = matches!(job.mode, SaveMode::Append | SaveMode::OverwritePartitions);
+        if keeps_rows && !found.unlisted.is_empty() && !has_checked(&found.log, change.columns) {
+            found = root.snapshot(&everything).await?;
+        }
+        if found.log.has_committed(job.id) {
+            return Ok(Finding { found, begin: Begin::AlreadyCommitted, remove: Vec::new() });
+        }
+        let is_replaced = |path: &str| match job.mode {
+            SaveMode::OverwritePartitions => partitions.has(folders_of_file(path)),
+            mode => mode == SaveMode::Overwrite,
+        };
+        let (replaced, kept): (Vec<_>, Vec<_>) = found.files.iter().partition(|(path, _)| is_replaced(path));
+        let mut remove: Vec<String> = replaced.into_iter().map(|(path, _)| path.clone()).collect();
+        if matches!(job.mode, SaveMode::Overwrite | SaveMode::OverwritePartitions) {
+            self.check_rivals(job.mode, change.base, &found.log, &remove)?;
+            let touched = remove.iter().chain(change.parts.iter().map(|part| &part.path));
+            touched.into_iter().try_for_each(|path| self.check_removable(path))?;
+            remove.extend(found.aborted.iter().filter(|path| self.check_removable(path).is_ok()).cloned());
+        }
+        let begin = self.apply_mode(job.mode, &found)?;
+        if let Some((new, part)) = sample.zip(change.parts.first()).filter(|_| keeps_rows) {
+            // The files of one commit have the same columns.
+            let mut seen = HashSet::new();
+            let distinct = kept
+                .into_iter()
+                .filter(|(path, _)| CommitId::of_part(last_name(path)).is_none_or(|id| seen.insert(id)));
+            let count = if has_checked(&found.log, change.columns) { 1 } else { usize::MAX };
+            let old = distinct
+                .take(count)
+                .map(|(path, version)| root.file(path, version))
+                .collect::<Result<_>>()?;
+            self.check_columns(old, super::publish::staged_file(new, part.size).await?).await?;
+        }
+        Ok(Finding { found, begin, remove })
+    }
+
+    /// An overwrite never removes rows that were committed after it began: their writer was told that they are safe.
+    fn check_rivals(
+        &self,
+        mode: SaveMode,
+        base: Option<u64>,
+        log: &LogState,
+        remove: &[String],
+    ) -> Result<()> {
+        let Some(base) = base else { return Ok(()) };
+        let removed: HashSet<_> =
+            remove.iter().filter_map(|path| CommitId::of_part(last_name(path))).collect();
+        let is_rival = |record: &&Record| {
+            let is_whole = mode == SaveMode::Overwrite || record.action == Action::Overwrite;
+            record.is_commit() && (is_whole || removed.contains(&record.attempt.commit))
+        };
+        let rival = match log.since(base) {
+            Some(later) => later.iter().find(is_rival).map(ToString::to_string),
+            None => Some("another write".to_owned()),
+        };
+        rival.map_or(Ok(()), |rival| {
+            let why = format!("{rival} committed after this one began, and its rows would be lost");
+            self.taken(&why, "run the job again if it should replace them too")
+        })
+    }
+
+    /// Refuses a `new` file whose columns clash with those of the `old` ones.
+    async fn check_columns(&self, mut files: Vec<StoredFile>, new: StoredFile) -> Result<()> {
+        let (count, settings) = (files.len(), &self.settings);
+        files.push(new);
+        // Only a verdict on the files is one. A call that failed is none.
+        let verdict = async |files| match settings.format.decoder(files, &settings.options, None).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound) => Err(error),
+            opened => Ok(opened.err()),
+        };
+        if count > 0
+            && let Some(clash) = verdict(&files).await?
+            && verdict(&files[..count]).await?.is_none()
+            && verdict(&files[count..]).await?.is_none()
+        {
+            return Err(clash.at("nothing was appended").with_hint("give the new rows the table's types"));
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use overhand_sdk::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use overhand_sdk::arrow::compute::{SortColumn, lexsort_to_indices, partition, take_record_batch};
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
-use overhand_sdk::{CommitMessage, Result, SinkWriter, TaskAttempt, async_trait};
+use overhand_sdk::{CommitMessage, JobId, Result, SinkWriter, TaskAttempt, async_trait};
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
@@ -19,13 +19,17 @@ use crate::files::{FileEncoder, Upload};
 /// What one attempt has written.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Staged {
-    pub(super) task: TaskAttempt,
-    /// For each file in turn, the folder that it belongs in: empty, or a path that ends in `/`.
-    pub(super) folders: Vec<String>,
+    pub(super) partition: usize,
+    /// Drawn at random, since two runs of one job count their attempts alike.
+    attempt: JobId,
+    /// For each file in turn, the folder that it belongs in, which is empty or ends in `/`, and its size.
+    pub(super) files: Vec<(String, u64)>,
 }
 
-pub(super) fn staged_name(task: TaskAttempt, number: usize) -> String {
-    format!("{}-{}-{number}", task.partition, task.attempt)
+impl Staged {
+    pub(super) fn name_of(&self, number: usize) -> String {
+        format!("{}.{}.{number}", self.partition, self.attempt)
+    }
 }
 
 pub(super) struct PartWriter {
@@ -44,9 +48,11 @@ impl PartWriter {
         schema: &SchemaRef,
         staging: Place,
         task: TaskAttempt,
-        compression: Option<Compression>,
     ) -> Result<Self> {
-        let ((keys, stored), staged) = (settings.divide(schema)?, Staged { task, folders: Vec::new() });
+        let (keys, stored) = settings.divide(schema)?;
+        let staged = Staged { partition: task.partition, attempt: JobId::random(), files: Vec::new() };
+        // The parts of one file are compressed as they are joined.
+        let compression = settings.compression.filter(|_| !settings.is_one_file);
         Ok(Self { settings, keys, stored, staging, compression, staged, open: None })
     }
 
@@ -59,22 +65,25 @@ impl PartWriter {
     }
 
     fn open_file(&mut self, folder: String) -> Result<()> {
-        let place = self.staging.child(&staged_name(self.staged.task, self.staged.folders.len()))?;
+        let place = self.staging.child(&self.staged.name_of(self.staged.files.len()))?;
         let encoder = self.settings.format.encoder(&self.settings.options, &self.stored)?;
-        self.open = Some((encoder, Upload::new(place, self.compression)?));
-        self.staged.folders.push(folder);
+        self.open =
+            Some((encoder, Upload::new(place, self.compression)?.expecting(self.settings.file_bytes)));
+        self.staged.files.push((folder, 0));
         Ok(())
     }
 
     async fn close_file(&mut self) -> Result<()> {
         let Some((encoder, mut upload)) = self.open.take() else { return Ok(()) };
         let written = async { upload.write(encoder.finish()?).await }.await;
-        upload.finish_unless_failed(written).await
+        let (size, _) = upload.finish(written).await?;
+        self.staged.files.last_mut().into_iter().for_each(|file| file.1 = size);
+        Ok(())
     }
 
     async fn append(&mut self, folder: String, rows: &RecordBatch) -> Result<()> {
         let has_room = self.open.as_ref().is_some_and(|(_, upload)| upload.size() < self.settings.file_bytes);
-        if !has_room || self.staged.folders.last() != Some(&folder) {
+        if !has_room || self.staged.files.last().is_none_or(|(last, _)| *last != folder) {
             self.close_file().await?;
             self.open_file(folder)?;
         }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 use overhand_etl::terminal::key_value;
-use overhand_sdk::{Output, SaveMode, SortKey};
+use overhand_sdk::{JobId, Output, SaveMode, SortKey};
 use overhand_shuffle::{PipeFormat, Place, Serializer};
 
 const EXAMPLES: &str = "Examples:
@@ -157,9 +158,15 @@ pub(crate) struct RunArguments {
     /// Write a folder for each value of these columns, as in year=2024/
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, requires = "to", help_heading = "Writing")]
     pub(crate) partition_by: Vec<String>,
-    /// Where the output exists: error, overwrite, append or ignore
+    /// Where the output exists: error, overwrite, overwrite-partitions, append, upsert or ignore
     #[arg(long, value_name = "MODE", default_value = "error", help_heading = "Writing")]
     pub(crate) mode: SaveMode,
+    /// For --mode upsert, the columns that tell rows apart
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, requires = "to", help_heading = "Writing")]
+    pub(crate) key: Vec<String>,
+    /// Names the write, as by its date. If one of that name has been committed there, nothing is written again
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(), requires = "to", help_heading = "Writing")]
+    pub(crate) write_id: Option<String>,
     /// Write the job's figures to this file, as JSON
     #[arg(long, value_name = "FILE", help_heading = "Writing")]
     pub(crate) report: Option<PathBuf>,
@@ -196,6 +203,7 @@ impl RunArguments {
     pub(crate) fn output(&self) -> Option<Output> {
         let mut output = Output::new(self.to.as_ref().filter(|to| *to != "-")?).mode(self.mode);
         output.partition_by = self.partition_by.clone();
+        (output.key, output.id) = (self.key.clone(), self.write_id.as_deref().map(JobId::named));
         output.format = self.to_format.clone();
         output.options = self.to_option.iter().cloned().collect();
         Some(output)

@@ -48,11 +48,16 @@ impl Inputs {
     }
 
     pub(crate) fn explain(&self, error: Error) -> Error {
-        if self.spooled.is_some() {
-            Error::new(error.kind(), self.reworded(error.to_string()))
-        } else {
-            error
+        if self.spooled.is_none() {
+            return error;
         }
+        let reworded = Error::new(error.kind(), self.reworded(error.message().to_owned()));
+        let reworded = error
+            .hint()
+            .map(|hint| self.reworded(hint.to_owned()))
+            .into_iter()
+            .fold(reworded, Error::with_hint);
+        error.commit_outcome().into_iter().fold(reworded, Error::with_commit_outcome)
     }
 
     pub(crate) fn warn(&self, warnings: Vec<String>) {

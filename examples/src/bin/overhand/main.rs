@@ -15,8 +15,8 @@ mod summary;
 use std::process::ExitCode;
 
 use clap::Parser;
-use overhand_etl::terminal::{self, INTERRUPTED, interrupt, unless_interrupted};
-use overhand_sdk::Result;
+use overhand_etl::terminal::{self, INTERRUPTED, OUTCOME_UNKNOWN, interrupt, unless_interrupted};
+use overhand_sdk::{CommitOutcome, Result};
 use overhand_shuffle::{Dataset, Session};
 
 use arguments::{Command, InputArguments, RunArguments};
@@ -61,7 +61,7 @@ async fn run(arguments: RunArguments) -> Result<()> {
         .map(|path| summary::check_report_path(path, arguments.to.as_deref()))
         .transpose()?;
     let (session, dataset, inputs) = unless_interrupted(open(&arguments)).await?;
-    let interrupts = tokio::spawn(cancel_on_interrupt(session.clone()));
+    let interrupts = tokio::spawn(cancel_on_interrupt(session.clone(), arguments.output().is_some()));
     let bar = progress::Bar::start(&session);
     let outcome = match arguments.output() {
         Some(output) => dataset.write(output).await,
@@ -73,7 +73,14 @@ async fn run(arguments: RunArguments) -> Result<()> {
     let _ = interrupts.await;
     let report = outcome.map_err(|error| inputs.explain(error))?;
     print::note(&summary::summary(&report));
-    arguments.report.as_deref().map_or(Ok(()), |path| summary::write_report(&report, path))
+    report.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}")));
+    let reported = arguments.report.as_deref().map_or(Ok(()), |path| summary::write_report(&report, path));
+    match arguments.output().is_some() && (!report.skipped || report.was_committed_before) {
+        true => {
+            reported.map_err(|error| error.at("the report").with_commit_outcome(CommitOutcome::Committed))
+        }
+        false => reported,
+    }
 }
 
 async fn open(arguments: &RunArguments) -> Result<(Session, Dataset, Inputs)> {
@@ -85,10 +92,13 @@ async fn open(arguments: &RunArguments) -> Result<(Session, Dataset, Inputs)> {
     Ok((session, plan::steps(source, arguments)?, inputs))
 }
 
-/// The first signal lets the job clean up. A second one does not wait for it.
-async fn cancel_on_interrupt(session: Session) -> Result<()> {
+/// The first signal lets the job clean up, or end a commit that has begun. A second one does not wait for it.
+async fn cancel_on_interrupt(session: Session, writes: bool) -> Result<()> {
     interrupt().await?;
     session.cancel();
     interrupt().await?;
-    std::process::exit(INTERRUPTED.into())
+    if writes {
+        print::note(&format!("stopped at once: {}", CommitOutcome::Unknown));
+    }
+    std::process::exit(if writes { OUTCOME_UNKNOWN } else { INTERRUPTED }.into())
 }

@@ -13,6 +13,9 @@ const BAR_WIDTH: u64 = 24;
 const LARGEST_REPORT: u64 = 1 << 20;
 
 pub(crate) fn summary(report: &JobReport) -> String {
+    if report.was_committed_before {
+        return "A write of this id has been committed there, so nothing is written again.".to_owned();
+    }
     if report.skipped {
         return "The output exists, and is left as it is.".to_owned();
     }
@@ -117,6 +120,8 @@ pub(crate) fn write_report(report: &JobReport, path: &Path) -> Result<()> {
         "bytes_read": report.bytes_read,
         "rows_rejected": report.rows_rejected,
         "rows_written": report.rows_written,
+        "skipped": report.skipped,
+        "warnings": report.warnings,
         "seconds": report.elapsed.as_secs_f64(),
         "task_retries": report.task_retries,
         "maps_rerun": report.maps_rerun,

@@ -1,0 +1,31 @@
+//! Noticing that an overwrite is computed from the very table that it replaces.
+//!
+//! Rows that another writer adds after the job has listed its input are not in its result. So such an
+//! overwrite must count as begun at the version that it reads, which may be before the sink heard of it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use super::place::Place;
+
+/// The overwrites that are under way through one [`Stores`](super::Stores), each by its table.
+#[derive(Clone, Default)]
+pub(super) struct Overwrites(Arc<Mutex<Vec<(String, Weak<AtomicU64>)>>>);
+
+impl Overwrites {
+    /// For as long as it is held, the result falls to any older version of `table` that is read.
+    pub(super) fn watch(&self, table: &Place, version: u64) -> Arc<AtomicU64> {
+        let (base, mut all) =
+            (Arc::new(AtomicU64::new(version)), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        all.retain(|(_, base)| base.strong_count() > 0);
+        all.push((table.key(), Arc::downgrade(&base)));
+        base
+    }
+
+    pub(super) fn note_read(&self, table: &Place, version: u64) {
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        for base in all.iter().filter(|(key, _)| *key == table.key()).filter_map(|(_, base)| base.upgrade()) {
+            base.fetch_min(version, Ordering::Relaxed);
+        }
+    }
+}
