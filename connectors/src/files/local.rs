@@ -27,16 +27,14 @@ pub(super) fn in_folder_of<T>(path: &Path, mut make: impl FnMut() -> io::Result<
     make()
 }
 
-/// A hidden file in `folder` that holds `bytes`, and goes unless it is renamed.
-pub(super) fn draft(folder: &Path, bytes: &[u8], syncs: bool) -> io::Result<TempPath> {
+/// A hidden, synced file in `folder` that holds `bytes`, and goes unless it is renamed.
+pub(super) fn draft(folder: &Path, bytes: &[u8]) -> io::Result<TempPath> {
     let mut builder = Builder::new();
     // As for any new file, the umask decides who may read it.
     builder.permissions(Permissions::from_mode(0o666));
     let mut file = in_folder_of(&folder.join("draft"), || builder.tempfile_in(folder))?;
     file.write_all(bytes)?;
-    if syncs {
-        file.as_file().sync_all()?;
-    }
+    file.as_file().sync_all()?;
     Ok(file.into_temp_path())
 }
 

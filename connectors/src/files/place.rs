@@ -138,27 +138,30 @@ impl Place {
         Ok(files.iter().filter_map(|file| file.location.filename()).map(str::to_owned).collect())
     }
 
-    /// Writes the file whole or not at all. On disk it is synced in `scratch` first, if one is given, so that
+    /// Writes the file whole or not at all. On disk it is synced in the folder `scratch` first, so that
     /// neither a kill nor a loss of power leaves a piece of it here.
-    pub(super) async fn put(&self, bytes: Bytes, scratch: Option<&Self>) -> Result<()> {
-        let Some(path) = self.local() else {
-            return self
-                .store
-                .put(&self.path, bytes.into())
-                .await
-                .map(drop)
-                .map_err(|error| self.failed(error));
-        };
-        let folder = scratch.and_then(Self::local).or(path.parent()).unwrap_or(path);
-        let draft = local::draft(folder, &bytes, scratch.is_some());
+    pub(super) async fn put(&self, bytes: Bytes, scratch: &Self) -> Result<()> {
+        let Some((path, folder)) = self.local().zip(scratch.local()) else { return self.write(bytes).await };
+        let draft = local::draft(folder, &bytes);
         draft.and_then(|draft| Ok(draft.persist(path)?)).map_err(|error| self.failed_locally(error))
+    }
+
+    /// On disk, a reader may find the file empty or cut off.
+    pub(super) async fn write(&self, bytes: Bytes) -> Result<()> {
+        match self.local() {
+            Some(path) => local::in_folder_of(path, || std::fs::write(path, &bytes))
+                .map_err(|error| self.failed_locally(error)),
+            None => {
+                self.store.put(&self.path, bytes.into()).await.map(drop).map_err(|error| self.failed(error))
+            }
+        }
     }
 
     /// As [`put`](Self::put), unless the file is there.
     pub(super) async fn create(&self, bytes: Bytes, scratch: &Self) -> Result<Creation> {
         use object_store::Error::{AlreadyExists, NotImplemented, NotSupported, Precondition};
         if let Some(folder) = scratch.local() {
-            let draft = local::draft(folder, &bytes, true).map_err(|error| self.failed_locally(error))?;
+            let draft = local::draft(folder, &bytes).map_err(|error| self.failed_locally(error))?;
             return self.create_from(draft);
         }
         match self.store.put_opts(&self.path, bytes.clone().into(), PutMode::Create.into()).await {
@@ -168,7 +171,7 @@ impl Place {
                 if matches!(error, NotImplemented { .. } | NotSupported { .. })
                     || error.to_string().contains("501 Not Implemented") =>
             {
-                self.put(bytes, None).await.map(|()| Creation::Unguarded)
+                self.write(bytes).await.map(|()| Creation::Unguarded)
             }
             Err(error) => Err(self.failed(error)),
         }
@@ -194,7 +197,7 @@ impl Place {
 
     /// Makes an empty file, or renews its time. On disk that needs no draft, which a kill would leave.
     pub(super) async fn touch(&self) -> Result<()> {
-        let Some(path) = self.local() else { return self.put(Bytes::new(), None).await };
+        let Some(path) = self.local() else { return self.write(Bytes::new()).await };
         match File::create_new(path) {
             Err(_) if path.symlink_metadata().is_ok_and(|found| found.is_file()) => {
                 // It may be another user's.

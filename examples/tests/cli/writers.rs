@@ -112,13 +112,13 @@ impl Table {
             child.kill().and_then(|()| child.wait()).unwrap();
             let before = expected.clone();
             expected = expected.into_iter().filter(|_| mode == "append").chain([w]).collect();
+            expected.sort();
             let seen = self.read().unwrap();
             assert!(seen == before || seen == expected, "{seen:?}");
             // Every other time it is a stranger who meets the leftovers, or finishes the commit.
             if kill % 2 == 0 {
                 assert_eq!(self.write(1000 + w, "--mode append").code, Some(0));
                 expected.extend((seen != before || mode == "append").then_some(1000 + w));
-                expected.sort();
             }
             let again = self.write(w, &flags);
             assert_eq!(

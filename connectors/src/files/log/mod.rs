@@ -118,7 +118,7 @@ impl Log {
             (self.file(Name::Journal(of))?, serde_json::to_vec(journal).map_err(Error::external)?);
         let size = json.len() as u64;
         self.0.make_shared_folder()?;
-        file.put(json.into(), Some(scratch)).await?;
+        file.put(json.into(), scratch).await?;
         file.must_have_size(size).await
     }
 

@@ -86,14 +86,18 @@ impl FileSink {
         let json = Bytes::from(serde_json::to_vec(&lease).map_err(Error::external)?);
         self.staging_root()?.make_shared_folder()?;
         self.staging(job.id)?.make_shared_folder()?;
-        file.put(json.clone(), None).await?;
+        file.write(json.clone()).await?;
         file.must_have_size(json.len() as u64).await?;
         let renewing = background::start(async move {
             loop {
                 tokio::time::sleep(MAX_HEARTBEAT_PAUSE.min(Duration::from_secs(seconds) / 4)).await;
                 // One that has been cleared stays so. One renewal that fails is made up for by the next.
                 if let Ok(Some(_)) = file.head().await {
-                    let _ = file.put(json.clone(), None).await;
+                    let _ = if file.local().is_some() {
+                        file.touch().await
+                    } else {
+                        file.write(json.clone()).await
+                    };
                 }
             }
         });
