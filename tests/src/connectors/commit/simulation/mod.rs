@@ -34,12 +34,14 @@ enum Fault {
     Call(Fate),
     /// The process dies, and its call meets this fate.
     Kill(Fate),
+    /// The call meets this fate, and the process's next ones fail.
+    Outage(Fate),
     Delay,
     /// For so long that others take the process for dead.
     LongDelay,
 }
 
-const FAULTS: [Fault; 9] = [
+const FAULTS: [Fault; 11] = [
     Fault::Call(Fate::Fail),
     Fault::Call(Fate::FailAfter),
     Fault::Call(Fate::LandLate),
@@ -47,6 +49,8 @@ const FAULTS: [Fault; 9] = [
     Fault::Kill(Fate::Fail),
     Fault::Kill(Fate::FailAfter),
     Fault::Kill(Fate::LandLate),
+    Fault::Outage(Fate::FailAfter),
+    Fault::Outage(Fate::LandLate),
     Fault::Delay,
     Fault::LongDelay,
 ];
@@ -172,11 +176,17 @@ impl Simulation {
 
     /// Runs until no process has a call to make. `fault_at` is asked about each call.
     fn run(&mut self, mut fault_at: impl FnMut(&mut Rng, &Call) -> Option<Fault>) {
-        let (mut last, mut pretended) = (None, HashSet::new());
+        let (mut last, mut pretended, mut calls_to_fail) = (None, HashSet::new(), HashMap::new());
         for step in 0.. {
             let Some(call) = self.next_call(step, last) else { return };
             let (actor, fault) =
                 (call.actor, if call.is_under_way { None } else { fault_at(&mut self.random, &call) });
+            let failing: &mut u32 = calls_to_fail.entry(actor).or_default();
+            let fault = match (fault, *failing) {
+                (_, 1..) if !call.is_under_way => Some(Fault::Call(Fate::Fail)).inspect(|_| *failing -= 1),
+                (Some(Fault::Outage(_)), _) => fault.inspect(|_| *failing = self.random.u32(1..12)),
+                _ => fault,
+            };
             // Before a third copy the sink pauses, in real time.
             let fault = fault.filter(|fault| {
                 *fault != Fault::Call(Fate::DoNothing) || pretended.insert(call.what.clone())
@@ -189,7 +199,9 @@ impl Simulation {
             last = Some(actor);
             match fault {
                 None => call.answer.send(Fate::Succeed).unwrap(),
-                Some(Fault::Call(fate) | Fault::Kill(fate)) => call.answer.send(fate).unwrap(),
+                Some(Fault::Call(fate) | Fault::Kill(fate) | Fault::Outage(fate)) => {
+                    call.answer.send(fate).unwrap()
+                }
                 Some(Fault::Delay | Fault::LongDelay) => {
                     self.asleep_until.insert(actor, step + self.random.usize(20..400));
                     let world = &mut *self.direct.world.lock().unwrap();
@@ -281,10 +293,14 @@ fn simulate(seed: u64) -> Tally {
             simulation.start_writer(job);
         }
         (0..random.usize(1..3)).for_each(|_| simulation.start_reader());
-        // Most calls only read, so a fault is made likelier where one changes something.
+        // Most calls only read, so a fault is made likelier where one changes something, and most at a claim.
         simulation.run(|random, call| {
-            let reads = call.what.starts_with("get") || call.what.starts_with("list");
-            (random.u32(..one_in * if reads { 8 } else { 1 }) == 0).then(|| random.choice(FAULTS).unwrap())
+            let one_in = match call.what.split_once(' ') {
+                Some(("get" | "list", _)) => 8 * one_in,
+                Some(("put", path)) if path.contains("claim") => one_in / 4,
+                _ => one_in,
+            };
+            (random.u32(..one_in) == 0).then(|| random.choice(FAULTS).unwrap())
         });
     }
     simulation.check_end()

@@ -44,6 +44,7 @@ pub(super) struct Disk {
     pub(super) files: BTreeMap<Path, (Bytes, u64)>,
     pub(super) seconds: u64,
     pub(super) model: Model,
+    changes: u64,
 }
 
 impl Disk {
@@ -51,18 +52,18 @@ impl Disk {
         let missing = || Error::NotFound { path: path.to_string(), source: "no such key".into() };
         let (bytes, seconds) = self.files.get(path).ok_or_else(missing)?;
         let last_modified = (UNIX_EPOCH + Duration::from_secs(*seconds)).into();
-        let e_tag = Some(format!("{bytes:?}"));
         Ok(ObjectMeta {
             location: path.clone(),
             last_modified,
             size: bytes.len() as u64,
-            e_tag,
+            e_tag: None,
             version: None,
         })
     }
 
     fn put(&mut self, path: Path, bytes: Bytes) {
         self.model.note_put(&path, &bytes);
+        self.changes += 1;
         self.files.insert(path, (bytes, self.seconds));
     }
 }
@@ -118,14 +119,18 @@ impl Client {
 
     /// A listing takes time. What comes or goes meanwhile may be in it or not.
     async fn listing(&self, prefix: Path) -> Result<Vec<ObjectMeta>> {
+        let folder = format!("{prefix}/");
         let look = || -> BTreeMap<Path, ObjectMeta> {
             let disk = &self.world.lock().unwrap().disk;
-            let within = disk.files.keys().filter(|path| **path != prefix && path.prefix_matches(&prefix));
+            let within = disk.files.keys().filter(|path| path.as_ref().starts_with(&folder));
             within.map(|path| (path.clone(), disk.meta(path).unwrap())).collect()
         };
         self.may_read(format!("list {prefix}")).await?;
-        let start = look();
+        let (start, changes) = (look(), self.world.lock().unwrap().disk.changes);
         self.turn(format!("end the list of {prefix}"), true).await;
+        if changes == self.world.lock().unwrap().disk.changes {
+            return Ok(start.into_values().collect());
+        }
         let (end, mut both) = (look(), start.clone());
         both.extend(end.clone());
         let random = &mut self.world.lock().unwrap().random;
@@ -184,6 +189,7 @@ impl ObjectStore for Client {
             let (own, path) = (own.clone(), at.clone());
             let effect = move |disk: &mut Disk| {
                 disk.model.note_delete(&path);
+                disk.changes += 1;
                 disk.files.remove(&path);
                 Ok(())
             };
@@ -202,10 +208,18 @@ impl ObjectStore for Client {
         let (prefix, mut folders, mut objects) =
             (prefix.cloned().unwrap_or_default(), BTreeSet::new(), Vec::new());
         for file in self.listing(prefix.clone()).await? {
-            let first = prefix.clone().join(file.location.prefix_match(&prefix).unwrap().next().unwrap());
-            if first == file.location { objects.push(file) } else { _ = folders.insert(first) }
+            match file.location.as_ref()[prefix.as_ref().len() + 1..].split_once('/') {
+                Some((folder, _)) => _ = folders.insert(folder.to_owned()),
+                None => objects.push(file),
+            }
         }
-        Ok(ListResult { common_prefixes: folders.into_iter().collect(), objects })
+        Ok(ListResult {
+            common_prefixes: folders
+                .into_iter()
+                .map(|name| Path::parse(format!("{prefix}/{name}")).unwrap())
+                .collect(),
+            objects,
+        })
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, _: CopyOptions) -> Result<()> {
