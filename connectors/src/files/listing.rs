@@ -5,7 +5,7 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobMatcher};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{Error, ErrorKind, Location, Options, Result};
+use overhand_sdk::{Error, ErrorKind, JobId, Location, Options, Result};
 
 use super::hive::{folders_of_file, is_partition_folder, pairs};
 use super::log::{LOG_FOLDER, LogState, legacy};
@@ -39,6 +39,16 @@ pub(super) struct Listing {
     /// The files of aborted commits.
     pub(super) aborted: Vec<String>,
     pub(super) legacy_journals: Vec<(String, ObjectMeta)>,
+    pub(super) undecided_elsewhere: Vec<Undecided>,
+}
+
+/// A commit that is under way in the log of a partition folder of the root, or of the table around it.
+#[derive(Clone)]
+pub(super) struct Undecided {
+    pub(super) folder: Place,
+    pub(super) job: JobId,
+    /// Those that it adds or removes, within the root. `None` if it has ended since.
+    pub(super) paths: Option<Vec<String>>,
 }
 
 /// All that a walk found, whatever the logs say of it.

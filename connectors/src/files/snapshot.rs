@@ -10,8 +10,8 @@ use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{Error, ErrorKind, Result};
 
 use super::hive::is_partition_folder;
-use super::listing::{Choice, Listing, Root, Walk};
-use super::log::{CommitId, Log, LogState, legacy};
+use super::listing::{Choice, Listing, Root, Undecided, Walk};
+use super::log::{CommitId, Journal, Log, LogState, legacy};
 use super::place::{Place, is_denied, last_name};
 use super::{FILES_AT_ONCE, foreign};
 
@@ -59,6 +59,19 @@ async fn read_all(logs: &Logs, is_thorough: bool) -> Result<BTreeMap<Position, L
         Ok((position, if is_thorough { log.read().await? } else { log.read_if_any().await? }))
     });
     reads.buffered(FILES_AT_ONCE).try_collect().await
+}
+
+async fn undecided(log: &Log, state: &LogState, position: &Position) -> Result<Vec<Undecided>> {
+    let mut all = Vec::new();
+    for attempt in &state.journals {
+        if state.decision(attempt.commit).is_none() {
+            let paths = log.read_journal(*attempt).await?.map(|Journal { add, remove }| {
+                add.iter().chain(&remove).filter_map(|path| position.seen_from_root(path)).collect()
+            });
+            all.push(Undecided { folder: log.table(), job: attempt.job, paths });
+        }
+    }
+    Ok(all)
 }
 
 impl Root {
@@ -113,6 +126,9 @@ impl Root {
                 return Ok(Err(overwrite.to_string()));
             }
             hidden.commits.extend(before.invisible(&after));
+            if position != Position::within("") {
+                listing.undecided_elsewhere.extend(undecided(&logs[&position], &after, &position).await?);
+            }
         }
 
         listing.log = Arc::new(before.remove(&Position::within("")).unwrap_or_default());

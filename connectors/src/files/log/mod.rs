@@ -38,6 +38,10 @@ impl Log {
         table.child(LOG_FOLDER).map(Self)
     }
 
+    pub(super) fn table(&self) -> Place {
+        self.0.parent()
+    }
+
     fn file(&self, name: Name) -> Result<Place> {
         self.0.child(&name.to_string())
     }

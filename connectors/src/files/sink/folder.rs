@@ -13,7 +13,7 @@ use super::survey::{Change, Finding};
 use super::writer::Staged;
 use super::{Begun, FileSink};
 use crate::files::FILES_AT_ONCE;
-use crate::files::hive::folders_of_file;
+use crate::files::hive::{folders_of_file, is_partition_folder};
 use crate::files::listing::Listing;
 use crate::files::log::{Action, Attempt, CommitId, Journal, Log, LogState, PART_PREFIX, Record};
 use crate::files::place::{Creation, Place, folders_of};
@@ -70,7 +70,9 @@ impl Guard for Commit<'_> {
             let are_both_appends = self.job.mode == SaveMode::Append && record.action == Action::Append;
             !record.is_commit() || (are_both_appends && record.columns == self.change.columns)
         };
-        if !state.since(self.found.log.version).is_some_and(|later| later.iter().all(is_harmless)) {
+        let is_unchanged =
+            state.since(self.found.log.version).is_some_and(|later| later.iter().all(is_harmless));
+        if !is_unchanged || (!self.has_claimed && self.may_meet_other_logs()) {
             let sample =
                 self.change.parts.first().map(|part| self.sink.target.child(&part.path)).transpose()?;
             if self.survey(sample).await?.is_none() {
@@ -83,6 +85,12 @@ impl Guard for Commit<'_> {
 }
 
 impl Commit<'_> {
+    fn may_meet_other_logs(&self) -> bool {
+        matches!(self.job.mode, SaveMode::Overwrite | SaveMode::OverwritePartitions)
+            && (!self.sink.settings.partition_by.is_empty()
+                || is_partition_folder(self.sink.target.file_name()))
+    }
+
     /// The files to remove, or `None` if nothing is to be committed.
     async fn survey(&mut self, sample: Option<Place>) -> Result<Option<Vec<String>>> {
         let Finding { found, begin, remove } = self.sink.survey(self.job, &self.change, sample).await?;
@@ -97,6 +105,7 @@ impl Commit<'_> {
             Some(begun) => Some(begun.base.load(Ordering::Relaxed)),
             None => sink.leased_base(job.id).await?,
         };
+        self.change.known = begun.as_mut().and_then(|begun| begun.files.take());
         // An empty table still has its columns.
         if tasks.iter().all(|task| task.files.is_empty())
             && (job.mode == SaveMode::Overwrite || sink.first_look(job.mode).await?.files.is_empty())
@@ -108,6 +117,7 @@ impl Commit<'_> {
         self.change.columns = sink.digest_columns(&job.schema)?;
         let sample = self.change.parts.first().map(|part| part.staged.clone());
         let Some(remove) = self.survey(sample).await? else { return Ok(None) };
+        self.change.known = Some(remove.iter().cloned().collect());
         let base = *self.change.base.get_or_insert(self.found.log.version);
         self.may_have_run_before &= !self.found.log.journals_of(job.id).is_empty();
         // Others take a journal with no lease for a dead writer's.

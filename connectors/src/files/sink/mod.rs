@@ -6,12 +6,13 @@ mod folder;
 mod lease;
 mod partitions;
 mod publish;
+mod rivals;
 mod settings;
 mod survey;
 mod sweep;
 mod writer;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -42,6 +43,8 @@ pub(super) struct FileSink {
 struct Begun {
     /// The version of the table that the job starts from.
     base: Arc<AtomicU64>,
+    /// For an overwrite, the files that the table had then.
+    files: Option<HashSet<String>>,
     /// Whether no earlier run of this id can have committed, or still can.
     is_first_run: bool,
     _heartbeat: Heartbeat,
@@ -61,6 +64,11 @@ impl FileSink {
         let (settings, (begun, warnings, makes_folder)) =
             (Arc::new(Settings::new(format, output, &target)?), Default::default());
         Ok(Self { settings, target, overwrites, begun, warnings, makes_folder })
+    }
+
+    fn with_target(&self, target: Place) -> Self {
+        let (overwrites, begun, warnings, makes_folder) = Default::default();
+        Self { settings: self.settings.clone(), target, overwrites, begun, warnings, makes_folder }
     }
 
     /// Holds a folder for each job.
@@ -148,7 +156,9 @@ impl Sink for FileSink {
         }
         let base = self.overwrites.watch(&self.target, found.log.version);
         let is_first_run = found.log.journals_of(job.id).is_empty();
-        lock(&self.begun).insert(job.id, Begun { base, is_first_run, _heartbeat: heartbeat });
+        let files = (job.mode == SaveMode::Overwrite)
+            .then(|| found.files.into_iter().map(|(path, _)| path).collect());
+        lock(&self.begun).insert(job.id, Begun { base, files, is_first_run, _heartbeat: heartbeat });
         Ok(Begin::Write)
     }
 

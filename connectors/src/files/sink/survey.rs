@@ -1,4 +1,4 @@
-//! Holding a write to what is already there: its save mode, its columns, and what others have committed.
+//! Holding a write to what is already there: its save mode and its columns.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,7 @@ use super::folder::Part;
 use super::partitions::Partitions;
 use crate::files::hive::{folders_of_file, is_partition_folder, pairs};
 use crate::files::listing::{Listing, Root, everything, file_at};
-use crate::files::log::{Action, CommitId, LogState, PART_PREFIX, Record};
+use crate::files::log::{CommitId, LogState, PART_PREFIX};
 use crate::files::place::{Place, folders_of, last_name};
 use crate::files::{StoredFile, foreign, has_extension};
 
@@ -26,6 +26,8 @@ pub(super) struct Change {
     pub(super) columns: u64,
     /// The version that the job began at, if that is known.
     pub(super) base: Option<u64>,
+    /// The files that it is known to have found, if it replaces any.
+    pub(super) known: Option<HashSet<String>>,
 }
 
 pub(super) struct Finding {
@@ -167,9 +169,10 @@ impl FileSink {
         let (replaced, kept): (Vec<_>, Vec<_>) = found.files.iter().partition(|(path, _)| is_replaced(path));
         let mut remove: Vec<String> = replaced.into_iter().map(|(path, _)| path.clone()).collect();
         if matches!(job.mode, SaveMode::Overwrite | SaveMode::OverwritePartitions) {
-            self.check_rivals(job.mode, change.base, &found.log, &remove)?;
             let touched = remove.iter().chain(change.parts.iter().map(|part| &part.path));
             touched.into_iter().try_for_each(|path| self.check_removable(path))?;
+            self.check_rivals(job.mode, change, &found.log, &remove)?;
+            self.check_other_logs(job.id, &found, &is_replaced).await?;
             remove.extend(found.aborted.iter().filter(|path| self.check_removable(path).is_ok()).cloned());
         }
         let begin = self.apply_mode(job.mode, &found)?;
@@ -187,31 +190,6 @@ impl FileSink {
             self.check_columns(old, super::publish::staged_file(new, part.size).await?).await?;
         }
         Ok(Finding { found, begin, remove })
-    }
-
-    /// An overwrite never removes rows that were committed after it began: their writer was told that they are safe.
-    fn check_rivals(
-        &self,
-        mode: SaveMode,
-        base: Option<u64>,
-        log: &LogState,
-        remove: &[String],
-    ) -> Result<()> {
-        let Some(base) = base else { return Ok(()) };
-        let removed: HashSet<_> =
-            remove.iter().filter_map(|path| CommitId::of_part(last_name(path))).collect();
-        let is_rival = |record: &&Record| {
-            let is_whole = mode == SaveMode::Overwrite || record.action == Action::Overwrite;
-            record.is_commit() && (is_whole || removed.contains(&record.attempt.commit))
-        };
-        let rival = match log.since(base) {
-            Some(later) => later.iter().find(is_rival).map(ToString::to_string),
-            None => Some("another write".to_owned()),
-        };
-        rival.map_or(Ok(()), |rival| {
-            let why = format!("{rival} committed after this one began, and its rows would be lost");
-            self.taken(&why, "run the job again if it should replace them too")
-        })
     }
 
     /// Refuses a `new` file whose columns clash with those of the `old` ones.

@@ -140,3 +140,19 @@ async fn a_table_is_never_changed_through_a_link() {
     write(&rows(&[(3, 1)]), by_k(&own, SaveMode::OverwritePartitions)).await.unwrap();
     assert_eq!((rows_at(&own).await.as_str(), rows_at(&other).await.as_str()), ("2|2 3|1", "2|2"));
 }
+
+#[tokio::test]
+async fn an_overwrite_keeps_what_came_meanwhile_with_no_record_in_its_log() {
+    let folder = folder_of([]);
+    let [all] = rows(&[(2, 1)]);
+    let to_partition = || Output::new(folder.path().join("k=1")).mode(SaveMode::Overwrite);
+    write(&rows(&[(0, 1)]), by_k(folder.path(), SaveMode::Error)).await.unwrap();
+    let outer = Waiting::with(rows(&[(1, 1)]), by_k(folder.path(), SaveMode::Overwrite)).await;
+    write(&[all.project(&[0]).unwrap()], to_partition()).await.unwrap();
+    fails(outer.commit().await, &["another write (of `k=1/part-", "would be lost"]);
+
+    let inner = Waiting::with([all.project(&[0]).unwrap()], to_partition()).await;
+    write(&rows(&[(3, 1)]), by_k(folder.path(), SaveMode::Overwrite)).await.unwrap();
+    fails(inner.commit().await, &["another write (of `part-"]);
+    assert_eq!(rows_at(folder.path()).await, "3|1");
+}

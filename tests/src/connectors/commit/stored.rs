@@ -63,6 +63,17 @@ async fn a_later_write_goes_on_from_that_version_and_clears_what_is_dead() {
 }
 
 #[tokio::test]
+async fn an_overwrite_of_a_partition_folder_gives_way_to_a_commit_of_its_table_unless_that_is_dead() {
+    for (age, partition, expected) in [(0, 2, OLD), (0, 7, "1|1 2|2 9|7"), (2, 2, "1|1 9|2")] {
+        let copy = copy_of("commit-log-v1/moving", Duration::from_secs(age * 3600));
+        let to =
+            Output::new(copy.path().join(format!("k={partition}"))).format("csv").mode(SaveMode::Overwrite);
+        let outcome = write(&rows(&[(9, 9)]).map(|rows| rows.project(&[0]).unwrap()), to).await;
+        assert_eq!((outcome.is_ok(), rows_at(copy.path()).await.as_str()), (expected != OLD, expected));
+    }
+}
+
+#[tokio::test]
 async fn an_overwrite_clears_at_once_what_the_first_release_left() {
     for name in ["journal-v1/moving", "journal-v1/deleting"] {
         let copy = copy_of(name, Duration::ZERO);
