@@ -48,6 +48,8 @@ mod filter;
 mod folder;
 mod location;
 mod names;
+#[doc(hidden)]
+pub mod numeric_text;
 mod options;
 mod payload;
 mod registry;

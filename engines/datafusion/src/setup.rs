@@ -14,7 +14,7 @@ use crate::OverhandTable;
 use crate::error::to_engine;
 use crate::memory::EnginePool;
 use crate::shuffle::{ShuffleRule, Shuffles};
-use crate::source::TableFactory;
+use crate::source::{NumericTextRule, TableFactory};
 
 /// What [`with_overhand`](WithOverhand::with_overhand) adds. A [`Registry`] turns into one.
 #[derive(Debug, Clone)]
@@ -69,6 +69,7 @@ impl WithOverhand for SessionStateBuilder {
             let factory = TableFactory { registry: registry.clone(), format: source.name().to_owned() };
             self = self.with_table_factory(source.name().to_uppercase(), Arc::new(factory));
         }
+        self.analyzer().get_or_insert_default().rules.insert(0, Arc::new(NumericTextRule));
         let installed = Installed { registry, scratch: config.scratch.clone(), session: OnceLock::new() };
         self.config().get_or_insert_default().set_extension(Arc::new(installed));
         if !shuffles {

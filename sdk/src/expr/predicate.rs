@@ -12,7 +12,7 @@ use super::arithmetic::calculate;
 use super::coerce::{coerce_literal, repeat};
 use super::compare::{compare_columns, compare_with, is_in};
 use super::{Expr, deeper, lit};
-use crate::{Error, Result, Value, column_index};
+use crate::{Error, Result, Value, column_index, numeric_text};
 
 /// A true-or-false expression whose names and types have been checked.
 ///
@@ -56,6 +56,16 @@ impl Predicate {
 /// Types come from evaluating over `empty`, so that checking and running cannot disagree.
 fn bind(expr: Expr, empty: &RecordBatch, depth: usize) -> Result<Expr> {
     let depth = deeper(depth)?;
+    let operands = match &expr {
+        Expr::Compare(left, _, right) | Expr::Arithmetic(left, _, right) => vec![left, right],
+        Expr::In(tested, _) => vec![tested],
+        _ => Vec::new(),
+    };
+    for operand in operands {
+        if let Expr::Column(name) = &**operand {
+            numeric_text::refuse_among(empty.schema_ref(), [name])?;
+        }
+    }
     let sub = |inner: Box<Expr>| bind(*inner, empty, depth).map(Box::new);
     let all = |terms: Vec<Expr>| -> Result<Vec<Expr>> {
         terms.into_iter().map(|term| bind(term, empty, depth)).collect()

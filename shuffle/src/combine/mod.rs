@@ -139,6 +139,12 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
+    /// The columns whose values are compared or added: the keys, and those of each built-in function but `count`.
+    pub(crate) fn compared_columns(&self) -> impl Iterator<Item = &String> {
+        let comparing = self.aggregates.iter().filter(|one| one.built_in.is_some_and(|name| name != "count"));
+        self.keys.iter().chain(comparing.flat_map(|one| &one.columns))
+    }
+
     /// Computes `aggregates` for each distinct value of `keys`.
     pub fn new(
         keys: impl IntoIterator<Item = impl Into<String>>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use overhand_sdk::{Error, Result, column_index};
+use overhand_sdk::{Error, Result, column_index, numeric_text};
 
 use super::Dataset;
 use super::join::Join;
@@ -61,6 +61,7 @@ impl Dataset {
         // A column in several keys carries a wider type from one to the next.
         for JoinKey([left, right]) in std::iter::repeat_n(&keys, keys.len()).flatten() {
             let places = [column_index(&sides[0].schema, left)?, column_index(&sides[1].schema, right)?];
+            numeric_text::refuse(&fields[0][places[0]]).and(numeric_text::refuse(&fields[1][places[1]]))?;
             let common = common_type(&fields[0][places[0]], &fields[1][places[1]])?;
             for (fields, at) in fields.iter_mut().zip(places) {
                 fields[at] = Arc::new(fields[at].as_ref().clone().with_data_type(common.clone()));

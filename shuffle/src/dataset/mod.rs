@@ -30,6 +30,7 @@ use std::sync::Arc;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
 use overhand_sdk::futures::StreamExt;
+use overhand_sdk::numeric_text;
 use overhand_sdk::{BatchStream, Error, Expr, Result, SortKey, column_index};
 
 pub use report::{CheckpointReport, JobReport, Progress, ShuffleReport};
@@ -269,6 +270,7 @@ impl Dataset {
     pub fn sort_within_partitions(self, keys: impl IntoIterator<Item = impl Into<SortKey>>) -> Result<Self> {
         let keys: Vec<SortKey> = keys.into_iter().map(Into::into).collect();
         keys.iter().try_for_each(|key| column_index(&self.plan.schema, &key.column).map(drop))?;
+        numeric_text::refuse_among(&self.plan.schema, keys.iter().map(|key| &key.column))?;
         let mut exchange = self.last_exchange("sort_within_partitions")?;
         if matches!(exchange.by, Distribution::Range) {
             return Err(
@@ -294,6 +296,11 @@ impl Dataset {
         ordering: Vec<SortKey>,
         aggregation: Option<Aggregation>,
     ) -> Result<Self> {
+        let aggregated = aggregation.iter().flat_map(Aggregation::compared_columns);
+        numeric_text::refuse_among(
+            &self.plan.schema,
+            ordering.iter().map(|key| &key.column).chain(aggregated),
+        )?;
         let exchange = Exchange::new(by, ordering, aggregation);
         let schema = exchange.unregistered(&self.plan.schema, self.session.0.serializer)?.output_schema();
         Ok(self.then(Step::Exchange(exchange), schema))

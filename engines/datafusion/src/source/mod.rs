@@ -3,6 +3,7 @@
 mod exec;
 mod factory;
 mod filters;
+mod numeric_text;
 mod planned;
 mod statistics;
 
@@ -22,6 +23,7 @@ use overhand_sdk::{
 pub(crate) use exec::ScanExec;
 pub(crate) use factory::TableFactory;
 pub(crate) use filters::to_engine_filter;
+pub(crate) use numeric_text::NumericTextRule;
 pub(crate) use planned::sorts_alike;
 pub use planned::{PlannedScan, ScanSpec};
 

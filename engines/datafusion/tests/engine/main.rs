@@ -4,6 +4,7 @@
 mod command;
 mod frames;
 mod memory;
+mod numeric_text;
 mod shuffle;
 mod sources;
 mod support;

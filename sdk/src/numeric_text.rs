@@ -1,0 +1,37 @@
+//! Columns of numbers that are read as text, because no Arrow type holds them all.
+//!
+//! Such a column can be shown and copied. As text, though, 9 is above 10 and 1.5 is not 1.50, so
+//! whatever would compare its values refuses to.
+
+use arrow::datatypes::{DataType, Field, Schema};
+
+use crate::{Error, Result};
+
+const KEY: &str = "overhand:numeric_text";
+
+/// Says that `field` is such a column.
+pub fn mark(mut field: Field) -> Field {
+    field.metadata_mut().insert(KEY.into(), "true".into());
+    field
+}
+
+/// An error if `field` is such a column.
+pub fn refuse(field: &Field) -> Result<()> {
+    // A cast to a number may keep the mark.
+    let is_text = match field.data_type() {
+        DataType::List(item) => item.data_type().is_string(),
+        other => other.is_string(),
+    };
+    if !is_text || !field.metadata().contains_key(KEY) {
+        return Ok(());
+    }
+    let message =
+        format!("column `{}` is a numeric that was read as text, in which 9 is above 10", field.name());
+    Err(Error::invalid_argument(message)
+        .with_hint("read it from PostgreSQL with the option numeric_scale, such as numeric_scale=2 for two decimal places"))
+}
+
+/// An error if one of the columns `names` is such a column.
+pub fn refuse_among(schema: &Schema, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    names.into_iter().filter_map(|name| schema.field_with_name(name.as_ref()).ok()).try_for_each(refuse)
+}
