@@ -13,7 +13,7 @@ use tokio_postgres::types::{FromSql, Kind, Type};
 /// The server counts from 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
-const MOST_DECIMAL_DIGITS: u8 = 38;
+pub(super) const MAX_DECIMAL_DIGITS: u8 = 38;
 
 /// A value's bytes, whatever its type.
 pub(super) struct Raw<'a>(pub(super) &'a [u8]);
@@ -48,11 +48,10 @@ pub(super) fn arrow_type(stored: &Type, modifier: i32, numeric_scale: Option<u8>
             let declared = modifier.checked_sub(4).filter(|packed| *packed >= 0);
             let declared = declared
                 .and_then(|packed| u8::try_from(packed >> 16).ok().zip(u8::try_from(packed & 0xFFFF).ok()));
-            let fits =
-                |(precision, scale): &(u8, u8)| scale <= precision && *precision <= MOST_DECIMAL_DIGITS;
+            let fits = |(precision, scale): &(u8, u8)| scale <= precision && *precision <= MAX_DECIMAL_DIGITS;
             let (precision, scale) = declared
                 .filter(fits)
-                .or(numeric_scale.map(|scale| (MOST_DECIMAL_DIGITS, scale)))
+                .or(numeric_scale.map(|scale| (MAX_DECIMAL_DIGITS, scale)))
                 .filter(fits)?;
             DataType::Decimal128(precision, scale as i8)
         }

@@ -4,13 +4,9 @@ use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 use overhand_sdk::arrow::datatypes::DataType;
 use overhand_sdk::{CompareOp, Filter, Value};
 use postgres_protocol::escape::escape_literal;
+use tokio_postgres::types::Type;
 
-/// How SQL gets at one column.
-pub(super) struct Column {
-    /// Its quoted name, with the cast under which it is read.
-    pub(super) expression: String,
-    pub(super) data_type: DataType,
-}
+use super::source::Column;
 
 pub(super) struct Columns<'a> {
     pub(super) find: &'a dyn Fn(&str) -> Option<&'a Column>,
@@ -25,8 +21,8 @@ impl Columns<'_> {
             Some(if terms.is_empty() { if_none.to_owned() } else { format!("({})", terms.join(word)) })
         };
         match filter {
-            Filter::IsNull(name) => Some(format!("{} IS NULL", (self.find)(name)?.expression)),
-            Filter::IsNotNull(name) => Some(format!("{} IS NOT NULL", (self.find)(name)?.expression)),
+            Filter::IsNull(name) => Some(format!("{} IS NULL", self.for_null_test(name)?)),
+            Filter::IsNotNull(name) => Some(format!("{} IS NOT NULL", self.for_null_test(name)?)),
             Filter::And(terms) => joined(terms, " AND ", "TRUE"),
             Filter::Or(terms) => joined(terms, " OR ", "FALSE"),
             Filter::In(_, values) if values.is_empty() => Some("FALSE".into()),
@@ -36,8 +32,19 @@ impl Columns<'_> {
         }
     }
 
+    /// A cast hides a column from its index. But a row of nulls `IS NULL`, and its text is not.
+    fn for_null_test(&self, name: &str) -> Option<&str> {
+        (self.find)(name)
+            .map(|column| if column.stored == Type::UUID { &*column.name } else { &*column.expression })
+    }
+
     fn test(&self, name: &str, operator: &str, values: &[Value]) -> Option<String> {
-        let Column { expression, data_type } = (self.find)(name)?;
+        let column @ Column { expression, data_type, .. } = (self.find)(name)?;
+        if column.stored == Type::UUID
+            && let Some(test) = uuid_test(&column.name, operator, values)
+        {
+            return Some(test);
+        }
         let values: Vec<String> =
             values.iter().map(|value| literal(value, data_type)).collect::<Option<_>>()?;
         let test = format!("{operator} ({})", values.join(", "));
@@ -51,6 +58,29 @@ impl Columns<'_> {
             _ => Some(format!("{expression} {test}")),
         }
     }
+}
+
+/// A test that the column's index serves. UUIDs are in the same order as their texts.
+fn uuid_test(column: &str, operator: &str, values: &[Value]) -> Option<String> {
+    let mut uuids = Vec::new();
+    for value in values {
+        match value {
+            Value::Text(text) if is_canonical_uuid(text) => uuids.push(format!("'{text}'::uuid")),
+            // The server would take capitals or braces, but the column's text never has them.
+            Value::Text(_) if matches!(operator, "=" | "IN") => {}
+            _ => return None,
+        }
+    }
+    Some(if uuids.is_empty() {
+        "FALSE".into()
+    } else {
+        format!("{column} {operator} ({})", uuids.join(", "))
+    })
+}
+
+fn is_canonical_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
 }
 
 fn operator(op: CompareOp) -> &'static str {

@@ -1,10 +1,14 @@
 //! PostgreSQL.
 
+mod address;
+mod certificate;
 mod connection;
 mod decode;
-mod encode;
 mod filters;
+mod locks;
 mod sink;
+mod snapshot;
+mod source;
 mod table;
 mod tls;
 
@@ -12,9 +16,9 @@ use std::sync::Arc;
 
 use overhand_sdk::{DataSource, Input, Output, Result, Sink, Table, async_trait};
 
-use connection::Address;
+use address::Address;
 
-/// One table of a PostgreSQL server: `postgres://user@host/database?table=orders`.
+/// One table or query of a PostgreSQL server: `postgres://user@host/database?table=orders`.
 ///
 /// A [`Table`] reads under one snapshot, which it takes at its first scan and holds until it is
 /// dropped. A write shows all of its rows or none.
@@ -33,11 +37,20 @@ impl DataSource for Postgres {
     }
 
     fn read_options(&self) -> &[&str] {
-        &["table", "table_schema", "password", "sslmode", "sslrootcert", "numeric_scale", "split_bytes"]
+        &[
+            "table",
+            "table_schema",
+            "query",
+            "password",
+            "sslmode",
+            "sslrootcert",
+            "numeric_scale",
+            "split_bytes",
+        ]
     }
 
     fn write_options(&self) -> &[&str] {
-        &["table", "table_schema", "password", "sslmode", "sslrootcert"]
+        &["table", "table_schema", "password", "sslmode", "sslrootcert", "cascade"]
     }
 
     async fn open(&self, input: &Input) -> Result<Table> {
@@ -45,10 +58,10 @@ impl DataSource for Postgres {
             return Err(overhand_sdk::Error::unsupported("PostgreSQL is read one table at a time"));
         }
         let address = Address::new(&input.location, &input.options)?;
-        table::PostgresTable::open(address, &input.options).await.map(Table::new)
+        table::PostgresTable::open(address).await.map(Table::new)
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
-        Ok(Arc::new(sink::PostgresSink(Address::new(&output.location, &output.options)?)))
+        Ok(Arc::new(sink::PostgresSink::new(Address::new(&output.location, &output.options)?)?))
     }
 }

@@ -3,47 +3,33 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{RecordBatch, RecordBatchOptions};
-use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use overhand_sdk::arrow::datatypes::{Field, SchemaRef};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
-    BatchStream, Error, Estimate, Expr, Filter, Options, Result, ScanPlan, ScanPlanner, ScanRequest, Split,
+    BatchStream, Error, Estimate, Expr, Filter, Result, ScanPlan, ScanPlanner, ScanRequest, Split,
     Statistics, Support, async_trait,
 };
-use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
-use tokio_postgres::Client;
 use tokio_postgres::binary_copy::{BinaryCopyOutRow, BinaryCopyOutStream};
-use tokio_postgres::types::{Kind, Type};
+use tokio_postgres::types::Type;
 
-use super::connection::Address;
+use super::address::Address;
+use super::connection::Server;
 use super::decode::{self, Raw};
-use super::filters::{Column, Columns};
+use super::filters::Columns;
+use super::snapshot::Snapshot;
+use super::source::Source;
 
 const DEFAULT_SPLIT_BYTES: u64 = 64 << 20;
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
-const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 pub(super) struct PostgresTable {
-    address: Address,
-    schema: SchemaRef,
-    columns: Vec<Column>,
-    is_utf8: bool,
-    warnings: Vec<String>,
+    server: Server,
+    source: Source,
     split_bytes: u64,
     snapshot: OnceCell<Snapshot>,
-}
-
-struct Snapshot {
-    /// Its transaction keeps the snapshot valid, and the table from being rewritten.
-    _holder: Client,
-    id: String,
-    bytes: u64,
-    page_bytes: u64,
-    rows: Option<u64>,
-    /// Whether the server can go straight to a range of pages, and they are all this table's own.
-    has_pages: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,67 +40,19 @@ struct Pages {
 }
 
 impl PostgresTable {
-    pub(super) async fn open(address: Address, options: &Options) -> Result<Self> {
-        let (client, numeric_scale) = (address.connect().await?, options.parse("numeric_scale")?);
-        let failed = |error| address.failed(error);
-        let all = client.prepare(&format!("SELECT * FROM {}", address.table)).await.map_err(failed)?;
-        let encoding = client.query_one("SELECT current_setting('server_encoding') = 'UTF8'", &[]).await;
-        let (mut fields, mut columns, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-        for stored in all.columns() {
-            let name = escape_identifier(stored.name());
-            let (expression, data_type) =
-                match decode::arrow_type(stored.type_(), stored.type_modifier(), numeric_scale) {
-                    Some(data_type) => (name, data_type),
-                    None if matches!(stored.type_().kind(), Kind::Array(_)) => {
-                        (format!("{name}::text[]"), DataType::new_list(DataType::Utf8, true))
-                    }
-                    None => (format!("{name}::text"), DataType::Utf8),
-                };
-            if *stored.type_() == Type::NUMERIC && data_type == DataType::Utf8 {
-                warnings.push(format!(
-                    "{}: column `{}` is read as text, since no decimal holds all that it may; set the option numeric_scale to read one",
-                    address.name,
-                    stored.name()
-                ));
-            }
-            fields.push(Field::new(stored.name(), data_type.clone(), true));
-            columns.push(Column { expression, data_type });
-        }
+    pub(super) async fn open(address: Address) -> Result<Self> {
         Ok(Self {
-            is_utf8: encoding.and_then(|row| row.try_get(0)).map_err(failed)?,
-            split_bytes: options.parse("split_bytes")?.unwrap_or(DEFAULT_SPLIT_BYTES),
-            schema: Arc::new(Schema::new(fields)),
+            split_bytes: address.options.parse("split_bytes")?.unwrap_or(DEFAULT_SPLIT_BYTES),
+            source: Source::open(&address).await?,
+            server: address.server,
             snapshot: OnceCell::new(),
-            address,
-            columns,
-            warnings,
         })
     }
 
     fn sql(&self, filter: &Expr) -> Option<String> {
-        let find = |name: &str| self.columns.get(self.schema.index_of(name).ok()?);
-        Columns { find: &find, is_utf8: self.is_utf8 }.sql(&Filter::from_expr(filter)?)
-    }
-
-    async fn take_snapshot(&self) -> Result<Snapshot> {
-        let (client, table) = (self.address.connect().await?, &self.address.table);
-        let describe = "SELECT pg_export_snapshot(), coalesce(pg_relation_size(oid), 0), current_setting('block_size')::int8, \
-            reltuples::int8, relkind IN ('r', 'm') AND NOT relhassubclass AND current_setting('server_version_num')::int >= 140000 \
-            FROM pg_class WHERE oid = $1::text::regclass";
-        let taken = async {
-            client
-                .batch_execute(&format!(
-                    "{BEGIN}; SET LOCAL idle_in_transaction_session_timeout = 0; SELECT FROM {table} LIMIT 0"
-                ))
-                .await?;
-            let row = client.query_one(describe, &[table]).await?;
-            let size = |at| row.try_get(at).map(|size: i64| u64::try_from(size).ok());
-            let (bytes, page_bytes) = (size(1)?.unwrap_or(0), size(2)?.unwrap_or(0).max(1));
-            Ok((row.try_get(0)?, bytes, page_bytes, size(3)?, row.try_get(4)?))
-        };
-        let (id, bytes, page_bytes, rows, has_pages) =
-            taken.await.map_err(|error| self.address.failed(error))?;
-        Ok(Snapshot { _holder: client, id, bytes, page_bytes, rows, has_pages })
+        let Source { columns, schema, is_utf8, .. } = &self.source;
+        let find = |name: &str| columns.get(schema.index_of(name).ok()?);
+        Columns { find: &find, is_utf8: *is_utf8 }.sql(&Filter::from_expr(filter)?)
     }
 
     fn query(&self, pages: &Pages, request: &ScanRequest) -> Result<String> {
@@ -127,12 +65,12 @@ impl PostgresTable {
         tests.extend(pages.end.map(|page| format!("ctid < '({page},0)'::tid")));
         tests.push("TRUE".into());
         let columns: Vec<&str> =
-            request.columns.iter().map(|at| self.columns[*at].expression.as_str()).collect();
+            request.columns.iter().map(|at| self.source.columns[*at].expression.as_str()).collect();
         let limit = request
             .limit
             .and_then(|rows| i64::try_from(rows).ok())
             .map_or("ALL".into(), |rows| rows.to_string());
-        let (columns, table, tests) = (columns.join(", "), &self.address.table, tests.join(" AND "));
+        let (columns, table, tests) = (columns.join(", "), &self.source.from, tests.join(" AND "));
         Ok(format!(
             "COPY (SELECT {columns} FROM {table} WHERE {tests} LIMIT {limit}) TO STDOUT (FORMAT binary)"
         ))
@@ -142,11 +80,19 @@ impl PostgresTable {
 #[async_trait]
 impl ScanPlanner for PostgresTable {
     fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        self.source.schema.clone()
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.warnings.clone()
+        let as_text = self.source.columns.iter().zip(self.source.schema.fields());
+        let warning = |(_, field): (_, &Arc<Field>)| {
+            format!(
+                "{}: column `{}` is read as text, since no decimal holds all that it may; set the option numeric_scale to read one",
+                self.server.name,
+                field.name()
+            )
+        };
+        as_text.filter(|(column, _)| column.is_numeric_text()).map(warning).collect()
     }
 
     fn support(&self, filter: &Expr) -> Support {
@@ -154,38 +100,31 @@ impl ScanPlanner for PostgresTable {
     }
 
     async fn plan(&self, _request: &ScanRequest) -> Result<ScanPlan> {
-        let snapshot = self.snapshot.get_or_try_init(|| self.take_snapshot()).await?;
-        let step = self.split_bytes.div_ceil(snapshot.page_bytes).max(1);
-        let count =
-            if snapshot.has_pages { (snapshot.bytes / snapshot.page_bytes).div_ceil(step).max(1) } else { 1 };
+        let Snapshot { id, size, .. } =
+            self.snapshot.get_or_try_init(|| Snapshot::take(&self.server, &self.source)).await?;
+        let step = size.page_bytes.map_or(1, |page| self.split_bytes.div_ceil(page).max(1));
+        let count = size.page_bytes.map_or(1, |page| (size.bytes / page).div_ceil(step).max(1));
         let mut share = Statistics::default();
-        if snapshot.bytes > 0 {
-            share.bytes = Estimate::Estimated(snapshot.bytes / count);
-            share.rows = snapshot.rows.map_or(Estimate::Unknown, |rows| Estimate::Estimated(rows / count));
+        if size.bytes > 0 {
+            share.bytes = Estimate::Estimated(size.bytes / count);
+            share.rows = size.rows.map_or(Estimate::Unknown, |rows| Estimate::Estimated(rows / count));
         }
         let split = |number: u64| {
             let (first, end) =
                 ((number > 0).then(|| number * step), (number + 1 < count).then(|| (number + 1) * step));
-            Ok(Split::new(&Pages { snapshot: snapshot.id.clone(), first, end })?
-                .with_statistics(share.clone()))
+            Ok(Split::new(&Pages { snapshot: id.clone(), first, end })?.with_statistics(share.clone()))
         };
         Ok(ScanPlan::new((0..count).map(split).collect::<Result<_>>()?))
     }
 
     async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream> {
-        let (pages, client, address): (Pages, _, _) =
-            (split.content()?, self.address.connect().await?, self.address.clone());
-        let join = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", escape_literal(&pages.snapshot));
-        client.batch_execute(&join).await.map_err(|error| address.failed(error))?;
-        let copy =
-            client.copy_out(&self.query(&pages, request)?).await.map_err(|error| address.failed(error))?;
+        let (pages, server): (Pages, _) = (split.content()?, self.server.clone());
+        let reader = Snapshot::join(&server, &self.source, &pages.snapshot).await?;
+        let copy = reader.client.copy_out(&self.query(&pages, request)?).await;
+        let copy = copy.map_err(|error| server.failed(error))?;
         let rows = BinaryCopyOutStream::new(copy, &vec![Type::BYTEA; request.columns.len()]);
-        let rows = rows.map_err({
-            let address = address.clone();
-            move |error| address.failed(error)
-        });
-        let state = (rows.fuse().boxed(), request.clone(), address, client);
-        let batches = stream::try_unfold(state, |(mut rows, request, address, client)| async move {
+        let state = (rows.map_err(move |error| server.failed(error)).fuse().boxed(), request.clone(), reader);
+        let batches = stream::try_unfold(state, |(mut rows, request, reader)| async move {
             let (mut held, mut bytes) = (Vec::new(), 0);
             while held.len() < BATCH_ROWS
                 && bytes < BATCH_BYTES
@@ -197,8 +136,8 @@ impl ScanPlanner for PostgresTable {
                 held.push(row);
             }
             request.metrics.add_bytes_read(bytes as u64);
-            let batch = batch_of(&held, &request.schema).map_err(|error| error.at(&address.name))?;
-            Ok((!held.is_empty()).then_some((batch, (rows, request, address, client))))
+            let batch = batch_of(&held, &request.schema).map_err(|error| error.at(&reader.server.name))?;
+            Ok((!held.is_empty()).then_some((batch, (rows, request, reader))))
         });
         Ok(batches.boxed())
     }

@@ -9,20 +9,32 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, ve
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::certificate::{self, Verdict};
+
+const VERSION_1: &str = "the server's certificate is X.509 version 1, whose issuer cannot be checked";
 
 pub(super) fn settings(
     mode: Option<String>,
     root_file: Option<String>,
 ) -> Result<(SslMode, MakeRustlsConnect)> {
-    let (mode, checks_issuer, checks_name) = match mode.as_deref().unwrap_or("prefer") {
+    let is_system = root_file.as_deref() == Some("system");
+    let mode = mode.as_deref().unwrap_or(if is_system { "verify-full" } else { "prefer" });
+    let (mode, checks_issuer, checks_name) = match mode {
+        "disable" | "allow" | "prefer" if is_system => {
+            return Err(Error::invalid_argument(format!(
+                "`sslmode` {mode} would not check `sslrootcert` system"
+            ))
+            .with_hint("set sslmode to verify-full, or leave it out"));
+        }
         "disable" => (SslMode::Disable, false, false),
         "allow" | "prefer" => (SslMode::Prefer, false, false),
-        "require" => (SslMode::Require, root_file.is_some(), false),
         // Anyone can get a public certificate for some name, so the system's roots prove nothing without it.
-        "verify-ca" => (SslMode::Require, true, root_file.as_ref().is_none_or(|file| file == "system")),
+        "require" => (SslMode::Require, root_file.is_some(), is_system),
+        "verify-ca" => (SslMode::Require, true, is_system || root_file.is_none()),
         "verify-full" => (SslMode::Require, true, true),
         _ => {
             return Err(Error::invalid_argument(
@@ -40,27 +52,58 @@ pub(super) fn settings(
     Ok((mode, MakeRustlsConnect::new(builder.with_no_client_auth())))
 }
 
-fn roots(file: Option<&str>) -> Result<RootCertStore> {
-    let certificates = match file.filter(|file| *file != "system") {
-        None => rustls_native_certs::load_native_certs().certs,
-        Some(file) => CertificateDer::pem_file_iter(file)
-            .and_then(Iterator::collect)
-            .map_err(|why| Error::invalid_argument(format!("cannot read `sslrootcert` {file}: {why}")))?,
+/// What to do about `error`, if it is a failed handshake.
+pub(super) fn cure(error: &(dyn std::error::Error + 'static)) -> Option<&'static str> {
+    use CertificateError as Bad;
+    Some(match error.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref()? {
+        rustls::Error::General(why) if why == VERSION_1 => {
+            "issue it again with a subjectAltName, which makes it version 3, or give that certificate itself as sslrootcert"
+        }
+        rustls::Error::InvalidCertificate(Bad::NotValidForName | Bad::NotValidForNameContext { .. }) => {
+            "connect by a name in the certificate's subjectAltName, or use sslmode verify-ca with a file as sslrootcert"
+        }
+        rustls::Error::InvalidCertificate(Bad::Expired | Bad::ExpiredContext { .. }) => {
+            "renew the certificate"
+        }
+        rustls::Error::InvalidCertificate(_) => {
+            "set sslrootcert to a file with the certificate's root, or with the server's certificate itself"
+        }
+        _ => "the server must offer TLS 1.2 or 1.3; sslmode disable connects without encryption",
+    })
+}
+
+#[derive(Debug)]
+struct Roots {
+    store: RootCertStore,
+    /// Those of the user's file. A server may show one of them as its own.
+    given: Vec<CertificateDer<'static>>,
+}
+
+fn roots(file: Option<&str>) -> Result<Roots> {
+    let mut store = RootCertStore::empty();
+    let Some(file) = file.filter(|file| *file != "system") else {
+        store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        return Ok(Roots { store, given: Vec::new() });
     };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    Ok(roots)
+    let unreadable =
+        |why: String| Error::invalid_argument(format!("cannot read `sslrootcert` {file}: {why}"));
+    let given: Vec<_> = CertificateDer::pem_file_iter(file)
+        .and_then(Iterator::collect)
+        .map_err(|why| unreadable(why.to_string()))?;
+    if given.is_empty() {
+        return Err(unreadable("it holds no certificate in PEM form".into()));
+    }
+    store.add_parsable_certificates(given.iter().cloned());
+    Ok(Roots { store, given })
 }
 
 #[derive(Debug)]
 struct Verifier {
     /// `None` only encrypts.
-    roots: Option<RootCertStore>,
+    roots: Option<Roots>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
-
-type Verdict<T> = std::result::Result<T, rustls::Error>;
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -71,11 +114,26 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
-        if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, chain, now, self.algorithms.all)?;
-            if self.checks_name {
-                verify_server_name(&certificate, name)?;
+        match &self.roots {
+            None => {}
+            Some(roots) if roots.given.iter().any(|root| root == certificate) => {
+                certificate::verify_trusted(certificate, self.checks_name.then_some(name), now)?;
+            }
+            Some(_) if certificate::is_version_1(certificate) => {
+                return Err(rustls::Error::General(VERSION_1.into()));
+            }
+            Some(Roots { store, .. }) => {
+                let certificate = ParsedCertificate::try_from(certificate)?;
+                verify_server_cert_signed_by_trust_anchor(
+                    &certificate,
+                    store,
+                    chain,
+                    now,
+                    self.algorithms.all,
+                )?;
+                if self.checks_name {
+                    verify_server_name(&certificate, name)?;
+                }
             }
         }
         Ok(ServerCertVerified::assertion())
@@ -87,7 +145,10 @@ impl ServerCertVerifier for Verifier {
         signer: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        verify_tls12_signature(message, signer, signature, &self.algorithms)
+        match ParsedCertificate::try_from(signer) {
+            Ok(_) => verify_tls12_signature(message, signer, signature, &self.algorithms),
+            Err(_) => certificate::verify_tls12_by_key(message, signer, signature, &self.algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -96,7 +157,10 @@ impl ServerCertVerifier for Verifier {
         signer: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Verdict<HandshakeSignatureValid> {
-        verify_tls13_signature(message, signer, signature, &self.algorithms)
+        match ParsedCertificate::try_from(signer) {
+            Ok(_) => verify_tls13_signature(message, signer, signature, &self.algorithms),
+            Err(_) => certificate::verify_tls13_by_key(message, signer, signature, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

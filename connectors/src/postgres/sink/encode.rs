@@ -1,10 +1,19 @@
 //! From Arrow columns to the server's types, and to the text that COPY takes.
 
+use chrono::{Datelike, NaiveDate};
 use overhand_sdk::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
-use overhand_sdk::arrow::datatypes::{DataType, TimeUnit};
+use overhand_sdk::arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
 use overhand_sdk::{Error, Result};
+
+/// The calendar repeats every 400 years.
+const DAYS_PER_ERA: i64 = 146_097;
+const SECONDS_PER_DAY: i64 = 86_400;
+/// 4714-11-24 BC, in days from 1970.
+const MIN_DAY: i64 = -2_440_588;
+const MAX_DATE_YEAR: i64 = 5_874_897;
+const MAX_TIMESTAMP_YEAR: i64 = 294_276;
 
 /// The type that holds every value of `data_type`.
 pub(super) fn sql_type(data_type: &DataType) -> Result<String> {
@@ -41,12 +50,26 @@ pub(super) fn sql_type(data_type: &DataType) -> Result<String> {
     .to_owned())
 }
 
-/// A line for each row, which starts with `prefix`.
-pub(super) fn copy_text(batch: &RecordBatch, prefix: &str) -> Result<Vec<u8>> {
+fn column_texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
     let columns = batch.columns().iter().zip(batch.schema_ref().fields()).map(|(column, field)| {
         texts(column).map_err(|error| error.at(format_args!("column `{}`", field.name())))
     });
-    let (columns, mut lines): (Vec<_>, _) = (columns.collect::<Result<_>>()?, Vec::new());
+    columns.collect()
+}
+
+/// Each row as a JSON array of texts and nulls.
+pub(super) fn json_rows(batch: &RecordBatch) -> Result<Vec<Vec<u8>>> {
+    let columns = column_texts(batch)?;
+    let row = |row: usize| {
+        let values: Vec<_> = columns.iter().map(|column| &column[row]).collect();
+        serde_json::to_vec(&values).map_err(Error::external)
+    };
+    (0..batch.num_rows()).map(row).collect()
+}
+
+/// A line for each row, which starts with `prefix`.
+pub(super) fn copy_text(batch: &RecordBatch, prefix: &str) -> Result<Vec<u8>> {
+    let (columns, mut lines) = (column_texts(batch)?, Vec::new());
     for row in 0..batch.num_rows() {
         lines.extend_from_slice(prefix.as_bytes());
         for column in &columns {
@@ -86,23 +109,32 @@ fn texts(column: &ArrayRef) -> Result<Vec<Option<String>>> {
         T::LargeList(_) => {
             return column.as_list::<i64>().iter().map(|items| items.map(array_text).transpose()).collect();
         }
-        T::Timestamp(TimeUnit::Nanosecond, zone) => Some(T::Timestamp(TimeUnit::Microsecond, zone.clone())),
+        T::Date32 => {
+            let date = |days: i32| dated(days.into(), "", MAX_DATE_YEAR);
+            return column
+                .as_primitive::<Date32Type>()
+                .iter()
+                .map(|days| days.map(date).transpose())
+                .collect();
+        }
+        T::Timestamp(unit, zone) => {
+            let (ticks, text) = (cast(column, &T::Int64)?, |ticks| timestamp(ticks, *unit, zone.is_some()));
+            return ticks
+                .as_primitive::<Int64Type>()
+                .iter()
+                .map(|ticks| ticks.map(text).transpose())
+                .collect();
+        }
         T::Time64(TimeUnit::Nanosecond) => Some(T::Time64(TimeUnit::Microsecond)),
         _ => None,
     };
     if let Some(in_micros) = in_micros
         && *cast(&cast(column, &in_micros)?, column.data_type())? != **column
     {
-        return Err(Error::invalid_data("it holds nanoseconds, which PostgreSQL would round")
-            .with_hint("convert it to microseconds first"));
+        return Err(nanoseconds());
     }
-    // A zone's old offsets have seconds, which the text would lose.
-    let in_utc = match column.data_type() {
-        T::Timestamp(unit, Some(_)) => cast(column, &T::Timestamp(*unit, Some("+00:00".into())))?,
-        _ => column.clone(),
-    };
     let (options, nulls) = (FormatOptions::new().with_display_error(false), column.logical_nulls());
-    let formatter = ArrayFormatter::try_new(&in_utc, &options)?;
+    let formatter = ArrayFormatter::try_new(column, &options)?;
     let mark = if sql_type(column.data_type())? == "bytea" { "\\x" } else { "" };
     let text = |row| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
         true => Ok(None),
@@ -113,6 +145,43 @@ fn texts(column: &ArrayRef) -> Result<Vec<Option<String>>> {
         }
     };
     (0..column.len()).map(text).collect()
+}
+
+fn nanoseconds() -> Error {
+    Error::invalid_data("it holds nanoseconds, which PostgreSQL would round")
+        .with_hint("convert it to microseconds first")
+}
+
+fn timestamp(ticks: i64, unit: TimeUnit, is_instant: bool) -> Result<String> {
+    let per_second = match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1_000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    };
+    let (seconds, nanos) =
+        (ticks.div_euclid(per_second), ticks.rem_euclid(per_second) * (1_000_000_000 / per_second));
+    if nanos % 1000 != 0 {
+        return Err(nanoseconds());
+    }
+    let (second, zone) = (seconds.rem_euclid(SECONDS_PER_DAY), if is_instant { "+00" } else { "" });
+    let time =
+        format!(" {:02}:{:02}:{:02}.{:06}{zone}", second / 3600, second / 60 % 60, second % 60, nanos / 1000);
+    dated(seconds.div_euclid(SECONDS_PER_DAY), &time, MAX_TIMESTAMP_YEAR)
+}
+
+/// The server knows no year 0 and no signs, and its years go further than chrono's.
+fn dated(days: i64, time: &str, max_year: i64) -> Result<String> {
+    let in_first_era = NaiveDate::from_epoch_days(days.rem_euclid(DAYS_PER_ERA) as i32);
+    let found = in_first_era.map(|date| (i64::from(date.year()) + 400 * days.div_euclid(DAYS_PER_ERA), date));
+    let Some((year, date)) = found.filter(|(year, _)| days >= MIN_DAY && *year <= max_year) else {
+        return Err(Error::invalid_data(format!(
+            "it holds a day outside PostgreSQL's, from 4714 BC to {max_year}"
+        ))
+        .with_hint("leave the column or those rows out"));
+    };
+    let (year, era) = if year > 0 { (year, "") } else { (1 - year, " BC") };
+    Ok(format!("{year:04}-{:02}-{:02}{time}{era}", date.month(), date.day()))
 }
 
 fn array_text(items: ArrayRef) -> Result<String> {

@@ -1,0 +1,203 @@
+//! Writing all or nothing. Tasks stage their rows on the server, and one transaction moves those of the
+//! chosen attempts into place.
+
+mod cascade;
+mod commit;
+mod encode;
+mod fit;
+mod lease;
+mod ledger;
+mod outcome;
+mod sequences;
+mod staging;
+mod target;
+mod upsert;
+mod writer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use overhand_sdk::{
+    Begin, CommitMessage, CommitOutcome, Error, ErrorKind, JobId, Result, SaveMode, Sink, SinkWriter,
+    TaskAttempt, WriteJob, async_trait,
+};
+
+use super::address::{Address, Relation, TableName, identifier};
+use super::connection::{Connection, Server};
+use ledger::Ledger;
+use staging::Staging;
+use target::Target;
+
+pub(super) struct PostgresSink {
+    server: Server,
+    table: TableName,
+    /// Whether an overwrite may change other tables.
+    cascade: bool,
+    /// Tells its leases from those of another run of the same job.
+    owner: JobId,
+    warnings: Mutex<Vec<String>>,
+}
+
+/// One of the job's columns: its quoted name in the table, and its name and type in staging.
+struct Column {
+    name: String,
+    staged: String,
+    sql_type: String,
+}
+
+fn columns_of(job: &WriteJob) -> Result<Vec<Column>> {
+    if job.schema.fields().is_empty() {
+        return Err(Error::unsupported("there are no columns to write"));
+    }
+    let columns = job.schema.fields().iter().zip(0..).map(|(field, at)| {
+        let sql_type = encode::sql_type(field.data_type())
+            .map_err(|error| error.at(format_args!("column `{}`", field.name())))?;
+        Ok(Column { name: identifier(field.name())?, staged: format!("c{at}"), sql_type })
+    });
+    columns.collect()
+}
+
+fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, each: impl Fn(T) -> String) -> String {
+    items.into_iter().map(each).collect::<Vec<_>>().join(separator)
+}
+
+impl PostgresSink {
+    pub(super) fn new(Address { server, relation, options }: Address) -> Result<Self> {
+        let Relation::Table(table) = relation else {
+            return Err(server.error(ErrorKind::Unsupported, "a query cannot be written to", "name a table"));
+        };
+        let cascade = options.parse("cascade")?.unwrap_or(false);
+        Ok(Self { server, table, cascade, owner: JobId::random(), warnings: Mutex::default() })
+    }
+
+    fn noted(&self) -> MutexGuard<'_, Vec<String>> {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn warn(&self, warning: impl AsRef<str>) {
+        self.noted().push(format!("{}: {}", self.server.name, warning.as_ref()));
+    }
+
+    /// Whether the job has anything to do, given the table as it is.
+    async fn decide(
+        &self,
+        connection: &Connection,
+        job: &WriteJob,
+        target: Option<&Target>,
+    ) -> Result<Begin> {
+        let Some(target) = target else { return Ok(Begin::Write) };
+        if job.may_repeat && Ledger::beside(&target.name).has(connection, target.oid, job.id).await? {
+            return Ok(Begin::AlreadyCommitted);
+        }
+        match job.mode {
+            SaveMode::Ignore => Ok(Begin::Skip),
+            SaveMode::Error => Err(self.server.error(
+                ErrorKind::AlreadyExists,
+                "the table exists",
+                "choose the mode overwrite, append or ignore",
+            )),
+            _ => Ok(Begin::Write),
+        }
+    }
+
+    /// Clears what this job has staged, and then what dead ones have.
+    async fn clean_up(&self, job: &WriteJob, staging: &Staging) -> Result<()> {
+        let release = || lease::release(&self.server, staging, self.owner);
+        // Another run of the same id may still need the rows, so the last one to end clears them. Any other job
+        // keeps its lease meanwhile, so that no second writer clears them at the same time.
+        if job.may_repeat {
+            release().await;
+        }
+        let cleared = async {
+            let connection = self.server.connect().await?;
+            let own = staging.clear(&connection, !job.may_repeat).await;
+            Ok::<_, Error>((connection, own))
+        };
+        let cleared = cleared.await;
+        if !job.may_repeat {
+            release().await;
+        }
+        let (connection, own) = cleared?;
+        let others = staging::clear_abandoned(&connection, staging).await;
+        own.and(others)
+    }
+}
+
+#[async_trait]
+impl Sink for PostgresSink {
+    fn supports(&self, mode: SaveMode) -> bool {
+        use SaveMode as Mode;
+        matches!(mode, Mode::Error | Mode::Overwrite | Mode::Append | Mode::Ignore | Mode::Upsert)
+    }
+
+    fn is_idempotent(&self, job: &WriteJob) -> bool {
+        job.may_repeat
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.noted().clone()
+    }
+
+    async fn begin(&self, job: &WriteJob) -> Result<Begin> {
+        let (columns, connection) = (columns_of(job)?, self.server.connect().await?);
+        self.noted().clear();
+        let target = Target::find(&connection, &self.table).await?;
+        match self.decide(&connection, job, target.as_ref()).await? {
+            Begin::Write => {}
+            nothing_to_do => return Ok(nothing_to_do),
+        }
+        // The commit checks all this again. Here it saves running a job in vain.
+        match &target {
+            Some(target) => {
+                target.pair(&connection, &columns).await?;
+                if job.may_repeat {
+                    Ledger::beside(&target.name).check_writable(&connection).await?;
+                }
+                if job.mode == SaveMode::Overwrite && !self.cascade {
+                    connection.batch("BEGIN").await?;
+                    super::locks::unless_deadlocked(&connection, cascade::refuse(&connection, target))
+                        .await?;
+                    connection.batch("COMMIT").await?;
+                }
+            }
+            None if target::may_create(&connection, &self.table).await? => {}
+            None => {
+                return Err(self.server.error(
+                    ErrorKind::NotFound,
+                    "there is no such table, and no schema in which this role may create it",
+                    "check its name and letter case, create it first, or grant CREATE on the schema",
+                ));
+            }
+        }
+        let staging = Staging::of(&self.table, job, &columns);
+        lease::acquire(&self.server, &staging, self.owner).await?;
+        let created = staging.create(&connection, &columns).await;
+        if created.is_err() {
+            lease::release(&self.server, &staging, self.owner).await;
+        }
+        created.map(|()| Begin::Write)
+    }
+
+    async fn writer(&self, job: &WriteJob, _task: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
+        let staging = Staging::of(&self.table, job, &columns_of(job)?);
+        writer::open(self.server.connect().await?, &staging).await
+    }
+
+    async fn commit(&self, job: &WriteJob, messages: Vec<CommitMessage>) -> Result<()> {
+        let not_committed = |error: Error| error.with_commit_outcome(CommitOutcome::NotCommitted);
+        let columns = columns_of(job).map_err(not_committed)?;
+        let staging = Staging::of(&self.table, job, &columns);
+        let transaction = self.prepare(job, &columns, &staging, &messages).await.map_err(not_committed)?;
+        if let Some(transaction) = transaction {
+            transaction.commit().await?;
+        }
+        if let Err(error) = self.clean_up(job, &staging).await {
+            self.noted()
+                .push(format!("{}; staged rows are left, for a later write to clear", error.message()));
+        }
+        Ok(())
+    }
+
+    async fn abort(&self, job: &WriteJob) -> Result<()> {
+        self.clean_up(job, &Staging::of(&self.table, job, &columns_of(job)?)).await
+    }
+}
