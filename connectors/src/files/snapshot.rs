@@ -118,7 +118,8 @@ impl Root {
         }
         let may_be_ours = listing.files.iter().any(|(path, _)| commit_of(path).is_some());
         for (position, after) in read_all(logs, may_be_ours).await? {
-            let Some(before) = before.get(&position) else {
+            // A log that is new, or seemed empty, may have held a commit already.
+            let Some(before) = before.get(&position).filter(|before| !before.is_empty()) else {
                 if after.is_empty() { continue } else { return Ok(Err(UNNAMED.into())) }
             };
             let Some(later) = after.since(before.version) else { return Ok(Err(UNNAMED.into())) };
