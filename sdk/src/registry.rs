@@ -1,5 +1,6 @@
 //! Finding the source for a location.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ const DEFAULT_OUTPUT_FORMAT: &str = "parquet";
 pub struct Registry {
     newest_first: Vec<Arc<dyn DataSource>>,
     folders: Option<Arc<dyn FolderSource>>,
+    /// The same as `folders`.
+    any_folders: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Registry {
@@ -35,7 +38,14 @@ impl Registry {
     /// Has `folders` open the URLs at which checkpoints and replicas are kept.
     #[must_use]
     pub fn with_folders(self, folders: impl FolderSource + 'static) -> Self {
-        Self { folders: Some(Arc::new(folders)), ..self }
+        let folders = Arc::new(folders);
+        Self { folders: Some(folders.clone()), any_folders: Some(folders), ..self }
+    }
+
+    /// What [`with_folders`](Self::with_folders) was given, if that is a `T`.
+    #[doc(hidden)]
+    pub fn folders_as<T: 'static>(&self) -> Option<&T> {
+        self.any_folders.as_ref()?.downcast_ref()
     }
 
     /// The folder at `location`, as plain files.
