@@ -8,13 +8,24 @@ pub fn to_engine(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-/// Gives one of ours back its kind and hint, however it was wrapped on its way through the plan.
+/// All of `error` but its cause.
+pub(crate) fn copy_of(error: &Error) -> Error {
+    let copy = Error::new(error.kind(), error.message()).with_retryable(error.is_retryable());
+    let copy = error.hint().into_iter().fold(copy, Error::with_hint);
+    error.commit_outcome().into_iter().fold(copy, Error::with_commit_outcome)
+}
+
+/// Gives one of ours back its kind, hint and outcome, however it was wrapped on its way through the plan.
 pub fn from_engine(error: DataFusionError) -> Error {
-    let first: &(dyn std::error::Error + 'static) = &error;
+    describe(&error)
+}
+
+/// As [`from_engine`], for an error that is still needed.
+pub(crate) fn describe(error: &DataFusionError) -> Error {
+    let first: &(dyn std::error::Error + 'static) = error;
     let mut causes = std::iter::successors(Some(first), |cause| cause.source());
     if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
-        let copy = Error::new(ours.kind(), ours.message()).with_retryable(ours.is_retryable());
-        return ours.hint().into_iter().fold(copy, Error::with_hint);
+        return copy_of(ours);
     }
     let kind = match error.find_root() {
         DataFusionError::ResourcesExhausted(_) => ErrorKind::ResourceExhausted,

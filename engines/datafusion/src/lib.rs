@@ -19,6 +19,7 @@ mod background;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod copy;
 mod error;
 mod frame;
 mod memory;
@@ -39,10 +40,11 @@ pub use source::OverhandTable;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::background::{clean_up, cleaned_up, random_id};
+    pub use crate::copy::{CopyFormat, CopyLayout, Encoding, with_copy_as_insert};
     pub use crate::error::{from_engine, to_engine};
     pub use crate::memory::{arrow_bytes, task_in};
     pub use crate::pieces::{PiecewiseExec, emits_build_rows_last};
-    pub use crate::shuffle::{EngineHash, Registered, Shuffles, record_write};
-    pub use crate::source::{PlannedScan, ScanSpec, open_as};
-    pub use crate::write::{Destination, StageExec};
+    pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
+    pub use crate::source::{Invalidator, PlannedScan, ScanSpec, open_as};
+    pub use crate::write::{Destination, StageExec, ordering_of};
 }

@@ -11,10 +11,12 @@ use overhand_sdk::{Input, Registry, Table, async_trait};
 use overhand_shuffle::{Checkpoints, Session, ShuffleConfig, ShuffleManager, SortShuffleManager};
 
 use crate::OverhandTable;
+use crate::copy::{CopyPlanner, StoredAs};
 use crate::error::to_engine;
 use crate::memory::EnginePool;
 use crate::shuffle::{ShuffleRule, Shuffles};
 use crate::source::{NumericTextRule, TableFactory};
+use crate::write::options::Settings;
 
 /// What [`with_overhand`](WithOverhand::with_overhand) adds. A [`Registry`] turns into one.
 #[derive(Debug, Clone)]
@@ -56,8 +58,9 @@ impl From<Registry> for Overhand {
 
 /// Sets Overhand up on a [`SessionContext`] or a [`SessionStateBuilder`].
 pub trait WithOverhand: Sized + private::Sealed {
-    /// Adds the shuffle, and makes every source known to `CREATE EXTERNAL TABLE … STORED AS`. On a
-    /// builder, call it last: a later configuration or `with_default_features` would undo it.
+    /// Adds the shuffle, and makes every source known to `STORED AS`. It has `COPY … TO` commit all rows
+    /// or none. On a builder, call it last: a later configuration, query planner or `with_default_features`
+    /// would undo it.
     fn with_overhand(self, overhand: impl Into<Overhand>) -> Result<Self>;
 }
 
@@ -70,8 +73,15 @@ impl WithOverhand for SessionStateBuilder {
             self = self.with_table_factory(source.name().to_uppercase(), Arc::new(factory));
         }
         self.analyzer().get_or_insert_default().rules.insert(0, Arc::new(NumericTextRule));
+        self.file_formats().get_or_insert_default().extend(StoredAs::all(&registry));
+        let planner = CopyPlanner(self.query_planner().take());
+        self = self.with_query_planner(Arc::new(planner));
         let installed = Installed { registry, scratch: config.scratch.clone(), session: OnceLock::new() };
-        self.config().get_or_insert_default().set_extension(Arc::new(installed));
+        let session_config = self.config().get_or_insert_default();
+        session_config.set_extension(Arc::new(installed));
+        if session_config.options().extensions.get::<Settings>().is_none() {
+            session_config.options_mut().extensions.insert(Settings::default());
+        }
         if !shuffles {
             return Ok(self);
         }

@@ -16,7 +16,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion_proto::protobuf::LogicalPlanNode;
-use overhand_datafusion::internal::{clean_up, from_engine, to_engine};
+use overhand_datafusion::internal::{Invalidator, clean_up, from_engine, to_engine};
 use overhand_sdk::Error;
 use overhand_sdk::futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use tokio::time::{sleep, timeout};
@@ -37,6 +37,8 @@ pub(super) struct Job {
     plan: Arc<dyn ExecutionPlan>,
     schema: SchemaRef,
     scheduler: SchedulerAddress,
+    /// Of the tables that it reads.
+    tables: Vec<Invalidator>,
 }
 
 impl PartitionStream for Job {
@@ -59,12 +61,16 @@ impl Job {
     pub(super) fn exec(
         plan: Arc<dyn ExecutionPlan>,
         scheduler: SchedulerAddress,
+        tables: Vec<Invalidator>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (schema, job) = (plan.schema(), Arc::new(Self { schema: plan.schema(), plan, scheduler }));
+        let (schema, job) =
+            (plan.schema(), Arc::new(Self { schema: plan.schema(), plan, scheduler, tables }));
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![job], None, [], false, None)?))
     }
 
-    fn explained(&self, error: DataFusionError) -> DataFusionError {
+    fn failed(&self, error: DataFusionError) -> DataFusionError {
+        // Another process may have replaced a table's files, and the next query should see those.
+        self.tables.iter().for_each(Invalidator::invalidate);
         let error = task_error_in(&error.to_string()).map_or_else(|| from_engine(error), Error::external);
         to_engine(error.at(format_args!("the cluster at {}", self.scheduler)))
     }
@@ -125,7 +131,7 @@ impl Stream for Running {
             self.progress =
                 if matches!(first, Some(Err(_))) { Progress::Failed } else { Progress::Succeeded };
         }
-        next.map_err(|error| self.job.explained(error))
+        next.map_err(|error| self.job.failed(error))
     }
 }
 

@@ -7,24 +7,25 @@ use std::sync::Arc;
 
 use ballista_core::extension::{SessionConfigExt, SessionStateExt};
 use ballista_core::planner::BallistaQueryPlanner;
-use datafusion::catalog::Session;
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
+use datafusion::logical_expr::{DmlStatement, Explain, LogicalPlan, WriteOp};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::LogicalPlanNode;
-use overhand_datafusion::internal::to_engine;
+use overhand_datafusion::internal::{Destination, Invalidator, ordering_of, to_engine, with_copy_as_insert};
 use overhand_datafusion::{Overhand, OverhandTable, WithOverhand};
-use overhand_sdk::{Registry, async_trait};
+use overhand_sdk::{Registry, SaveMode, async_trait};
 
 use crate::address::SchedulerAddress;
 use crate::plan::{Codec, StageNode};
 use job::Job;
-use portable::{portable, reads_a_location};
+use portable::{invalidators, portable, reads_a_location};
 
 /// A session that runs its queries and writes on the cluster at `url`, such as `df://127.0.0.1:50050`.
 /// Every process of the cluster must have the sources of `registry` that the queries use.
@@ -52,9 +53,39 @@ struct ClientPlanner {
 
 impl ClientPlanner {
     async fn job(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = self.stock.create_physical_plan(&portable(plan, self.codec.registry())?, state).await?;
-        Job::exec(plan, self.scheduler.clone())
+        let job = self.stock.create_physical_plan(&portable(plan, self.codec.registry())?, state).await?;
+        Job::exec(job, self.scheduler.clone(), invalidators(plan)?)
     }
+
+    /// `None` unless `plan` inserts into one of our tables.
+    async fn write(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let Some((staging, destination, table)) = staging_of(plan, state).await? else { return Ok(None) };
+        if matches!(destination.job.mode, SaveMode::Overwrite | SaveMode::OverwritePartitions) {
+            // It may read what it replaces. Files that the cluster listed earlier would lack rows added since.
+            invalidators(plan)?.iter().for_each(Invalidator::invalidate);
+        }
+        let staging = self.job(&staging, state).await?;
+        // Tasks may run twice, so the commit is left to this process, which runs once.
+        Ok(table.downcast_ref::<OverhandTable>().map(|table| table.commit(staging, destination)))
+    }
+}
+
+/// The job that stages the rows of an `INSERT` into one of our tables, with its write and that table.
+async fn staging_of(
+    plan: &LogicalPlan,
+    state: &dyn Session,
+) -> Result<Option<(LogicalPlan, Destination, Arc<dyn TableProvider>)>> {
+    let LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(operation), target, input, .. }) = plan else {
+        return Ok(None);
+    };
+    let table = source_as_provider(target)?;
+    let Some(ours) = table.downcast_ref::<OverhandTable>() else { return Ok(None) };
+    let mut destination = ours.destination(*operation, state).await?;
+    if destination.clustering.is_empty() {
+        destination.job.ordering = ordering_of(input, &destination);
+        destination.job.is_sorted = !destination.job.ordering.is_empty();
+    }
+    Ok(Some((StageNode::plan(LogicalPlan::clone(input), &destination)?, destination, table)))
 }
 
 #[async_trait]
@@ -64,16 +95,24 @@ impl QueryPlanner for ClientPlanner {
         plan: &LogicalPlan,
         state: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = &with_copy_as_insert(plan, state)?;
         if !reads_a_location(plan)? {
             return DefaultPhysicalPlanner::default().create_physical_plan(plan, state).await;
         }
-        if let LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(operation), target, input, .. }) = plan
-            && let Some(table) = source_as_provider(target)?.downcast_ref::<OverhandTable>()
+        if let Some(write) = self.write(plan, state).await? {
+            return Ok(write);
+        }
+        if let LogicalPlan::Analyze(analyze) = plan
+            && let Some(write) = self.write(&analyze.input, state).await?
         {
-            // Tasks may run twice, so the commit is left to this process, which runs once.
-            let destination = table.destination(*operation).await?;
-            let staging = StageNode::plan(LogicalPlan::clone(input), &destination, self.codec.registry())?;
-            return Ok(table.commit(self.job(&staging, state).await?, destination));
+            let schema = analyze.schema.inner().clone();
+            return Ok(Arc::new(AnalyzeExec::builder(analyze.verbose, false, write, schema).build()));
+        }
+        if let LogicalPlan::Explain(explain) = plan
+            && let Some((staging, ..)) = staging_of(&explain.plan, state).await?
+        {
+            let explain = Explain { plan: staging.into(), ..explain.clone() };
+            return self.job(&LogicalPlan::Explain(explain), state).await;
         }
         self.job(plan, state).await
     }

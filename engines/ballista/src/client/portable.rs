@@ -8,7 +8,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan, LogicalPlanBuilder, lit};
 use overhand_datafusion::OverhandTable;
-use overhand_datafusion::internal::to_engine;
+use overhand_datafusion::internal::{Invalidator, to_engine};
 use overhand_sdk::{Error, Registry};
 
 use crate::plan::TableSpec;
@@ -28,6 +28,18 @@ pub(super) fn reads_a_location(plan: &LogicalPlan) -> Result<bool> {
         _ => Ok(TreeNodeRecursion::Continue),
     })?;
     Ok(search == TreeNodeRecursion::Stop)
+}
+
+/// One for each of our tables that `plan` reads.
+pub(super) fn invalidators(plan: &LogicalPlan) -> Result<Vec<Invalidator>> {
+    let mut all = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            all.extend(source_as_provider(&scan.source)?.downcast_ref().map(OverhandTable::invalidator));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(all)
 }
 
 fn check_table(table: &dyn TableProvider, registry: &Registry) -> overhand_sdk::Result<()> {

@@ -20,7 +20,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion::prelude::SessionConfig;
-use overhand_datafusion::internal::{PiecewiseExec, Shuffles, StageExec};
+use overhand_datafusion::internal::{PiecewiseExec, ShuffleSortExec, Shuffles, StageExec};
 use overhand_shuffle::SortShuffleManager;
 
 use crate::plan::InnerStageExec;
@@ -56,7 +56,7 @@ impl Node {
 pub(crate) struct Engine(pub(crate) Arc<Node>);
 
 impl Engine {
-    fn adapt(&self, node: Plan, partition_numbers: &[usize]) -> Transformed<Plan> {
+    fn adapt(&self, node: Plan, partition_numbers: &[usize]) -> Result<Transformed<Plan>> {
         let is_ours =
             |all: &[Vec<PartitionLocation>]| all.iter().flatten().any(|location| location.is_sort_shuffle);
         let adapted: Plan = if let Some(stock) = node.downcast_ref::<ShuffleReaderExec>() {
@@ -70,11 +70,11 @@ impl Engine {
                 false => Arc::new(stock.with_work_dir(self.0.work_dir.clone())),
             }
         } else if let Some(stage) = node.downcast_ref::<StageExec>() {
-            Arc::new(stage.numbered(partition_numbers))
+            ShuffleSortExec::under(Arc::new(stage.numbered(partition_numbers)), &self.0.shuffles())?
         } else {
-            return PiecewiseExec::around(node, &self.0.shuffles());
+            return Ok(PiecewiseExec::around(node, &self.0.shuffles()));
         };
-        Transformed::yes(adapted)
+        Ok(Transformed::yes(adapted))
     }
 }
 
@@ -90,7 +90,7 @@ impl ExecutionEngine for Engine {
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
         self.0.tasks_started.fetch_add(1, Ordering::Relaxed);
-        let plan = plan.transform_up(|node| Ok(self.adapt(node, &partition_numbers)))?.data;
+        let plan = plan.transform_up(|node| self.adapt(node, &partition_numbers))?.data;
         let by_hash =
             plan.downcast_ref::<SortShuffleWriterExec>().map(|stock| stock.shuffle_output_partitioning());
         let routing = match by_hash {

@@ -22,9 +22,10 @@ use serde::{Deserialize, Serialize};
 
 use super::inner::InnerStageExec;
 use super::scan::{Reading, SplitScanExec};
-use super::stage::{StageNode, WriteSpec};
+use super::stage::StageNode;
 use super::tables::{ScheduledTable, TableSpec, Tables};
 use super::window::FixedWindow;
+use super::write::WriteSpec;
 
 /// No protocol buffer starts with a zero.
 const OURS: &[u8] = b"\0overhand ";
@@ -34,7 +35,7 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " ");
 #[derive(Serialize, Deserialize)]
 enum Node {
     Scan(Reading),
-    Stage(WriteSpec),
+    Stage(Box<WriteSpec>),
     InnerStage,
 }
 
@@ -160,7 +161,10 @@ impl PhysicalExtensionCodec for Codec {
             Some(Node::Scan(reading)) => {
                 Ok(Arc::new(SplitScanExec::new(reading, only(inputs)?, self.tables.clone())?))
             }
-            Some(Node::Stage(write)) => write.exec(only(inputs)?, self.registry()),
+            Some(Node::Stage(write)) => Ok(Arc::new(StageExec::optimized(
+                only(inputs)?,
+                write.destination(self.registry(), context)?,
+            ))),
             Some(Node::InnerStage) => Ok(InnerStageExec::over(only(inputs)?)),
             None => self.physical.try_decode(bytes, inputs, context, converter),
         }
@@ -175,7 +179,7 @@ impl PhysicalExtensionCodec for Codec {
         if let Some(scan) = node.downcast_ref::<SplitScanExec>() {
             encode(&Node::Scan(scan.reading.clone()), out)
         } else if let Some(stage) = node.downcast_ref::<StageExec>() {
-            encode(&Node::Stage(WriteSpec::of(stage.destination(), self.registry()).map_err(to_engine)?), out)
+            encode(&Node::Stage(WriteSpec::of(stage.destination())?.into()), out)
         } else if node.is::<InnerStageExec>() {
             encode(&Node::InnerStage, out)
         } else {

@@ -7,6 +7,7 @@ mod scan;
 mod stage;
 mod tables;
 mod window;
+mod write;
 
 pub(crate) use codec::Codec;
 pub(crate) use inner::InnerStageExec;

@@ -13,58 +13,11 @@ use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalN
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use overhand_datafusion::internal::{Destination, StageExec, to_engine};
-use overhand_sdk::{JobId, Output, Registry, SaveMode, WriteJob, async_trait};
-use serde::{Deserialize, Serialize};
+use overhand_datafusion::internal::{Destination, StageExec};
+use overhand_sdk::{Registry, async_trait};
 
-use super::place::{Columns, Place};
 use super::window::{refuse_reversed_aggregates, with_portable_windows};
-
-/// How to join a write.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct WriteSpec {
-    place: Place,
-    partition_by: Vec<String>,
-    clustering: Vec<String>,
-    job: JobId,
-    mode: SaveMode,
-    columns: Columns,
-}
-
-impl WriteSpec {
-    pub(super) fn of(destination: &Destination, registry: &Registry) -> overhand_sdk::Result<Self> {
-        let Destination { output, job, clustering, .. } = destination;
-        Ok(Self {
-            place: Place::new(
-                &**registry.source_for_output(output)?,
-                [&output.location].into_iter(),
-                &output.options,
-            )?,
-            partition_by: output.partition_by.clone(),
-            clustering: clustering.clone(),
-            job: job.id,
-            mode: job.mode,
-            columns: Columns::new(&job.schema)?,
-        })
-    }
-
-    pub(super) fn exec(
-        &self,
-        input: Arc<dyn ExecutionPlan>,
-        registry: &Registry,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut output = Output::new(self.place.first())
-            .format(&self.place.format)
-            .mode(self.mode)
-            .partition_by(&self.partition_by);
-        output.options = self.place.options();
-        let job = WriteJob::new(self.job, self.columns.schema().map_err(to_engine)?, self.mode);
-        Ok(Arc::new(StageExec::new(
-            input,
-            Destination::joining(registry, output, job, self.clustering.clone()),
-        )))
-    }
-}
+use super::write::WriteSpec;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct StageNode {
@@ -73,12 +26,8 @@ pub(crate) struct StageNode {
 }
 
 impl StageNode {
-    pub(crate) fn plan(
-        input: LogicalPlan,
-        destination: &Destination,
-        registry: &Registry,
-    ) -> Result<LogicalPlan> {
-        let write = WriteSpec::of(destination, registry).map_err(to_engine)?;
+    pub(crate) fn plan(input: LogicalPlan, destination: &Destination) -> Result<LogicalPlan> {
+        let write = WriteSpec::of(destination)?;
         Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self { write, input }) }))
     }
 }
@@ -156,10 +105,13 @@ impl datafusion::physical_planner::ExtensionPlanner for StagePlanner {
         node: &dyn datafusion::logical_expr::UserDefinedLogicalNode,
         _: &[&LogicalPlan],
         inputs: &[Arc<dyn ExecutionPlan>],
-        _: &dyn Session,
+        state: &dyn Session,
         _: &datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let stage = node.as_any().downcast_ref::<StageNode>().zip(inputs.first());
-        stage.map(|(stage, input)| stage.write.exec(input.clone(), &self.0)).transpose()
+        let Some((stage, input)) = node.as_any().downcast_ref::<StageNode>().zip(inputs.first()) else {
+            return Ok(None);
+        };
+        let destination = stage.write.destination(&self.0, &state.task_ctx())?;
+        Ok(Some(Arc::new(StageExec::new(input.clone(), destination)?)))
     }
 }

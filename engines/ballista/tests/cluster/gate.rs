@@ -1,4 +1,5 @@
-//! `gate://FILE` has the numbers 1 to 7, but gives them only once that file exists.
+//! `gate://FILE` has the numbers 1 to 7, but gives them only once that file exists. A write to it makes
+//! `FILE.committing`, and waits for the same.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,7 +8,8 @@ use std::time::Duration;
 use overhand_sdk::arrow::array::{Int64Array, RecordBatch};
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use overhand_sdk::{
-    BatchStream, DataSource, Input, Registry, Result, Table, TableScan, async_trait, batch_stream,
+    BatchStream, CommitMessage, DataSource, Input, Output, Registry, Result, SaveMode, Sink, SinkWriter,
+    Table, TableScan, TaskAttempt, WriteJob, async_trait, batch_stream,
 };
 
 pub(crate) fn registry() -> Registry {
@@ -29,6 +31,10 @@ impl DataSource for Gate {
     async fn open(&self, input: &Input) -> Result<Table> {
         Ok(Table::from_scan(Self(input.location.as_str().trim_start_matches("gate://").into())))
     }
+
+    async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(Self(output.location.as_str().trim_start_matches("gate://").into())))
+    }
 }
 
 #[async_trait]
@@ -49,5 +55,50 @@ impl TableScan for Gate {
             self.schema(),
             vec![Arc::new(Int64Array::from(vec![partition as i64 + 1]))],
         )]))
+    }
+}
+
+#[async_trait]
+impl Sink for Gate {
+    fn supports(&self, _: SaveMode) -> bool {
+        true
+    }
+
+    fn is_idempotent(&self, _: &WriteJob) -> bool {
+        true
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        vec!["the gate creaks".into()]
+    }
+
+    async fn writer(&self, job: &WriteJob, _: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
+        Ok(Box::new(Witness(format!("{} {:?} {} {}", job.mode, job.key, job.id, job.may_repeat))))
+    }
+
+    async fn commit(&self, _: &WriteJob, messages: Vec<CommitMessage>) -> Result<()> {
+        std::fs::write(self.0.with_extension("committing"), messages[0].content::<String>()?)?;
+        while !self.0.exists() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    async fn abort(&self, _: &WriteJob) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Tells the commit what its task knew of the job.
+struct Witness(String);
+
+#[async_trait]
+impl SinkWriter for Witness {
+    async fn write(&mut self, _: RecordBatch) -> Result<()> {
+        Ok(())
+    }
+
+    async fn finish(self: Box<Self>) -> Result<CommitMessage> {
+        CommitMessage::new(&self.0)
     }
 }

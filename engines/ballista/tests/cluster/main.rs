@@ -4,11 +4,14 @@
 mod commands;
 mod faults;
 mod gate;
+mod interrupts;
 mod launcher;
 mod queries;
 #[path = "../../../../tests/src/connectors/s3_server.rs"]
 #[allow(dead_code, reason = "the connectors' tests use the rest")]
 mod s3_server;
+#[path = "../../../datafusion/tests/engine/shared_writes.rs"]
+mod shared_writes;
 #[path = "../../../datafusion/tests/engine/support.rs"]
 mod support;
 mod writes;

@@ -5,6 +5,7 @@ use overhand_sdk::Output;
 
 use crate::Rig;
 use crate::s3_server::{SECRET, Server};
+use crate::shared_writes::*;
 use crate::support::*;
 
 #[tokio::test]
@@ -80,5 +81,61 @@ async fn credentials_are_refused_before_anything_is_sent() {
     ] {
         assert!(message.contains("none may travel to a cluster") && !message.contains(SECRET), "{message}");
     }
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn writes_are_laid_out_and_seen_as_in_one_process() {
+    let rig = Rig::start(|launcher| launcher).await;
+    assert_one_sorted_file_for_each_value(&rig.context).await;
+    assert_a_checkpoint_keeps_its_order(&rig.context).await;
+    assert_an_overwritten_table_is_opened_again(&rig.context).await;
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn copy_commits_whole_and_keeps_its_options() {
+    let rig = Rig::start(|launcher| launcher).await;
+    let (context, folder) = (&rig.context, rig.folder.path());
+    let copy = |query: &str, place: &str, rest: &str| {
+        format!("COPY ({query}) TO '{}/{place}' {rest}", folder.display())
+    };
+    let keys = "SELECT r_regionkey, NULL + 1 FROM region ORDER BY 1 DESC";
+    rows(
+        context,
+        &copy(keys, "a.txt", "STORED AS CSV OPTIONS (delimiter ';', has_header false, null_value N)"),
+    )
+    .await;
+    let failing = copy("SELECT 1 / (o_orderkey - 59975) FROM orders", "a.txt", "STORED AS CSV");
+    assert_has(&error_of(context, &failing).await, &["Divide by zero"]);
+    assert_eq!(std::fs::read_to_string(folder.join("a.txt")).unwrap(), "4;N\n3;N\n2;N\n1;N\n0;N\n");
+
+    for (place, rest) in
+        [("one.parquet", ""), ("one.arrow", ""), ("t", "STORED AS PARQUET PARTITIONED BY (s)")]
+    {
+        let statement = copy("SELECT o_orderkey AS id, o_orderstatus AS s FROM orders", place, rest);
+        assert_has(&text(context, &format!("EXPLAIN {statement}")).await, &["OverhandStageExec"]);
+        assert!(!folder.join(place).exists());
+        assert_has(&text(context, &format!("EXPLAIN ANALYZE {statement}")).await, &["OverhandCommitExec"]);
+        context.register_input("copied", folder.join(place)).await.unwrap();
+        assert_eq!(rows(context, "SELECT count(DISTINCT id) FROM copied").await, ["15000"]);
+        context.deregister_table("copied").unwrap();
+    }
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn executors_learn_the_mode_the_key_and_the_id() {
+    let rig = Rig::start(|launcher| launcher.executors(1)).await;
+    rig.open_gate();
+    let gate = format!("gate://{}/open", rig.folder.path().display());
+    let seen = || std::fs::read_to_string(rig.folder.path().join("open.committing")).unwrap();
+    let options = "OPTIONS (mode upsert, key 'r_regionkey, r_name', write_id a)";
+    rows(&rig.context, &format!("COPY region TO '{gate}' STORED AS gate {options}")).await;
+    assert_eq!(seen(), r#"upsert ["r_regionkey", "r_name"] af63dc4c8601ec8c true"#);
+    rows(&rig.context, &format!("CREATE EXTERNAL TABLE t STORED AS gate LOCATION '{gate}' OPTIONS (key n)"))
+        .await;
+    rows(&rig.context, "REPLACE INTO t SELECT r_regionkey FROM region").await;
+    assert!(seen().starts_with(r#"upsert ["n"] "#) && seen().ends_with("false"), "{}", seen());
     rig.stop().await;
 }

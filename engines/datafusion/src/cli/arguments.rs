@@ -8,6 +8,8 @@ use clap::Parser;
 use overhand_etl::terminal::key_value;
 use overhand_sdk::{Error, Input, Output, Result, SaveMode};
 
+use crate::write::options::write_id;
+
 const EXAMPLES: &str = "Examples:
   overhand-sql --table sales=sales.csv -c \"SELECT shop, sum(total) FROM sales GROUP BY shop\"
   overhand-sql --table a='logs/*.parquet' --table b=s3://lake/users --file report.sql --to report.parquet";
@@ -48,9 +50,15 @@ pub struct Arguments {
     /// Write a folder for each value of these columns, as in year=2024/
     #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "to", help_heading = "Writing")]
     partition_by: Vec<String>,
-    /// Where the output exists: error, overwrite, append or ignore
-    #[arg(long, value_name = "MODE", default_value = "error", help_heading = "Writing")]
+    /// Where the output exists: error, overwrite, append, ignore, overwrite-partitions or upsert
+    #[arg(long, value_name = "MODE", default_value = "error", requires = "to", help_heading = "Writing")]
     mode: SaveMode,
+    /// For --mode upsert, the columns that tell rows apart
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "to", help_heading = "Writing")]
+    key: Vec<String>,
+    /// Name the write. Once one of this name is committed there, another does nothing
+    #[arg(long, value_name = "NAME", requires = "to", help_heading = "Writing")]
+    write_id: Option<String>,
 
     /// The pool that all operators share. On a cluster, each executor has its own
     #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Limits")]
@@ -103,12 +111,23 @@ impl Arguments {
     }
 
     /// `None` for standard output.
-    pub(super) fn output(&self) -> Option<Output> {
-        let mut output = Output::new(self.to.as_ref().filter(|to| *to != "-")?)
-            .mode(self.mode)
-            .partition_by(&self.partition_by);
+    pub(super) fn output(&self) -> Result<Option<Output>> {
+        let Some(to) = self.to.as_ref().filter(|to| *to != "-") else {
+            let unserved = [
+                ("--to-option", self.to.is_none() && self.to_format.is_none() && !self.to_option.is_empty()),
+                ("this --mode", matches!(self.mode, SaveMode::OverwritePartitions | SaveMode::Upsert)),
+                ("--key", !self.key.is_empty()),
+                ("--write-id", self.write_id.is_some()),
+            ];
+            return unserved.iter().find(|(_, is_given)| *is_given).map_or(Ok(None), |(flag, _)| {
+                Err(Error::invalid_argument(format!("{flag} needs a place to write to"))
+                    .with_hint("name a file, folder or URL with --to"))
+            });
+        };
+        let mut output = Output::new(to).mode(self.mode).partition_by(&self.partition_by);
         (output.format, output.options) = (self.to_format.clone(), self.to_option.iter().cloned().collect());
-        Some(output)
+        (output.key, output.id) = (self.key.clone(), self.write_id.as_deref().map(write_id).transpose()?);
+        Ok(Some(output))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod print;
+mod report;
 
 use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
@@ -13,10 +14,12 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use overhand_etl::terminal::{self, unless_interrupted};
-use overhand_sdk::{Error, ErrorKind, Registry, Result};
+use overhand_sdk::futures::FutureExt;
+use overhand_sdk::{Error, ErrorKind, Output, Registry, Result};
 use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager};
 
 pub use arguments::Arguments;
+use report::Report;
 
 use crate::background::cleaned_up;
 use crate::error::from_engine;
@@ -49,31 +52,32 @@ pub async fn run_here(arguments: &Arguments, registry: Registry) -> Result<()> {
         _ => error,
     });
     // A dropped query's tasks may still hold files, and the process will not wait for them.
-    outcome.and(manager.stop().await)
+    if let Err(error) = manager.stop().await {
+        terminal::note(&format!("warning: {error}"));
+    }
+    outcome
 }
 
 /// Runs the statements in `context`, and waits for the clean-up after them.
 pub async fn run(arguments: &Arguments, context: SessionContext) -> Result<()> {
-    let statements = statements(arguments)?;
+    let (statements, output) = (statements(arguments)?, arguments.output()?);
+    let mut report = Report::new(statements.len());
+    context.state_ref().write().config_mut().set_extension(report.progress.clone());
     let outcome = unless_interrupted(async {
         register_tables(arguments, &context).await?;
         let count = statements.len();
         for (statement, number) in statements.into_iter().zip(1..) {
-            let outcome = execute(arguments, &context, statement, number == count).await;
-            outcome.map_err(|error| if count > 1 { at_statement(error, number) } else { error })?;
+            report.start_statement();
+            let is_last = number == count;
+            execute(arguments, output.as_ref(), &context, statement, is_last).await?;
+            report.settle(!is_last || output.is_none()).map_or(Ok(()), Err)?;
         }
         Ok(())
     });
     let outcome = outcome.await;
-    unless_interrupted(async {
-        cleaned_up().await;
-        outcome
-    })
-    .await
-}
-
-fn at_statement(error: Error, number: usize) -> Error {
-    if terminal::is_closed_pipe(&error) { error } else { error.at(format_args!("statement {number}")) }
+    // A commit that has begun goes on until it ends, or until another signal.
+    let _ = unless_interrupted(cleaned_up().map(Ok)).await;
+    outcome.or_else(|error| report.stopped_by(error))
 }
 
 fn statements(arguments: &Arguments) -> Result<Vec<Statement>> {
@@ -104,6 +108,7 @@ async fn register_tables(arguments: &Arguments, context: &SessionContext) -> Res
 
 async fn execute(
     arguments: &Arguments,
+    output: Option<&Output>,
     context: &SessionContext,
     statement: Statement,
     is_last: bool,
@@ -117,19 +122,15 @@ async fn execute(
             .with_hint("end with a query"));
     }
     let frame = context.execute_logical_plan(plan).await.map_err(from_engine)?;
-    if let Some(output) = arguments.output().filter(|_| is_exported) {
-        let location = output.location.clone();
-        let rows = frame.write_to(output).await.map_err(from_engine)?;
-        terminal::note(&format!("Wrote {rows} rows to {location}"));
-        return Ok(());
+    if let Some(output) = output.filter(|_| is_exported) {
+        return frame.write_to(output.clone()).await.map(drop).map_err(from_engine);
     }
     if frame.schema().fields().is_empty() {
         return Ok(());
     }
     let batches = frame.execute_stream().await.map_err(from_engine)?;
     // Standard output that carries data must carry nothing else.
-    let carries_data =
-        arguments.output().is_none() && (arguments.to.is_some() || arguments.to_format.is_some());
+    let carries_data = output.is_none() && (arguments.to.is_some() || arguments.to_format.is_some());
     match (is_exported, carries_data) {
         (true, _) => {
             let options = arguments.to_option.iter().cloned().collect();

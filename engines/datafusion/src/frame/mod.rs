@@ -5,7 +5,7 @@ mod table;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::arrow::datatypes::{Schema, UInt64Type};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -30,7 +30,8 @@ pub trait DataFrameExt: private::Sealed {
     /// there, and returns a frame that reads them. Other processes open it as the format `checkpoint`.
     async fn checkpoint(self, place: impl Into<Place> + Send) -> Result<DataFrame>;
 
-    /// Writes the rows through a sink of the registry: all of them, or after an error none. Returns how many.
+    /// Writes the rows through a sink of the registry: all of them or none. Returns how many, which is 0
+    /// if the mode or the id left the output as it was.
     async fn write_to(self, output: impl Into<Output> + Send) -> Result<u64>;
 
     /// The rows as an Overhand table, for a `Dataset` or any other reader. Each read runs the query.
@@ -43,8 +44,8 @@ fn frame_of(state: SessionState, table: OverhandTable) -> Result<DataFrame> {
 }
 
 /// A join's columns may differ only in their tables, which stored columns do not have.
-fn check_names(frame: &DataFrame) -> Result<()> {
-    let (schema, mut seen) = (frame.schema().as_arrow(), std::collections::HashSet::new());
+pub(crate) fn check_names(schema: &Schema) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
     let twice = schema.fields().iter().find(|field| !seen.insert(field.name()));
     twice.map_or(Ok(()), |field| column_index(schema, field.name()).map(drop).map_err(to_engine))
 }
@@ -52,7 +53,7 @@ fn check_names(frame: &DataFrame) -> Result<()> {
 #[async_trait]
 impl DataFrameExt for DataFrame {
     fn persist(self, level: StorageLevel) -> Result<DataFrame> {
-        check_names(&self)?;
+        check_names(self.schema().as_arrow())?;
         let (state, _) = self.clone().into_parts();
         let dataset = Installed::of(state.config())?.session(&state)?.table(self.into_source());
         frame_of(state, OverhandTable::new(dataset.persist(level).map_err(to_engine)?.into_table()))
@@ -70,11 +71,12 @@ impl DataFrameExt for DataFrame {
     }
 
     async fn write_to(self, output: impl Into<Output> + Send) -> Result<u64> {
-        check_names(&self)?;
+        check_names(self.schema().as_arrow())?;
         let (state, rows) = self.into_parts();
         let target = OverhandTable::target(
             &Installed::of(state.config())?.registry,
             output.into(),
+            None,
             rows.schema().inner(),
         );
         let insert = LogicalPlanBuilder::insert_into(

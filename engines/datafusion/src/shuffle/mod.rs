@@ -7,6 +7,7 @@ mod hash;
 mod registered;
 mod rule;
 mod slot;
+mod sort;
 
 pub(crate) use equal::is_volatile;
 pub use exec::{ShuffleExec, record_write};
@@ -14,3 +15,4 @@ pub use hash::EngineHash;
 pub use registered::{Registered, Shuffles};
 pub(crate) use rule::ShuffleRule;
 pub(crate) use slot::Slot;
+pub use sort::ShuffleSortExec;

@@ -42,11 +42,16 @@ impl Shuffles {
         maps: usize,
         by: impl Partitioner + 'static,
     ) -> Result<Arc<Registered>> {
+        self.register_dependency(maps, ShuffleDependency::new(schema, by))
+    }
+
+    pub(super) fn register_dependency(
+        &self,
+        maps: usize,
+        dependency: ShuffleDependency,
+    ) -> Result<Arc<Registered>> {
         let id = ShuffleId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let handle = self
-            .0
-            .register_shuffle(id, maps as u32, ShuffleDependency::new(schema, by))
-            .map_err(to_engine)?;
+        let handle = self.0.register_shuffle(id, maps as u32, dependency).map_err(to_engine)?;
         Ok(Arc::new(Registered { manager: self.0.clone(), handle }))
     }
 }

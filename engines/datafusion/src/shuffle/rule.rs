@@ -12,8 +12,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitio
 
 use super::clustered::without_needless_repartitions;
 use super::equal::give_equal_rows;
-use super::{ShuffleExec, Shuffles};
+use super::{ShuffleExec, ShuffleSortExec, Shuffles};
 use crate::pieces::PiecewiseExec;
+use crate::write::StageExec;
 
 #[derive(Debug)]
 pub(crate) struct ShuffleRule(pub(crate) Shuffles);
@@ -34,6 +35,9 @@ impl PhysicalOptimizerRule for ShuffleRule {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let mut earlier: Vec<Arc<ShuffleExec>> = Vec::new();
         let replace = |node: Arc<dyn ExecutionPlan>| {
+            if node.is::<StageExec>() {
+                return ShuffleSortExec::under(node, &self.0).map(Transformed::yes);
+            }
             let Some(mut shuffle) = self.replacement(&node) else {
                 return Ok(PiecewiseExec::around(node, &self.0));
             };

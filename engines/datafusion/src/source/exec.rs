@@ -9,8 +9,9 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, Metric, MetricValue, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
+use overhand_sdk::futures::{StreamExt, TryStreamExt};
 
-use super::PlannedScan;
+use super::{Invalidator, PlannedScan};
 
 #[derive(Debug)]
 pub(crate) struct ScanExec {
@@ -18,21 +19,31 @@ pub(crate) struct ScanExec {
     /// Equal for scans of one opening of one table.
     table_id: u64,
     location: Option<String>,
+    invalidator: Invalidator,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
-    pub(super) fn new(planned: PlannedScan, table_id: u64, location: Option<String>) -> Self {
+    pub(super) fn new(
+        planned: PlannedScan,
+        table_id: u64,
+        location: Option<String>,
+        invalidator: Invalidator,
+    ) -> Self {
         let properties =
             PlannedScan::properties(&planned.scan.schema(), &planned.ordering, planned.groups.len());
-        Self { planned, table_id, location, properties, metrics: ExecutionPlanMetricsSet::new() }
+        Self { planned, table_id, location, invalidator, properties, metrics: ExecutionPlanMetricsSet::new() }
     }
 
     pub(crate) fn reads_as(&self, other: &Self) -> bool {
         self.table_id == other.table_id
             && self.planned.spec == other.planned.spec
             && self.planned.groups == other.planned.groups
+    }
+
+    pub(crate) fn invalidator(&self) -> &Invalidator {
+        &self.invalidator
     }
 
     pub(crate) fn clustering(&self) -> &[String] {
@@ -95,9 +106,13 @@ impl ExecutionPlan for ScanExec {
             .groups
             .get(partition)
             .ok_or_else(|| internal_datafusion_err!("no partition {partition}"))?;
+        // Another process may have replaced the files, and the next query should see those.
+        let invalidator = self.invalidator.clone();
+        let batches =
+            self.planned.scan.read_all(splits.clone()).inspect_err(move |_| invalidator.invalidate());
         Ok(PlannedScan::stream(
             self.schema(),
-            self.planned.scan.read_all(splits.clone()),
+            batches.boxed(),
             context.session_config().batch_size(),
             &self.metrics,
             partition,

@@ -18,7 +18,7 @@ pub(crate) struct TableFactory {
 }
 
 /// DataFusion puts `format.` before each name, and its users know one of ours by another.
-fn option_name(key: &str) -> &str {
+pub(crate) fn option_name(key: &str) -> &str {
     match key.strip_prefix("format.").unwrap_or(key) {
         "has_header" => "header",
         name => name,

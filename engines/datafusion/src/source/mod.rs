@@ -3,15 +3,15 @@
 mod exec;
 mod factory;
 mod filters;
+mod insert;
 mod numeric_text;
 mod planned;
 mod statistics;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{not_impl_err, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -21,19 +21,22 @@ use overhand_sdk::{
 };
 
 pub(crate) use exec::ScanExec;
-pub(crate) use factory::TableFactory;
+pub(crate) use factory::{TableFactory, option_name};
 pub(crate) use filters::to_engine_filter;
 pub(crate) use numeric_text::NumericTextRule;
 pub(crate) use planned::sorts_alike;
 pub use planned::{PlannedScan, ScanSpec};
 
 use crate::background::random_id;
+use crate::copy::CopyFormat;
 use crate::error::to_engine;
-use crate::write::{CommitExec, Destination, StageExec};
+use crate::write::StageExec;
+use crate::write::options::InsertOptions;
 
 /// Any Overhand table as a [`TableProvider`].
 ///
-/// It knows the files that were there when it was opened, and is opened again after an `INSERT` into it.
+/// It knows the files that were there when it was opened, and is opened again after an `INSERT` into it
+/// or a failure to read it.
 #[derive(Debug)]
 pub struct OverhandTable {
     schema: SchemaRef,
@@ -55,6 +58,21 @@ struct Origin {
     input: Input,
     /// Its mode is that of a plain `INSERT`.
     output: Output,
+    insert: InsertOptions,
+    copy: Option<Arc<CopyFormat>>,
+}
+
+/// Has a table opened again before its next scan.
+#[derive(Debug, Clone)]
+pub struct Invalidator(Weak<Mutex<Opening>>);
+
+impl Invalidator {
+    /// Call it when the table's files may have changed.
+    pub fn invalidate(&self) {
+        let Some(opening) = self.0.upgrade() else { return };
+        let opening = &mut *opening.lock().unwrap_or_else(PoisonError::into_inner);
+        (opening.id, opening.is_outdated) = (random_id(), true);
+    }
 }
 
 /// The options that `known` names.
@@ -99,12 +117,13 @@ impl OverhandTable {
 
     async fn open_partitioned(
         registry: &Registry,
-        given: Input,
+        mut given: Input,
         partition_by: Vec<String>,
     ) -> overhand_sdk::Result<Self> {
         let source: &dyn DataSource = &**registry.source_for_input(&given).await?;
-        let allowed = given.options.allow_only(&[source.read_options(), source.write_options()].concat());
-        allowed.map_err(|error| error.at(source.name()))?;
+        let own = [source.read_options(), source.write_options()].concat();
+        let insert = InsertOptions::take(&mut given.options, &own)?;
+        given.options.allow_only(&own).map_err(|error| error.at(source.name()))?;
         let mut input = given.clone().format(source.name());
         input.options = among(&given.options, source.read_options());
         let table = match (registry.open(input.clone()).await, &input.schema) {
@@ -116,13 +135,19 @@ impl OverhandTable {
         // Rows that were added in another layout would make the table unreadable.
         output.partition_by =
             Some(table.partition_by()).filter(|found| !found.is_empty()).unwrap_or(partition_by);
-        Ok(Self { origin: Some(Origin { registry: registry.clone(), input, output }), ..Self::new(table) })
+        let origin = Origin { registry: registry.clone(), input, output, insert, copy: None };
+        Ok(Self { origin: Some(origin), ..Self::new(table) })
     }
 
     /// A table that is only the target of one write.
-    pub(crate) fn target(registry: &Registry, output: Output, schema: &SchemaRef) -> Self {
-        let origin =
-            Origin { registry: registry.clone(), input: Input::new(output.location.clone()), output };
+    pub(crate) fn target(
+        registry: &Registry,
+        output: Output,
+        copy: Option<Arc<CopyFormat>>,
+        schema: &SchemaRef,
+    ) -> Self {
+        let (registry, input) = (registry.clone(), Input::new(output.location.clone()));
+        let origin = Origin { registry, input, output, insert: InsertOptions::default(), copy };
         Self { origin: Some(origin), ..Self::new(empty(schema)) }
     }
 
@@ -154,36 +179,10 @@ impl OverhandTable {
         Some((&self.origin.as_ref()?.input, self.opening().id))
     }
 
-    /// A new write to it.
+    /// What has it opened again.
     #[doc(hidden)]
-    pub async fn destination(&self, operation: InsertOp) -> Result<Destination> {
-        let origin = self.origin.as_ref().filter(|origin| origin.input.more_locations.is_empty());
-        let Origin { registry, output, .. } = origin.ok_or_else(|| {
-            plan_datafusion_err!("only a table that was opened from one location can be written to")
-        })?;
-        let output = match operation {
-            InsertOp::Append => output.clone(),
-            InsertOp::Overwrite => output.clone().mode(SaveMode::Overwrite),
-            InsertOp::Replace => {
-                return not_impl_err!("{operation} is not supported: use INSERT INTO or INSERT OVERWRITE");
-            }
-        };
-        Destination::open(registry, output, self.schema.clone()).await.map_err(to_engine)
-    }
-
-    /// The whole write. `staging` stages the rows, here or elsewhere.
-    #[doc(hidden)]
-    pub fn commit(
-        &self,
-        staging: Arc<dyn ExecutionPlan>,
-        destination: Destination,
-    ) -> Arc<dyn ExecutionPlan> {
-        let opening = self.opening.clone();
-        let outdate = move || {
-            let opening = &mut *opening.lock().unwrap_or_else(PoisonError::into_inner);
-            (opening.id, opening.is_outdated) = (random_id(), true);
-        };
-        Arc::new(CommitExec::new(staging, destination, outdate))
+    pub fn invalidator(&self) -> Invalidator {
+        Invalidator(Arc::downgrade(&self.opening))
     }
 }
 
@@ -198,13 +197,16 @@ impl TableProvider for OverhandTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let table = self.opening().table.clone();
+        let Opening { table, is_outdated, .. } = self.opening().clone();
+        // The table that will be scanned may be partitioned otherwise, and so apply other filters.
+        let is_current = !is_outdated || self.origin.is_none();
         let claim = |filter: &&Expr| {
             let Some(pushed) = filters::from_engine_filter(filter, &self.schema) else {
                 return TableProviderFilterPushDown::Unsupported;
             };
             let scan = table.scan().select([""; 0]).prefilter(pushed.expr).build();
-            match pushed.means_the_same
+            match is_current
+                && pushed.means_the_same
                 && filters::is_simplified(filter, &self.schema)
                 && scan.is_ok_and(|scan| scan.filters().iter().all(|(_, by)| *by == Support::Exact))
             {
@@ -224,18 +226,19 @@ impl TableProvider for OverhandTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (opening, spec) =
             (self.current().await?, ScanSpec::new(&self.schema, projection, filters, limit));
-        let planned = PlannedScan::new(&opening.table, spec, state.config().target_partitions()).await?;
+        let planned = PlannedScan::new(&opening.table, spec, state.config().target_partitions()).await;
+        let planned = planned.inspect_err(|_| self.invalidator().invalidate())?;
         let name = self.origin.as_ref().map(|origin| origin.input.location.to_string());
-        Ok(Arc::new(ScanExec::new(planned, opening.id, name)))
+        Ok(Arc::new(ScanExec::new(planned, opening.id, name, self.invalidator())))
     }
 
     async fn insert_into(
         &self,
-        _state: &dyn Session,
+        state: &dyn Session,
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let destination = self.destination(operation).await?;
-        Ok(self.commit(Arc::new(StageExec::new(input, destination.clone())), destination))
+        let destination = self.destination(operation, state).await?;
+        Ok(self.commit(Arc::new(StageExec::new(input, destination.clone())?), destination))
     }
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{exec_datafusion_err, exec_err, internal_datafusion_err};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{exec_err, internal_datafusion_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -15,21 +15,23 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, PlanProperties,
 };
 use overhand_sdk::futures::{TryStreamExt, stream};
-use overhand_sdk::{Begin, Sink, TaskAttempt, WriteJob};
+use overhand_sdk::{Error, ErrorKind};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::progress::{Phase, WriteProgress};
 use super::stage::Staged;
 use super::{Destination, StageExec, properties};
 use crate::background::TASKS;
-use crate::error::to_engine;
+use crate::error::{copy_of, describe, to_engine};
+use crate::source::{Invalidator, ScanExec};
 
 /// Begins a write, runs the plan that stages its rows, and commits. It gives their count.
 #[derive(Clone)]
 pub(crate) struct CommitExec {
     staging: Arc<dyn ExecutionPlan>,
     destination: Destination,
-    on_change: Arc<dyn Fn() + Send + Sync>,
+    target: Invalidator,
     has_run: Arc<AtomicBool>,
     properties: Arc<PlanProperties>,
 }
@@ -38,33 +40,64 @@ fn failed_to_join(error: tokio::task::JoinError) -> DataFusionError {
     DataFusionError::ExecutionJoin(error.into())
 }
 
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "cancelled")
+}
+
 impl CommitExec {
     pub(crate) fn new(
         staging: Arc<dyn ExecutionPlan>,
         destination: Destination,
-        on_change: impl Fn() + Send + Sync + 'static,
+        target: Invalidator,
     ) -> Self {
         let properties =
             properties(Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)])), 1);
-        Self { staging, destination, on_change: Arc::new(on_change), has_run: Arc::default(), properties }
+        Self { staging, destination, target, has_run: Arc::default(), properties }
     }
 
     async fn write(self, context: Arc<TaskContext>, dropped: CancellationToken) -> Result<u64> {
-        let sink = self.destination.sink().await.map_err(to_engine)?;
+        let sink = self.destination.sink(&context.runtime_env()).await.map_err(to_engine)?;
         let job = self
             .staging
             .downcast_ref::<StageExec>()
             .map_or_else(|| self.destination.job.clone(), StageExec::job);
-        if sink.begin(&job).await.map_err(to_engine)? == Begin::Skip {
-            return Ok(0);
+        let location = &self.destination.output.location;
+        let progress = context.session_config().get_extension::<WriteProgress>().unwrap_or_default();
+        let (mut rows, mut query_error) = (0, None);
+        let stage = async {
+            let staged = self.stage_all(context, &dropped).await.map_err(|error| match error {
+                DataFusionError::External(cause) if cause.is::<Error>() => {
+                    cause.downcast().map_or_else(Error::external, |ours| *ours)
+                }
+                engines => describe(query_error.insert(engines)),
+            })?;
+            // In this order, whoever drops the query either stops the commit or learns of it.
+            progress.set(location, Phase::Committing(sink.is_idempotent(&job).then_some(job.id)));
+            if dropped.is_cancelled() {
+                return Err(cancelled());
+            }
+            rows = staged.iter().map(|one| one.rows).sum();
+            Ok(staged.into_iter().map(|one| (one.partition, one.message)).collect())
+        };
+        let outcome = job.run(&**sink, stage).await;
+        self.target.invalidate();
+        match outcome {
+            Ok(written) => {
+                written.warnings.iter().for_each(|warning| tracing::warn!("{location}: {warning}"));
+                progress.set(location, Phase::Ended { written, rows });
+                Ok(rows)
+            }
+            Err(error) => {
+                // An overwrite that read outdated files is refused, and should not be again.
+                self.staging.apply(|node| {
+                    node.downcast_ref::<ScanExec>().inspect(|scan| scan.invalidator().invalidate());
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+                progress.set(location, Phase::Failed(copy_of(&error)));
+                // Callers match on the variants of DataFusion's own errors.
+                Err(query_error.unwrap_or_else(|| to_engine(error)))
+            }
         }
-        let outcome = async { commit(&**sink, &job, self.stage_all(context, &dropped).await?).await }.await;
-        if outcome.is_err() {
-            // The first error is the one to act on. What a failed abort leaves stays invisible.
-            let _ = sink.abort(&job).await;
-        }
-        (self.on_change)();
-        outcome
     }
 
     /// No task is running any more when this returns, so none can write after an abort.
@@ -85,25 +118,8 @@ impl CommitExec {
         };
         let outcome = dropped.run_until_cancelled(gather).await;
         tasks.shutdown().await;
-        outcome.ok_or_else(|| exec_datafusion_err!("the write was cancelled"))?
+        outcome.ok_or_else(|| to_engine(cancelled()))?
     }
-}
-
-async fn commit(sink: &dyn Sink, job: &WriteJob, mut staged: Vec<Staged>) -> Result<u64> {
-    staged.sort_by_key(|one| one.partition);
-    if !staged.is_sorted_by(|a, b| a.partition < b.partition) {
-        return exec_err!("two attempts at one partition were reported, so nothing was committed");
-    }
-    let rows = staged.iter().map(|one| one.rows).sum();
-    let mut messages: Vec<_> = staged.into_iter().map(|one| one.message).collect();
-    let publish = async {
-        // An empty table still has its columns.
-        if messages.is_empty() {
-            messages.push(sink.writer(job, TaskAttempt::default()).await?.finish().await?);
-        }
-        sink.commit(job, messages).await
-    };
-    publish.await.map(|()| rows).map_err(to_engine)
 }
 
 impl fmt::Debug for CommitExec {

@@ -1,22 +1,27 @@
 //! Writing in two phases: [`StageExec`] on each partition, here or on a cluster, under one [`CommitExec`].
 
+mod clustering;
 mod commit;
+pub(crate) mod options;
+pub(crate) mod progress;
 mod stage;
 
 use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
-use overhand_sdk::{JobId, Output, Registry, Result, Sink, WriteJob};
+use overhand_sdk::{DataSource, Output, Registry, Result, Sink, WriteJob};
 use tokio::sync::OnceCell;
 
+pub use clustering::ordering_of;
 pub(crate) use commit::CommitExec;
 pub use stage::StageExec;
 
-use crate::background::random_id;
+use crate::copy::CopyFormat;
 
 /// One write to one sink. Clones share the sink, which each process opens for itself.
 #[derive(Clone)]
@@ -27,26 +32,46 @@ pub struct Destination {
     pub job: WriteJob,
     /// What the sink wants each writer's rows grouped by.
     pub clustering: Vec<String>,
+    /// Set where the files are in one of DataFusion's formats, and not in one of the registry's.
+    pub copy: Option<Arc<CopyFormat>>,
     registry: Registry,
     sink: Arc<OnceCell<Arc<dyn Sink>>>,
 }
 
 impl Destination {
     /// A new write.
-    pub(crate) async fn open(registry: &Registry, output: Output, schema: SchemaRef) -> Result<Self> {
-        let job = WriteJob::new(JobId(random_id()), schema, output.mode);
-        let mut destination = Self::joining(registry, output, job, Vec::new());
-        destination.clustering = destination.sink().await?.clustering().to_vec();
+    pub(crate) async fn open(
+        registry: &Registry,
+        output: Output,
+        copy: Option<Arc<CopyFormat>>,
+        schema: SchemaRef,
+        runtime: &RuntimeEnv,
+    ) -> Result<Self> {
+        let job = WriteJob::to(&output, schema);
+        let mut destination = Self { copy, ..Self::joining(registry, output, job, Vec::new()) };
+        destination.clustering = destination.sink(runtime).await?.clustering().to_vec();
         Ok(destination)
     }
 
     /// A write that another process has opened.
     pub fn joining(registry: &Registry, output: Output, job: WriteJob, clustering: Vec<String>) -> Self {
-        Self { output, job, clustering, registry: registry.clone(), sink: Arc::default() }
+        Self { output, job, clustering, copy: None, registry: registry.clone(), sink: Arc::default() }
     }
 
-    async fn sink(&self) -> Result<&Arc<dyn Sink>> {
-        self.sink.get_or_try_init(|| self.registry.sink(&self.output)).await
+    /// What knows the output's format, and which of its options are secret.
+    pub fn source(&self) -> Result<Arc<dyn DataSource>> {
+        match &self.copy {
+            Some(_) => Ok(CopyFormat::file_source()),
+            None => self.registry.source_for_output(&self.output).cloned(),
+        }
+    }
+
+    async fn sink(&self, runtime: &RuntimeEnv) -> Result<&Arc<dyn Sink>> {
+        let open = async || match &self.copy {
+            Some(copy) => copy.sink(&self.registry, runtime, &self.output, &self.job).await,
+            None => self.registry.sink(&self.output).await,
+        };
+        self.sink.get_or_try_init(open).await
     }
 }
 

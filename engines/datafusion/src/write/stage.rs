@@ -3,26 +3,28 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch, RecordBatchOptions, StringArray};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{internal_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, OrderingRequirements, PhysicalSortExpr};
+use datafusion::physical_expr::{OrderingRequirements, PhysicalSortExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, InputDistributionRequirements,
+    PhysicalExpr, PlanProperties,
 };
 use overhand_sdk::futures::{TryStreamExt, stream};
-use overhand_sdk::{CommitMessage, Error, SinkWriter, SortKey, TaskAttempt, WriteJob};
+use overhand_sdk::{CommitMessage, Error, SinkWriter, TaskAttempt, WriteJob};
 use serde::{Deserialize, Serialize};
 
+use super::clustering::{Requirement, sort_key};
 use super::{Destination, properties};
 use crate::background::{clean_up, random_id};
 use crate::error::to_engine;
-use crate::source::sorts_alike;
 
 /// What one partition has staged.
 #[derive(Serialize, Deserialize)]
@@ -52,26 +54,21 @@ pub struct StageExec {
     destination: Destination,
     /// Set where it runs only some of the write's partitions: which they are.
     numbers: Option<Arc<[usize]>>,
-    required: Option<LexOrdering>,
+    required: Requirement,
     properties: Arc<PlanProperties>,
 }
 
 impl StageExec {
     /// Stages `input`, grouped as the sink wants it and within that in the order that it has.
-    pub fn new(input: Arc<dyn ExecutionPlan>, destination: Destination) -> Self {
-        let column = |name: &String| {
-            let at = destination.job.schema.index_of(name).ok()?;
-            Some(PhysicalSortExpr::new_default(Arc::new(Column::new(
-                input.schema().fields().get(at)?.name(),
-                at,
-            ))))
-        };
-        let own_order = input.output_ordering().filter(|_| !destination.clustering.is_empty());
-        let required =
-            destination.clustering.iter().filter_map(column).chain(own_order.into_iter().flatten().cloned());
-        let required = LexOrdering::new(required);
+    pub fn new(input: Arc<dyn ExecutionPlan>, destination: Destination) -> Result<Self> {
+        let (input, required) = Requirement::of(input, &destination)?;
+        Ok(Self { required, ..Self::optimized(input, destination) })
+    }
+
+    /// Stages `input` as it is, because another process has optimized the plan.
+    pub fn optimized(input: Arc<dyn ExecutionPlan>, destination: Destination) -> Self {
         let properties = properties(Self::output_schema(), input.output_partitioning().partition_count());
-        Self { input, destination, numbers: None, required, properties }
+        Self { input, destination, numbers: None, required: Requirement::NONE, properties }
     }
 
     /// The columns of the rows that it gives.
@@ -94,17 +91,33 @@ impl StageExec {
     pub(super) fn job(&self) -> WriteJob {
         let mut job = self.destination.job.clone();
         let key = |sort: &PhysicalSortExpr| {
-            let field = job.schema.fields().get(sort.expr.downcast_ref::<Column>()?.index())?;
-            let key = if sort.options.descending {
-                SortKey::desc(field.name())
-            } else {
-                SortKey::asc(field.name())
-            };
-            sorts_alike(field.data_type()).then(|| key.with_nulls_first(sort.options.nulls_first))
+            let at = sort.expr.downcast_ref::<Column>()?.index();
+            sort_key(&self.destination, at, sort.options.descending, sort.options.nulls_first)
         };
-        job.ordering = self.input.output_ordering().into_iter().flatten().map_while(key).collect();
+        // A cluster's client has said so already, for all of its tasks.
+        if !job.is_sorted {
+            job.ordering = self.input.output_ordering().into_iter().flatten().map_while(key).collect();
+            let is_whole = self.numbers.is_none() && self.input.output_partitioning().partition_count() == 1;
+            job.is_sorted = is_whole && !job.ordering.is_empty();
+        }
         job
     }
+}
+
+/// The write's columns of `batch`, which may have sort keys after them.
+fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    // The optimizer can change a type that the query had promised: a sum of sums is a wider decimal.
+    let typed = |(column, field): (&ArrayRef, &FieldRef)| match column.data_type() == field.data_type() {
+        true => Ok(column.clone()),
+        false => {
+            let strict = CastOptions { safe: false, ..CastOptions::default() };
+            cast_with_options(column, field.data_type(), &strict)
+                .map_err(|error| to_engine(Error::from(error).at(format_args!("column `{}`", field.name()))))
+        }
+    };
+    let columns = batch.columns().iter().zip(schema.fields()).map(typed).collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
 /// Gives the attempt up if its task fails or is dropped.
@@ -123,6 +136,7 @@ async fn stage(
     destination: Destination,
     job: WriteJob,
     partition: usize,
+    context: Arc<TaskContext>,
 ) -> Result<RecordBatch> {
     let (mut attempt, mut rows) = (Attempt(None), 0);
     while let Some(batch) = batches.try_next().await? {
@@ -133,16 +147,15 @@ async fn stage(
             Some(writer) => writer,
             // A cluster does not count the attempts at a partition, and an earlier one may still be running.
             unopened => {
-                let (sink, task) =
-                    (destination.sink().await, TaskAttempt::new(partition, random_id() as u32));
+                let (sink, task) = (
+                    destination.sink(&context.runtime_env()).await,
+                    TaskAttempt::new(partition, random_id() as u32),
+                );
                 unopened.insert(sink.map_err(to_engine)?.writer(&job, task).await.map_err(to_engine)?)
             }
         };
         rows += batch.num_rows() as u64;
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let batch =
-            RecordBatch::try_new_with_options(job.schema.clone(), batch.columns().to_vec(), &options)?;
-        writer.write(batch).await.map_err(to_engine)?;
+        writer.write(conform(&batch, &job.schema)?).await.map_err(to_engine)?;
     }
     drop(batches);
     match attempt.0.take() {
@@ -173,7 +186,11 @@ impl ExecutionPlan for StageExec {
     }
 
     fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
-        vec![self.required.clone().map(Into::into)]
+        vec![self.required.ordering.clone().map(Into::into)]
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        InputDistributionRequirements::new(vec![self.required.distribution.clone()])
     }
 
     /// Without this, the optimizer would drop the query's `ORDER BY`.
@@ -202,13 +219,14 @@ impl ExecutionPlan for StageExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        if self.input.boundedness().is_unbounded() {
+        // DataFusion copies from a pipe, which it calls unbounded though it may well end.
+        if self.input.boundedness().is_unbounded() && self.destination.copy.is_none() {
             return plan_err!("rows that never end cannot be committed");
         }
         let number = self.numbers.as_ref().map_or(Some(partition), |numbers| numbers.get(partition).copied());
         let number = number.ok_or_else(|| internal_datafusion_err!("partition {partition} has no number"))?;
-        let staged =
-            stage(self.input.execute(partition, context)?, self.destination.clone(), self.job(), number);
+        let batches = self.input.execute(partition, context.clone())?;
+        let staged = stage(batches, self.destination.clone(), self.job(), number, context);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(staged))))
     }
 }

@@ -83,3 +83,51 @@ async fn the_example_joins_its_connector_with_parquet() {
         .expect("run `cargo build --examples` first");
     assert_has(&String::from_utf8_lossy(&output.stdout), &["| FRANCE  | 15 ", "| GERMANY | 20 "]);
 }
+
+#[test]
+fn it_says_what_became_of_each_write() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = "COPY sales TO 'kept.csv'";
+    for (line, phrases) in [
+        ("sql -c 'SELECT 1' --to a.csv --mode ignore".to_owned(), &["Wrote 1 rows to a.csv", "status 0"][..]),
+        ("sql -c 'SELECT 1' --to a.csv --mode ignore".into(), &["Left a.csv as it is", "status 0"]),
+        ("sql -c 'SELECT 1' --to a.csv".into(), &["exists", "nothing was committed", "status 1"]),
+        (
+            format!("sql -c \"{copy}; SELECT 1; SELECT 1 / (cents - 50) FROM sales\" --to b.csv"),
+            &["statement 3", "Divide by zero", "statement 1 to", "kept.csv was committed", "status 1"],
+        ),
+        (format!("sql -c \"{copy}\" >/dev/full"), &["warning: standard output", "status 0"]),
+        ("sql -c 'SELECT 1' --mode append".into(), &["--to", "status 2"]),
+        ("sql -c 'SELECT 1' --key a".into(), &["--to", "status 2"]),
+        ("sql -c 'SELECT 1' --to-option header=false".into(), &["--to", "status 1"]),
+        ("sql -c 'SELECT 1' --to - --write-id a".into(), &["--write-id needs a place", "status 1"]),
+        ("sql -c 'SELECT 1 AS a' --to t --mode upsert --key a".into(), &["no mode upsert", "status 1"]),
+    ] {
+        let (_, said) = run(folder.path(), &format!("{{ {line}; }} 2>&1; echo status $?"));
+        assert_has(&said, phrases);
+        assert!(
+            !said.contains("Wrote 0") && !(said.contains("stands") && said.contains("nothing")),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn a_nightly_job_replaces_its_partitions_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let night = "sql --to t --partition-by shop --mode overwrite-partitions --write-id monday 2>&1 -c";
+    for (line, expected) in [
+        ("sql -c 'SELECT * FROM sales' --to t --partition-by shop 2>&1".to_owned(), "Wrote 4 rows to t\n"),
+        (format!("{night} 'SELECT * FROM sales WHERE cents = 50'"), "Wrote 1 rows to t\n"),
+        (
+            format!("{night} 'SELECT * FROM sales'"),
+            "Left t as it is: a write of this id was committed before\n",
+        ),
+        (
+            format!("sql --table t=t --to - -c '{}'", TOTALS.replace("sales", "t")),
+            "shop,total\na,50\nb,300\n",
+        ),
+    ] {
+        assert_eq!(run(folder.path(), &line), (true, expected.to_owned()), "{line}");
+    }
+}

@@ -2,9 +2,11 @@
 #![cfg(test)]
 
 mod command;
+mod copy;
 mod frames;
 mod memory;
 mod numeric_text;
+mod shared_writes;
 mod shuffle;
 mod sources;
 mod support;

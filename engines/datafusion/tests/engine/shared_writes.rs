@@ -1,0 +1,65 @@
+//! What must hold of writes both in one process and on a cluster.
+
+use datafusion::prelude::SessionContext;
+use overhand_datafusion::{DataFrameExt, SessionContextExt};
+use overhand_sdk::{Output, SaveMode, SortKey};
+use overhand_shuffle::Session;
+
+use crate::support::*;
+
+pub(crate) async fn assert_one_sorted_file_for_each_value(context: &SessionContext) {
+    let select = "SELECT o_orderkey, o_orderstatus FROM orders";
+    for order in [
+        "",
+        "ORDER BY o_orderkey DESC",
+        "ORDER BY o_totalprice DESC, 1",
+        "ORDER BY o_orderkey % 7, -o_orderkey",
+        "ORDER BY o_totalprice, 1 LIMIT 9000",
+        "ORDER BY o_totalprice, 1 LIMIT 9000 OFFSET 5",
+    ] {
+        let (folder, query) = (tempfile::tempdir().unwrap(), format!("{select} {order}"));
+        let output = Output::new(folder.path()).format("csv").partition_by(["o_orderstatus"]);
+        context.sql(&query).await.unwrap().write_to(output).await.unwrap();
+        let all = rows(context, &query).await;
+        for status in ["F", "O", "P"] {
+            let files = files_in(&folder.path().join(format!("o_orderstatus={status}")));
+            assert_eq!(files.len(), 1, "{order}");
+            let text = std::fs::read_to_string(&files[0]).unwrap();
+            let mut written = Vec::from_iter(text.lines().skip(1));
+            let mut expected =
+                Vec::from_iter(all.iter().filter_map(|row| row.strip_suffix(&format!("|{status}"))));
+            if order.is_empty() {
+                written.sort();
+                expected.sort();
+            }
+            assert!(written == expected, "{order}");
+        }
+    }
+}
+
+pub(crate) async fn assert_a_checkpoint_keeps_its_order(context: &SessionContext) {
+    let folder = tempfile::tempdir().unwrap();
+    let frame = context.sql("SELECT o_orderkey, o_custkey AS c FROM orders ORDER BY c DESC").await.unwrap();
+    frame.checkpoint(folder.path()).await.unwrap();
+    let table = overhand_etl::registry().open(folder.path()).await.unwrap();
+    let plan = table.scan().build().unwrap().plan().await.unwrap();
+    assert_eq!((plan.ordering, plan.is_sorted), (vec![SortKey::desc("c").with_nulls_first(true)], true));
+}
+
+pub(crate) async fn assert_an_overwritten_table_is_opened_again(context: &SessionContext) {
+    let (folder, other) = (tempfile::tempdir().unwrap(), Session::new(overhand_etl::registry()).unwrap());
+    let overwrite = async |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        let rows = other.read(folder.path().join(name)).await.unwrap();
+        rows.write(Output::new(folder.path().join("t")).mode(SaveMode::Overwrite)).await.unwrap();
+    };
+    overwrite("old.csv", "n\n1\n2\n").await;
+    context.register_input("replaced", folder.path().join("t")).await.unwrap();
+    assert_eq!(rows(context, "SELECT sum(n) FROM replaced").await, ["3"]);
+    overwrite("new.csv", "n\n10\n20\n").await;
+    match try_rows(context, "SELECT sum(n) FROM replaced").await {
+        Ok(first) => assert_eq!(first, ["30"]),
+        Err(error) => assert_has(&error.to_string(), &["write"]),
+    }
+    assert_eq!(rows(context, "SELECT sum(n) FROM replaced").await, ["30"]);
+}
