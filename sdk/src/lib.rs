@@ -59,6 +59,7 @@ mod sink;
 mod sort_key;
 mod source;
 mod statistics;
+mod store_error;
 mod value;
 
 pub use arrow;

@@ -53,6 +53,11 @@ pub trait DataSource: Send + Sync {
         name.split(['_', '-', '.']).any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
     }
 
+    /// The files that reading `input` writes, such as one for bad rows. A job's output may not be one of them.
+    fn side_outputs(&self, _input: &Input) -> Vec<Location> {
+        Vec::new()
+    }
+
     /// Whether the data at `location` is this source's, where neither scheme nor extension tells.
     async fn recognizes(&self, _location: &Location, _options: &Options) -> Result<bool> {
         Ok(false)

@@ -38,6 +38,7 @@ mod checkpoint;
 mod combine;
 mod dataset;
 mod dependency;
+mod digest;
 mod history;
 mod ids;
 mod join;

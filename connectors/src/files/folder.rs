@@ -7,9 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use object_store::{GetOptions, ObjectStoreExt};
 use overhand_sdk::futures::TryStreamExt;
-use overhand_sdk::{Error, Folder, FolderSource, FolderWriter, Location, Options, Result, async_trait};
+use overhand_sdk::{
+    Error, Folder, FolderSource, FolderWriter, JobId, Location, Options, Result, async_trait,
+};
 
-use super::place::{Place, PlaceKind};
+use super::place::{Creation, Place, PlaceKind};
 use super::{Stores, Upload, cloud};
 
 impl FolderSource for Stores {
@@ -38,9 +40,20 @@ impl fmt::Display for StoreFolder {
 impl Folder for StoreFolder {
     async fn create(&self, name: &str) -> Result<Box<dyn FolderWriter>> {
         let target = self.0.child(name)?;
-        let unfinished = target.local().map(|_| self.0.child(&format!("{name}.tmp"))).transpose()?;
+        // Two writers of one name must not meet in one unfinished file.
+        let hidden = || target.parent().child(&format!(".{}.{}.tmp", target.file_name(), JobId::random()));
+        let unfinished = target.local().map(|_| hidden()).transpose()?;
         let upload = Upload::new(unfinished.clone().unwrap_or_else(|| target.clone()), None)?;
         Ok(Box::new(NewFile { upload, target, unfinished: Unfinished(unfinished) }))
+    }
+
+    async fn create_if_absent(&self, name: &str, content: Bytes) -> Result<bool> {
+        let file = self.0.child(name)?;
+        // A store with no conditional puts still serves one writer at a time.
+        match file.create(content, &file.parent()).await? {
+            Creation::Exists => Ok(false),
+            Creation::Created | Creation::Unguarded => file.parent().sync().map(|()| true),
+        }
     }
 
     async fn read(&self, name: &str, bytes: Option<Range<u64>>) -> Result<Bytes> {

@@ -76,11 +76,16 @@ impl FileTable {
         });
         // A web address may differ only in its query, which must not be kept.
         let version = roots.iter().all(|(root, _)| !matches!(root.place.kind, PlaceKind::Web)).then(|| {
-            let places = roots
-                .iter()
-                .map(|(root, _)| root.place.local().map_or(root.place.name.as_ref(), |path| path));
+            let places = roots.iter().map(|(root, _)| match root.place.local() {
+                Some(path) => path.to_string_lossy(),
+                None => root.place.name.as_str().into(),
+            });
             let settings = format.read_options().iter().chain(&["hive"]).map(|key| (key, options.get(key)));
-            format!("{} {:?} {:?}", format.name(), places.collect::<Vec<_>>(), settings.collect::<Vec<_>>())
+            // How text is read is guessed from the sample, even from files that a filter then rules out.
+            let sample = files.iter().filter(|_| format.is_compressed_whole());
+            let sample = Vec::from_iter(sample.map(|file| (file.name(), file.version())));
+            serde_json::json!([format.name(), Vec::from_iter(places), Vec::from_iter(settings), sample])
+                .to_string()
         });
         Ok(Self { keys, schema, version, ..Self::of_roots(roots, decoder) })
     }

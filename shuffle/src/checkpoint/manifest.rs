@@ -5,10 +5,12 @@
 //! <JSON>
 //! ```
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use bytes::Bytes;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::arrow::ipc::reader::StreamReader;
 use overhand_sdk::arrow::ipc::writer::StreamWriter;
@@ -16,23 +18,27 @@ use overhand_sdk::{Error, ErrorKind, Folder, Result, Statistics};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::names::attempt_of;
 use crate::block::damaged;
+use crate::digest::Digest;
 use crate::shape::Shape;
-use crate::storage::{ChunkFile, UNFINISHED};
+use crate::storage::ChunkFile;
 
 pub(super) const MANIFEST: &str = "_overhand_checkpoint";
 const MAGIC: &str = "overhand-checkpoint";
 const VERSION: u32 = 1;
-/// Not `part-`, which a sink would take for its own, and delete in an overwrite.
-const PART_PREFIX: &str = "rows-";
-pub(super) const DATA_ENDING: &str = ".blocks";
-pub(super) const RECEIPT_ENDING: &str = ".done";
+/// Starts an [`Origin`]'s plan. Raise it when digests are made differently, or when the same plan and inputs give
+/// other rows than before, so that nothing stale is resumed.
+const FINGERPRINT_PREFIX: &str = "2-";
+const UNKNOWN_PREFIX: &str = "unknown-";
 
-/// Writing it commits the checkpoint.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     /// Drawn at random, to tell it from others at the same place.
     pub(super) id: u64,
+    /// Counts the commits to its folder from 1. It is 0 where a release wrote it that did not count.
+    #[serde(default)]
+    pub(super) generation: u64,
     pub(super) created_unix_ms: u64,
     pub(super) origin: Origin,
     /// An Arrow IPC stream with no batches, in Base64.
@@ -45,8 +51,31 @@ pub(crate) struct Manifest {
 /// Digests of what the rows were computed from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {
-    pub(crate) plan: String,
-    pub(crate) inputs: String,
+    plan: String,
+    inputs: String,
+}
+
+impl Origin {
+    pub(crate) fn new(plan: Digest, inputs: Digest) -> Self {
+        Self { plan: format!("{FINGERPRINT_PREFIX}{plan}"), inputs: inputs.to_string() }
+    }
+
+    /// Equal to no other.
+    pub(crate) fn unknown() -> Self {
+        Self { plan: format!("{UNKNOWN_PREFIX}{:016x}", crate::scratch::random_id()), inputs: String::new() }
+    }
+
+    /// Why the rows are computed, though the folder holds some of the `earlier` origins.
+    pub(super) fn difference(&self, earlier: &[&Self]) -> Option<&'static str> {
+        let nearest = earlier.iter().find(|origin| origin.plan == self.plan).or(earlier.first())?;
+        Some(match () {
+            () if *nearest == self => "an earlier run did not finish",
+            () if nearest.plan == self.plan => "an input has changed",
+            () if nearest.plan.starts_with(FINGERPRINT_PREFIX) => "the plan has changed",
+            () if nearest.plan.starts_with(UNKNOWN_PREFIX) => "what wrote it had no plan to compare",
+            () => "another release wrote it, whose fingerprints cannot be compared",
+        })
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,6 +91,9 @@ pub(super) struct Receipt {
     pub(super) origin: Origin,
     /// A digest of how the rows were cut into parts.
     pub(super) division: String,
+    /// That of the checkpoint which stood when the part was written. The next commit deletes the part.
+    #[serde(default)]
+    pub(super) generation: u64,
     pub(super) part: Part,
 }
 
@@ -75,16 +107,25 @@ impl Manifest {
     /// `None` where the folder holds none.
     pub(crate) async fn read(folder: &dyn Folder) -> Result<Option<Arc<Self>>> {
         match read_record::<Self>(folder, MANIFEST).await {
-            Ok(manifest) if manifest.parts.iter().all(|part| is_ours(&part.file.name)) => {
-                Ok(Some(Arc::new(manifest)))
-            }
-            Ok(_) => {
-                Err(damaged("it names a file that is no part")
-                    .at(format_args!("{folder}/{MANIFEST} is damaged")))
-            }
+            Ok(manifest) => manifest.check_names(folder, MANIFEST).map(|()| Some(Arc::new(manifest))),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    pub(super) fn check_names(&self, folder: &dyn Folder, record: &str) -> Result<()> {
+        match self.parts.iter().all(|part| attempt_of(&part.file.name).is_some()) {
+            true => Ok(()),
+            false => {
+                Err(damaged("it names a file that is no part")
+                    .at(format_args!("{folder}/{record} is damaged")))
+            }
+        }
+    }
+
+    pub(super) fn missing_part(&self, files: &[String]) -> Option<&String> {
+        let files = HashSet::<&String>::from_iter(files);
+        self.parts.iter().map(|part| &part.file.name).find(|name| !files.contains(name))
     }
 
     pub(super) fn schema(&self) -> Result<SchemaRef> {
@@ -93,22 +134,9 @@ impl Manifest {
     }
 }
 
-pub(super) fn part_name(number: u32, attempt: u64, ending: &str) -> String {
-    format!("{PART_PREFIX}{number:05}-{attempt:016x}{ending}")
-}
-
-/// Whether a checkpoint could have written a file of this name. No other is ever deleted.
-pub(super) fn is_ours(name: &str) -> bool {
-    let name = name.strip_suffix(UNFINISHED).unwrap_or(name);
-    let middle = [DATA_ENDING, RECEIPT_ENDING]
-        .iter()
-        .find_map(|ending| name.strip_prefix(PART_PREFIX)?.strip_suffix(ending));
-    let is_part = |(number, attempt): (&str, &str)| {
-        number.parse::<u32>().is_ok()
-            && attempt.len() == 16
-            && attempt.bytes().all(|digit| digit.is_ascii_hexdigit())
-    };
-    name == MANIFEST || middle.and_then(|middle| middle.split_once('-')).is_some_and(is_part)
+pub(super) fn encode_record(record: &impl Serialize) -> Result<Bytes> {
+    let json = serde_json::to_string(record).map_err(Error::external)? + "\n";
+    Ok(format!("{MAGIC} {VERSION} {:08x}\n{json}", crc32fast::hash(json.as_bytes())).into())
 }
 
 pub(super) async fn write_record(
@@ -116,9 +144,8 @@ pub(super) async fn write_record(
     name: &str,
     record: &(impl Serialize + Sync),
 ) -> Result<()> {
-    let json = serde_json::to_string(record).map_err(Error::external)? + "\n";
     let mut file = folder.create(name).await?;
-    file.write(format!("{MAGIC} {VERSION} {:08x}\n{json}", crc32fast::hash(json.as_bytes())).into()).await?;
+    file.write(encode_record(record)?).await?;
     file.finish().await
 }
 

@@ -1,6 +1,8 @@
 //! Checkpoints: partitions in a folder, which a manifest commits.
 
+mod log;
 mod manifest;
+mod names;
 mod sink;
 mod statistics;
 mod table;
@@ -21,15 +23,31 @@ pub(crate) use table::table_of;
 pub(crate) use write::Draft;
 
 use crate::Place;
-use manifest::{MANIFEST, Manifest, is_ours};
+use manifest::{MANIFEST, Manifest};
+use names::{generation_of, is_ours};
 
 const DELETE_IT: &str = "delete the checkpoint, and compute it again";
 
-fn with_cure(error: Error) -> Error {
+/// What to say of an `error` in reading a part of `manifest`.
+async fn explained(error: Error, folder: &dyn Folder, manifest: &Manifest) -> Error {
     match error.kind() {
-        ErrorKind::NotFound | ErrorKind::InvalidData => error.with_hint(DELETE_IT),
+        ErrorKind::NotFound => match log::standing(folder).await {
+            Ok(Some(standing)) if standing.id != manifest.id => replaced(folder),
+            Ok(None) => Error::new(
+                ErrorKind::NotFound,
+                format!("the checkpoint at {folder} was deleted after it was opened"),
+            )
+            .with_hint("run the job that writes it"),
+            _ => error.with_hint(DELETE_IT),
+        },
+        ErrorKind::InvalidData => error.with_hint(DELETE_IT),
         _ => error,
     }
+}
+
+fn replaced(folder: &dyn Folder) -> Error {
+    Error::invalid_data(format!("another write replaced the checkpoint at {folder} after it was opened"))
+        .with_hint("open it again, and give jobs that run side by side a folder each")
 }
 
 /// Lists, verifies and deletes checkpoints. It is also the source and sink called `checkpoint`, which every
@@ -80,7 +98,7 @@ impl Checkpoints {
 
     async fn committed(&self, place: &Place) -> Result<(Arc<dyn Folder>, Arc<Manifest>)> {
         let folder = place.open(&self.registry)?;
-        let manifest = Manifest::read(&*folder).await?.ok_or_else(|| {
+        let manifest = log::standing(&*folder).await?.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("there is no finished checkpoint at {folder}"))
                 .with_hint("run the job that writes it")
         })?;
@@ -94,8 +112,7 @@ impl Checkpoints {
             let (within, name) = path.rsplit_once('/').unwrap_or(("", &path));
             if is_ours(name) {
                 let (parts, total) = found.entry(within.to_owned()).or_default();
-                (*parts, *total) =
-                    (*parts + usize::from(name.ends_with(manifest::DATA_ENDING)), *total + bytes);
+                (*parts, *total) = (*parts + usize::from(name.ends_with(names::DATA_ENDING)), *total + bytes);
             }
         }
         let mut infos = Vec::new();
@@ -109,7 +126,7 @@ impl Checkpoints {
                 bytes,
                 fault: None,
             };
-            infos.push(match Manifest::read(&*folder).await {
+            infos.push(match log::standing(&*folder).await {
                 Ok(Some(manifest)) => CheckpointInfo::of(&*folder, &manifest),
                 Ok(None) => unfinished,
                 Err(error) => CheckpointInfo { fault: Some(error.message().to_owned()), ..unfinished },
@@ -125,7 +142,9 @@ impl Checkpoints {
         let all_columns = Vec::from_iter(0..schema.fields().len());
         for part in &manifest.parts {
             let batches = part.file.batches(&folder, &schema, &all_columns, &ScanMetrics::default())?;
-            batches.try_for_each(async |_| Ok(())).await.map_err(with_cure)?;
+            if let Err(error) = batches.try_for_each(async |_| Ok(())).await {
+                return Err(explained(error, &*folder, &manifest).await);
+            }
         }
         Ok(CheckpointInfo::of(&*folder, &manifest))
     }
@@ -135,11 +154,13 @@ impl Checkpoints {
     pub async fn delete(&self, place: impl Into<Place>) -> Result<bool> {
         let folder = place.into().open(&self.registry)?;
         let names = folder.list().await?.into_iter().map(|(name, _)| name).filter(|name| is_ours(name));
-        // The manifest goes first, so that a death half-way leaves no checkpoint rather than a broken one.
-        let (manifest, others): (Vec<_>, Vec<_>) = names.partition(|name| name == MANIFEST);
-        folder.delete(&manifest).await?;
-        folder.delete(&others).await?;
-        Ok(!manifest.is_empty() || !others.is_empty())
+        // What names the parts goes first, so that a death half-way leaves no checkpoint rather than a broken one.
+        let (records, rest): (Vec<_>, Vec<_>) = names.partition(|name| generation_of(name).is_some());
+        let (manifest, others): (Vec<_>, Vec<_>) = rest.into_iter().partition(|name| name == MANIFEST);
+        for names in [&records, &manifest, &others] {
+            folder.delete(names).await?;
+        }
+        Ok(records.len() + manifest.len() + others.len() > 0)
     }
 }
 

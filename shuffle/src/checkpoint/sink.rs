@@ -7,28 +7,72 @@ use overhand_sdk::futures::channel::mpsc;
 use overhand_sdk::futures::future::{BoxFuture, Either, select};
 use overhand_sdk::futures::{FutureExt, SinkExt, StreamExt};
 use overhand_sdk::{
-    Begin, CommitMessage, Error, ErrorKind, Folder, Result, SaveMode, Sink, SinkWriter, TaskAttempt,
-    WriteJob, async_trait,
+    Begin, CommitMessage, CommitOutcome, Error, ErrorKind, Folder, Result, SaveMode, Sink, SinkWriter,
+    TaskAttempt, WriteJob, async_trait,
 };
+use serde::{Deserialize, Serialize};
 
-use super::manifest::{Origin, Part};
-use super::write::{Draft, write_data};
+use super::log::{Base, Snapshot};
+use super::manifest::{Origin, Part, read_record, write_record};
+use super::names::{Owner, draft_name};
+use super::write::{Draft, conflict, delete_own, write_data};
 use crate::plain::plain_schema;
-use crate::scratch::random_id;
 use crate::shape::Shape;
 
 pub(super) struct CheckpointSink(pub(super) Arc<dyn Folder>);
 
+/// Carries what `begin` saw to the commit or abort, which another process may make.
+#[derive(Serialize, Deserialize)]
+struct DraftRecord {
+    base: Base,
+    /// Set once a commit record may be on its way.
+    is_committing: bool,
+}
+
 impl CheckpointSink {
     /// A sink knows no plan, so no run resumes from what it writes.
     async fn draft(&self, job: &WriteJob) -> Result<Draft> {
-        let origin = Origin { plan: format!("unknown-{}", job.id), inputs: String::new() };
-        Draft::start(self.0.clone(), job.schema.clone(), origin).await
+        Draft::start(self.0.clone(), job.schema.clone(), Origin::unknown(), job.id).await
+    }
+
+    /// `None` once any commit has followed the job's beginning.
+    async fn record(&self, job: &WriteJob) -> Result<Option<DraftRecord>> {
+        match read_record(&*self.0, &draft_name(job.id)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    async fn set_record(&self, job: &WriteJob, base: Base, is_committing: bool) -> Result<()> {
+        match write_record(&*self.0, &draft_name(job.id), &DraftRecord { base, is_committing }).await {
+            // Another write's commit has deleted it before it was whole.
+            Err(error)
+                if error.kind() == ErrorKind::NotFound && Snapshot::take(&*self.0).await?.base() != base =>
+            {
+                Err(conflict(&*self.0))
+            }
+            written => written,
+        }
+    }
+
+    /// All of a commit that comes before anything can show.
+    async fn prepare(&self, job: &WriteJob, messages: &[CommitMessage]) -> Result<(Draft, Vec<Part>)> {
+        let parts: Vec<Option<Part>> = messages.iter().map(CommitMessage::content).collect::<Result<_>>()?;
+        let parts: Vec<Part> = parts.into_iter().flatten().collect();
+        if !parts.is_sorted_by(|a, b| a.number < b.number) {
+            return Err(Error::invalid_argument("a commit takes one attempt for each partition, in order"));
+        }
+        let draft = self.draft(job).await?;
+        if self.record(job).await?.is_none_or(|record| record.base != draft.base) {
+            return Err(conflict(&*self.0));
+        }
+        self.set_record(job, draft.base, true).await?;
+        Ok((draft, parts))
     }
 
     fn decide(&self, draft: &Draft, mode: SaveMode) -> Result<Begin> {
         match mode {
-            _ if !draft.has_standing() => Ok(Begin::Write),
+            _ if draft.base.id.is_none() => Ok(Begin::Write),
             SaveMode::Overwrite => Ok(Begin::Write),
             SaveMode::Ignore => Ok(Begin::Skip),
             _ => Err(Error::new(ErrorKind::AlreadyExists, format!("there is a checkpoint at {}", self.0))
@@ -41,37 +85,74 @@ impl CheckpointSink {
 impl Sink for CheckpointSink {
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {
         plain_schema(&job.schema)?;
-        self.decide(&self.draft(job).await?, job.mode)
+        let draft = self.draft(job).await?;
+        let begin = self.decide(&draft, job.mode)?;
+        if begin == Begin::Write {
+            self.set_record(job, draft.base, false).await?;
+        }
+        Ok(begin)
     }
 
     async fn writer(&self, job: &WriteJob, task: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
         let number = u32::try_from(task.partition).map_err(Error::external)?;
         let (folder, schema, (rows, batches)) = (self.0.clone(), job.schema.clone(), mpsc::channel(0));
-        let part = async move { write_data(&*folder, &schema, (number, random_id()), batches.boxed()).await };
+        let (attempt, record) = (Owner::of(job.id).new_attempt(), draft_name(job.id));
+        let is_gone = |error: &Error| error.kind() == ErrorKind::NotFound;
+        let part = async move {
+            match write_data(&*folder, &schema, (number, attempt), batches.boxed()).await {
+                Err(error)
+                    if is_gone(&error)
+                        && folder.read(&record, None).await.is_err_and(|why| is_gone(&why)) =>
+                {
+                    Err(conflict(&*folder))
+                }
+                written => written,
+            }
+        };
         Ok(Box::new(PartWriter { rows, part: Some(part.boxed()) }))
     }
 
     async fn commit(&self, job: &WriteJob, messages: Vec<CommitMessage>) -> Result<()> {
-        let parts: Vec<Option<Part>> = messages.iter().map(CommitMessage::content).collect::<Result<_>>()?;
-        let parts: Vec<Part> = parts.into_iter().flatten().collect();
-        if !parts.is_sorted_by(|a, b| a.number < b.number) {
-            return Err(Error::invalid_argument("a commit takes one attempt for each partition, in order"));
+        let committed = async {
+            let prepared = self.prepare(job, &messages).await;
+            let (draft, parts) =
+                prepared.map_err(|error| error.with_commit_outcome(CommitOutcome::NotCommitted))?;
+            let is_sorted = (job.is_sorted || parts.len() == 1) && !job.ordering.is_empty();
+            draft.commit(Shape { ordering: job.ordering.clone(), is_sorted, ..Shape::default() }, parts).await
+        };
+        let error = match committed.await {
+            Err(error) if error.commit_outcome() == Some(CommitOutcome::NotCommitted) => error,
+            other => return other.map(drop),
+        };
+        let Ok(now) = Snapshot::take(&*self.0).await else { return Err(error) };
+        // The first error is the one to act on.
+        let _ = self.abort(job).await;
+        let mut staged = messages.iter().filter_map(|message| message.content::<Option<Part>>().ok()?);
+        let is_own = |part: &Part| staged.any(|own| own.file == part.file);
+        let is_committed =
+            now.standing.as_ref().and_then(|standing| standing.parts.first()).is_some_and(is_own);
+        match now.standing {
+            // An earlier call got through.
+            Some(_) if is_committed => Ok(()),
+            Some(_) if job.mode == SaveMode::Ignore => Ok(()),
+            // The winner also deletes what this write had only half written, which then fails it first.
+            Some(_) if error.kind() == ErrorKind::NotFound && !now.files.contains(&draft_name(job.id)) => {
+                Err(conflict(&*self.0))
+            }
+            _ => Err(error),
         }
-        let draft = self.draft(job).await?;
-        if self.decide(&draft, job.mode)? == Begin::Skip {
-            draft.abandon().await;
-            return Ok(());
-        }
-        let is_sorted = (job.is_sorted || parts.len() == 1) && !job.ordering.is_empty();
-        draft
-            .commit(Shape { ordering: job.ordering.clone(), is_sorted, ..Shape::default() }, parts)
-            .await
-            .map(drop)
     }
 
     async fn abort(&self, job: &WriteJob) -> Result<()> {
-        self.draft(job).await?.abandon().await;
-        Ok(())
+        let (record, now) = (self.record(job).await?, Snapshot::take(&*self.0).await?);
+        match record {
+            // Its commit record may still arrive. If it does not, the next commit deletes the parts.
+            Some(DraftRecord { base, is_committing: true }) if base == now.base() => Ok(()),
+            _ => {
+                delete_own(&*self.0, Owner::of(job.id), &now).await;
+                self.0.delete(&[draft_name(job.id)]).await
+            }
+        }
     }
 }
 

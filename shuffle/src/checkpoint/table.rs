@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::futures::{StreamExt, TryStreamExt};
+use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
 use overhand_sdk::{
-    BatchStream, Error, Expr, Filter, Folder, Result, ScanPlan, ScanPlanner, ScanRequest, Split, Support,
-    Table, async_trait,
+    BatchStream, Expr, Filter, Folder, Result, ScanPlan, ScanPlanner, ScanRequest, Split, Support, Table,
+    async_trait,
 };
 
 use super::manifest::{MANIFEST, Manifest};
@@ -54,14 +54,14 @@ impl ScanPlanner for CheckpointTable {
         let ((id, number), parts): ((u64, u32), _) = (split.content()?, &self.manifest.parts);
         let found =
             parts.binary_search_by_key(&number, |part| part.number).ok().filter(|_| id == self.manifest.id);
-        let at = found.ok_or_else(|| {
-            Error::invalid_data(format!(
-                "the checkpoint at {} was replaced after this scan was planned",
-                self.folder
-            ))
-        })?;
+        let at = found.ok_or_else(|| super::replaced(&*self.folder))?;
         let batches =
             parts[at].file.batches(&self.folder, &self.schema, &request.columns, &request.metrics)?;
-        Ok(batches.map_err(super::with_cure).boxed())
+        let shared = (self.folder.clone(), self.manifest.clone());
+        let explain = move |error| {
+            let (folder, manifest) = shared.clone();
+            async move { super::explained(error, &*folder, &manifest).map(Err).await }
+        };
+        Ok(batches.or_else(explain).boxed())
     }
 }

@@ -5,18 +5,19 @@ use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{BatchStream, Error, ErrorKind, Folder, Result};
+use overhand_sdk::{BatchStream, CommitOutcome, Error, ErrorKind, Folder, JobId, Result};
 
-use super::manifest::{
-    DATA_ENDING, MANIFEST, Manifest, Origin, Part, RECEIPT_ENDING, Receipt, encode_schema, is_ours,
-    part_name, read_record, write_record,
+use super::log::{self, Base, CommitRecord, Snapshot};
+use super::manifest::{MANIFEST, Manifest, Origin, Part, Receipt, encode_schema, read_record, write_record};
+use super::names::{
+    DATA_ENDING, Owner, RECEIPT_ENDING, attempt_of, commit_name, generation_of, is_ours, part_name,
 };
 use super::statistics::Gatherer;
 use crate::history::unix_ms;
 use crate::plain::{lowered, plain_schema};
 use crate::scratch::random_id;
 use crate::shape::Shape;
-use crate::storage::{ChunkFile, encode};
+use crate::storage::{ChunkFile, encode, finished_name};
 use crate::sync::lock;
 
 const RECEIPTS_AT_ONCE: usize = 16;
@@ -27,22 +28,28 @@ pub(crate) struct Draft {
     schema: SchemaRef,
     stored_schema: String,
     origin: Origin,
-    standing: Option<Arc<Manifest>>,
+    owner: Owner,
+    pub(super) base: Base,
+    found: Snapshot,
     receipts: Vec<Receipt>,
 }
 
 impl Draft {
     /// Fails if the folder holds what is not a checkpoint's, or a manifest that cannot be read.
-    pub(crate) async fn start(folder: Arc<dyn Folder>, schema: SchemaRef, origin: Origin) -> Result<Self> {
-        let (stored_schema, files) = (encode_schema(&schema)?, folder.list().await?);
-        if let Some((stranger, _)) = files.iter().find(|(name, _)| !is_ours(name) && !name.starts_with('.')) {
+    pub(crate) async fn start(
+        folder: Arc<dyn Folder>,
+        schema: SchemaRef,
+        origin: Origin,
+        job: JobId,
+    ) -> Result<Self> {
+        let (stored_schema, found) = (encode_schema(&schema)?, Snapshot::published(&*folder).await?);
+        if let Some(stranger) = found.files.iter().find(|name| !is_ours(name) && !name.starts_with('.')) {
             let message = format!("{folder} holds {stranger}, which is no part of a checkpoint");
             return Err(Error::new(ErrorKind::AlreadyExists, message)
                 .with_hint("give the checkpoint a folder of its own"));
         }
-        let standing = Manifest::read(&*folder).await?;
         let names: Vec<_> =
-            files.into_iter().map(|(name, _)| name).filter(|name| name.ends_with(RECEIPT_ENDING)).collect();
+            found.files.iter().filter(|name| name.ends_with(RECEIPT_ENDING)).cloned().collect();
         // A part whose receipt cannot be read is computed again.
         let read = |name: String| {
             let folder = folder.clone();
@@ -50,30 +57,33 @@ impl Draft {
         };
         let receipts: Vec<_> =
             stream::iter(names).map(read).buffer_unordered(RECEIPTS_AT_ONCE).collect().await;
-        let receipts =
-            receipts.into_iter().flatten().filter(|receipt| is_ours(&receipt.part.file.name)).collect();
-        Ok(Self { folder, schema, stored_schema, origin, standing, receipts })
+        let (owner, base) = (Owner::of(job), found.base());
+        let is_usable = |receipt: &Receipt| {
+            receipt.generation == base.generation && attempt_of(&receipt.part.file.name).is_some()
+        };
+        let receipts = receipts.into_iter().flatten().filter(is_usable).collect();
+        Ok(Self { folder, schema, stored_schema, origin, owner, base, found, receipts })
     }
 
-    pub(super) fn has_standing(&self) -> bool {
-        self.standing.is_some()
-    }
-
-    /// The standing checkpoint, if it has this origin.
-    pub(crate) fn same_standing(&self) -> Option<Arc<Manifest>> {
-        self.standing.clone().filter(|standing| standing.origin == self.origin)
+    /// The standing checkpoint, if it has this origin. What its commit did not get to delete goes now.
+    pub(crate) async fn resume(&self) -> Option<Arc<Manifest>> {
+        let standing = self.found.standing.clone().filter(|standing| standing.origin == self.origin)?;
+        let others = HashSet::<&String>::from_iter(self.found.others());
+        if !others.is_empty()
+            && let Ok(record) =
+                read_record::<CommitRecord>(&*self.folder, &commit_name(standing.generation)).await
+        {
+            let is_left = |name: &String| others.contains(name) && is_ours(name);
+            delete(&*self.folder, &Vec::from_iter(record.outdated.into_iter().filter(is_left))).await;
+        }
+        Some(standing)
     }
 
     /// How the origin differs from that of what the folder holds, if it holds anything.
     pub(crate) fn difference(&self) -> Option<&'static str> {
-        let earlier = self.receipts.iter().map(|receipt| &receipt.origin);
-        let mut earlier = earlier.chain(self.standing.iter().map(|standing| &standing.origin));
-        let nearest = earlier.clone().find(|origin| origin.plan == self.origin.plan).or(earlier.next())?;
-        Some(match (nearest.plan == self.origin.plan, nearest.inputs == self.origin.inputs) {
-            (false, _) => "the plan has changed",
-            (true, false) => "an input has changed",
-            (true, true) => "an earlier run did not finish",
-        })
+        let unfinished = self.receipts.iter().map(|receipt| &receipt.origin);
+        let standing = self.found.standing.iter().map(|standing| &standing.origin);
+        self.origin.difference(&Vec::from_iter(unfinished.chain(standing)))
     }
 
     /// The parts that earlier runs finished for this origin and `division`, by number.
@@ -97,40 +107,103 @@ impl Draft {
         batches: BatchStream,
         division: Option<&str>,
     ) -> Result<Option<Part>> {
-        let attempt = random_id();
+        let attempt = self.owner.new_attempt();
         let Some(part) = write_data(&*self.folder, &self.schema, (number, attempt), batches).await? else {
             return Ok(None);
         };
         if let Some(division) = division {
-            let receipt =
-                Receipt { origin: self.origin.clone(), division: division.to_owned(), part: part.clone() };
+            let receipt = Receipt {
+                origin: self.origin.clone(),
+                division: division.to_owned(),
+                generation: self.base.generation,
+                part: part.clone(),
+            };
             write_record(&*self.folder, &part_name(number, attempt, RECEIPT_ENDING), &receipt).await?;
         }
         Ok(Some(part))
     }
 
+    /// Returns the manifest that stands: this one's, or that of another write of the same origin.
     pub(crate) async fn commit(&self, shape: Shape, parts: Vec<Part>) -> Result<Arc<Manifest>> {
-        let (origin, schema) = (self.origin.clone(), self.stored_schema.clone());
-        let manifest = Manifest { id: random_id(), created_unix_ms: unix_ms(), origin, schema, shape, parts };
-        write_record(&*self.folder, MANIFEST, &manifest).await?;
-        self.sweep(Some(&manifest)).await;
-        Ok(Arc::new(manifest))
-    }
-
-    /// Deletes the parts of a run that failed before its commit, and that no later run can use.
-    pub(crate) async fn abandon(&self) {
-        self.sweep(self.standing.as_deref()).await;
-    }
-
-    /// Deletes all but `manifest` and its parts. What stays is swept by the next run.
-    pub(crate) async fn sweep(&self, manifest: Option<&Manifest>) {
-        let parts = manifest.into_iter().flat_map(|manifest| &manifest.parts);
-        let kept: HashSet<&str> = parts.map(|part| &*part.file.name).chain([MANIFEST]).collect();
-        let files = self.folder.list().await.unwrap_or_default().into_iter().map(|(name, _)| name);
-        let litter: Vec<_> = files.filter(|name| is_ours(name) && !kept.contains(&**name)).collect();
-        if let Err(error) = self.folder.delete(&litter).await {
-            tracing::warn!(why = error.message(), "could not delete a checkpoint's outdated files");
+        let not_committed = |error: Error| error.with_commit_outcome(CommitOutcome::NotCommitted);
+        let before = Snapshot::take(&*self.folder).await.map_err(not_committed)?;
+        if before.base() != self.base {
+            return self.yield_to(before).await;
         }
+        let (origin, schema) = (self.origin.clone(), self.stored_schema.clone());
+        let (id, generation) = (random_id(), self.base.generation.saturating_add(1));
+        let manifest = Manifest { id, generation, created_unix_ms: unix_ms(), origin, schema, shape, parts };
+        if let Some(name) = manifest.missing_part(&before.files) {
+            let message = format!("{}/{name} was deleted before the commit", self.folder);
+            return Err(not_committed(
+                Error::new(ErrorKind::NotFound, message).with_hint("compute it again"),
+            ));
+        }
+        // Listed before the commit, so that no file of a writer who starts after it is among them.
+        let kept: HashSet<&str> =
+            manifest.parts.iter().map(|part| &*part.file.name).chain([MANIFEST]).collect();
+        let mut outdated =
+            Vec::from_iter(before.files.into_iter().filter(|name| is_ours(name) && !kept.contains(&**name)));
+        // Parts go last, so that a sink which misses a file also finds its draft record gone.
+        outdated.sort_by_key(|name| attempt_of(finished_name(name)));
+        let record = CommitRecord { manifest, replaces: self.base.id, outdated };
+        let after = log::commit(&*self.folder, &record).await;
+        let after = after.map_err(|error| error.with_commit_outcome(CommitOutcome::Unknown))?;
+        if after.base().id != Some(id) {
+            return self.yield_to(after).await;
+        }
+        delete(&*self.folder, &record.outdated).await;
+        Ok(Arc::new(record.manifest))
+    }
+
+    /// Ends a run whose tasks failed with `error`. That may only be because another write has won, and has deleted
+    /// this one's files.
+    pub(crate) async fn fail(&self, error: Error, keeps_parts: bool) -> Result<Arc<Manifest>> {
+        match Snapshot::take(&*self.folder).await {
+            Ok(now) if now.base() != self.base && error.kind() == ErrorKind::NotFound => {
+                self.yield_to(now).await
+            }
+            Ok(now) if now.base() != self.base || !keeps_parts => {
+                delete_own(&*self.folder, self.owner, &now).await;
+                Err(error)
+            }
+            _ => Err(error),
+        }
+    }
+
+    async fn yield_to(&self, now: Snapshot) -> Result<Arc<Manifest>> {
+        delete_own(&*self.folder, self.owner, &now).await;
+        match now.standing {
+            Some(standing) if standing.origin == self.origin => Ok(standing),
+            Some(_) => Err(conflict(&*self.folder)),
+            None => {
+                let message = format!("the checkpoint at {} was deleted while this write ran", self.folder);
+                Err(Error::new(ErrorKind::NotFound, message)
+                    .with_hint("run this job again")
+                    .with_commit_outcome(CommitOutcome::NotCommitted))
+            }
+        }
+    }
+}
+
+pub(super) fn conflict(folder: &dyn Folder) -> Error {
+    let message = format!("another write changed the checkpoint at {folder} while this one ran");
+    Error::new(ErrorKind::AlreadyExists, message)
+        .with_hint("run this job again to replace it, or give each job a folder of its own")
+        .with_commit_outcome(CommitOutcome::NotCommitted)
+}
+
+/// Deletes the parts of `owner` that are not committed, and commit records that are outranked.
+pub(super) async fn delete_own(folder: &dyn Folder, owner: Owner, now: &Snapshot) {
+    let is_past = |name: &str| generation_of(name).is_some_and(|own| own < now.base().generation);
+    delete(folder, &Vec::from_iter(now.others().filter(|name| owner.owns(name) || is_past(name)).cloned()))
+        .await;
+}
+
+/// What stays is deleted by the next commit.
+async fn delete(folder: &dyn Folder, names: &[String]) {
+    if let Err(error) = folder.delete(names).await {
+        tracing::warn!(why = error.message(), "could not delete a checkpoint's outdated files");
     }
 }
 

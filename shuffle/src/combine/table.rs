@@ -14,7 +14,7 @@ use crate::keys::canonical;
 use crate::plain::{batch_of, lower, plain_schema};
 
 /// Rows go from `input` to `states`, which can be merged, and from there to `output`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Combiner {
     plain_input: SchemaRef,
     key_columns: Vec<usize>,
@@ -24,9 +24,10 @@ pub(crate) struct Combiner {
     /// The keys as the user gave them, then each aggregate's result.
     pub(crate) output: SchemaRef,
     pub(crate) plain_output: SchemaRef,
+    gives_states: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Part {
     aggregate: Aggregate,
     input_columns: Vec<usize>,
@@ -99,7 +100,18 @@ impl Combiner {
             states: Arc::new(Schema::new(states)),
             plain_output: plain_schema(&output)?,
             output,
+            gives_states: false,
         })
+    }
+
+    /// One whose results are its complete states.
+    pub(crate) fn giving_states(&self) -> Self {
+        Self {
+            output: self.states.clone(),
+            plain_output: self.states.clone(),
+            gives_states: true,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn key_count(&self) -> usize {
@@ -108,6 +120,9 @@ impl Combiner {
 
     /// The results for rows of complete states.
     pub(crate) fn evaluate(&self, states: &RecordBatch) -> Result<RecordBatch> {
+        if self.gives_states {
+            return Ok(states.clone());
+        }
         let mut columns = states.columns()[..self.key_count()].to_vec();
         for part in &self.parts {
             let result = part.accumulator()?.evaluate(&states.columns()[part.state_columns.clone()]);

@@ -31,6 +31,7 @@ impl Dataset {
     /// [says which](overhand_sdk::Error::commit_outcome), or that this is unknown.
     pub async fn write(&self, output: impl Into<Output>) -> Result<JobReport> {
         let output = output.into();
+        self.check_side_outputs(&output.location)?;
         let sink = self.session.0.registry.sink(&output).await?;
         self.write_as(&format!("write to {}", output.location), sink, WriteJob::to(&output, self.schema()))
             .await
@@ -119,7 +120,8 @@ impl Dataset {
     /// one that could not be run again to the same rows, for as long as another dataset holds it.
     ///
     /// If `place` holds the result of the same plan over unchanged inputs, that is used. If a run died
-    /// there, its finished partitions are kept. Any other checkpoint there is replaced.
+    /// there, its finished partitions are kept. Any other checkpoint there is replaced. Of two runs at once, the
+    /// first to commit wins. The other uses that result if it has the same plan and inputs, and else fails.
     pub async fn checkpoint(&self, place: impl Into<Place>) -> Result<Self> {
         self.clone().lazy_checkpoint(place).written().await
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use overhand_sdk::{Folder, Result, Table};
+use overhand_sdk::{Folder, JobId, Result, Table};
 
 use super::CheckpointReport;
 use super::job::Job;
@@ -82,14 +82,14 @@ impl Checkpointing {
     async fn resume_or_compute(&self, job: &Arc<Job>, input: &Plan) -> Result<(Table, CheckpointReport)> {
         let (folder, facts) = (self.folder(job)?, job.facts(input).await?);
         let origin = match facts.unknown {
-            None => Origin { plan: facts.plan.to_string(), inputs: facts.inputs.to_string() },
-            Some(_) => Origin { plan: format!("unknown-{:016x}", random_id()), inputs: String::new() },
+            None => Origin::new(facts.plan, facts.inputs),
+            Some(_) => Origin::unknown(),
         };
-        let draft = Arc::new(Draft::start(folder.clone(), input.schema.clone(), origin).await?);
+        let draft =
+            Arc::new(Draft::start(folder.clone(), input.schema.clone(), origin, JobId::random()).await?);
         let mut report =
             CheckpointReport { location: self.place_name(), resumed: false, reason: None, parts_kept: 0 };
-        if let Some(standing) = draft.same_standing() {
-            draft.sweep(Some(&standing)).await;
+        if let Some(standing) = draft.resume().await {
             return Ok((table_of(folder, standing)?, CheckpointReport { resumed: true, ..report }));
         }
         report.reason =
@@ -113,13 +113,15 @@ impl Checkpointing {
             }
         };
         let written = job.run_stage("checkpointing", &parts, (0..parts.len()).collect(), write).await;
-        if written.is_err() && !may_resume {
-            draft.abandon().await;
-        }
-        let (written, kept): (Vec<_>, Vec<bool>) = written?.into_iter().unzip();
-        report.parts_kept = kept.into_iter().filter(|was_kept| *was_kept).count();
-        job.root.check_cancelled()?;
-        let manifest = draft.commit(facts.shape.clone(), written.into_iter().flatten().collect()).await?;
+        let manifest = match written.and_then(|written| job.root.check_cancelled().map(|()| written)) {
+            Ok(written) => {
+                report.parts_kept = written.iter().filter(|(_, was_kept)| *was_kept).count();
+                draft
+                    .commit(facts.shape.clone(), written.into_iter().filter_map(|(part, _)| part).collect())
+                    .await?
+            }
+            Err(error) => draft.fail(error, may_resume).await?,
+        };
         Ok((table_of(folder, manifest)?, report))
     }
 }

@@ -7,6 +7,7 @@ use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Result, SortKey};
 
 use super::plan::Token;
+use crate::digest::Digest;
 use crate::shape::Shape;
 use crate::{
     Aggregation, HandleKind, HashPartitioner, Partitioner, RangeSample, RoundRobinPartitioner, Serializer,
@@ -59,13 +60,22 @@ impl Exchange {
     }
 
     /// Equal for exchanges that give equal rows.
-    pub(super) fn identity(&self) -> String {
-        let aggregates = self.aggregation.as_ref().map(|aggregation| {
-            Vec::from_iter(
-                aggregation.aggregates().iter().map(|one| (one.built_in, one.columns(), one.name())),
-            )
+    pub(super) fn identity(&self) -> Digest {
+        let Self { by, partitions, ordering, aggregation, own_code, has_given_count: _ } = self;
+        let by: (_, &[String]) = match by {
+            Distribution::Hash(columns) => ("hash", columns),
+            Distribution::Rebalance(columns) => ("rebalance", columns),
+            Distribution::Cluster(columns) => ("cluster", columns),
+            Distribution::Range => ("range", &[]),
+            Distribution::RoundRobin => ("round robin", &[]),
+            Distribution::Custom(_) => ("custom", &[]),
+        };
+        let aggregation = aggregation.as_ref().map(|aggregation| {
+            let aggregates =
+                aggregation.aggregates().iter().map(|one| (one.built_in, one.columns(), one.name()));
+            (aggregation.keys(), Vec::from_iter(aggregates))
         });
-        format!("{:?}", (&self.by, self.partitions, &self.ordering, aggregates, self.own_code))
+        Digest::of((by, partitions, ordering, aggregation, own_code))
     }
 
     /// How many partitions the shuffle has. A sort has several for each part that was asked for,

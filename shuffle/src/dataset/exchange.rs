@@ -9,13 +9,13 @@ use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 
 use super::cached::Cached;
 use super::distribution::{Distribution, Exchange};
-use super::facts::Digest;
 use super::job::Job;
 use super::parts::{Need, Parts, Repeats, even_share};
 use super::plan::{Plan, Step};
 use super::shuffled::{Shuffled, repeats_after_combining};
 use super::stages::prepare;
 use super::tasks::Task;
+use crate::digest::Digest;
 use crate::plain::lowered;
 use crate::reader::combine_and_sort;
 use crate::sync::lock;
@@ -100,7 +100,7 @@ fn divide(job: &Job, exchange: &Exchange, (shuffled, sizes): Written) -> Parts {
             .behind(Parts::new([0], move |_, task| source.clone().read(PartitionId(0).into(), task)));
     }
     let (numbers, ranges): (Vec<_>, Vec<_>) = ranges_of(exchange, &sizes, job.threads()).into_iter().unzip();
-    let division = Digest::of(&ranges);
+    let division = Digest::of(Vec::from_iter(ranges.iter().map(|range| (&range.partitions, &range.maps))));
     let parts = Parts::new(numbers, move |index, task| {
         // Each partition has a reader of its own, so that it sorts or combines in cache.
         let (source, task, range): (_, _, &ReadRange) = (source.clone(), task.clone(), &ranges[index]);

@@ -10,9 +10,10 @@ use overhand_sdk::{Estimate, Result, Support};
 use super::Session;
 use super::distribution::Exchange;
 use super::exchange::shuffle_identity;
-use super::facts::{Digest, Facts, Planner};
+use super::facts::{Facts, Planner};
 use super::plan::{Plan, Source, Step, Token};
 use super::scan::PlannedScan;
+use crate::digest::Digest;
 use crate::manager::choose_writer;
 use crate::{Aggregate, ShuffleConfig, StorageUsage};
 

@@ -1,39 +1,20 @@
 //! What is known of a step's rows before any is read.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use overhand_sdk::futures::FutureExt;
 use overhand_sdk::futures::future::BoxFuture;
 use overhand_sdk::{Error, Result};
-use sha2::Sha256;
 
-use super::plan::{Plan, Source, Step, Token};
+use super::plan::{Function, Plan, Source, Step, Token};
 use super::scan::PlannedScan;
-use crate::plain::describe_columns;
+use crate::digest::Digest;
 use crate::shape::Shape;
 use crate::sync::lock;
 
 /// Plans are walked by recursion.
 const MOST_DEPTH: usize = 500;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct Digest(u128);
-
-impl Digest {
-    /// Of the `Debug` form, which quotes text, so that parts cannot run into each other.
-    pub(super) fn of(parts: impl fmt::Debug) -> Self {
-        let hash = <Sha256 as sha2::Digest>::digest(format!("{parts:?}"));
-        Self(hash.iter().take(size_of::<u128>()).fold(0, |digest, byte| digest << 8 | u128::from(*byte)))
-    }
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Facts {
@@ -71,7 +52,7 @@ impl Planner {
                     let inner = self.facts(&checkpoint.plan()).await?;
                     Arc::new(Facts { identity: Digest::of(plan.token), scan: None, ..Facts::clone(&inner) })
                 }
-                (None, _) => Arc::new(of_step(plan, &self.of_inputs(plan).await?)),
+                (None, _) => Arc::new(of_step(plan, &self.of_inputs(plan).await?)?),
             };
             Ok(lock(&self.0).entry(plan.token).or_insert(facts).clone())
         }
@@ -94,13 +75,15 @@ impl Planner {
 async fn of_scan(plan: &Plan, source: &Source) -> Result<Facts> {
     let planned = PlannedScan::of(source).await?;
     let version = planned.plan.version.as_ref();
-    let steps = Digest::of((&source.request, describe_columns(plan.schema.fields())));
-    let inputs = version.map_or_else(
-        || Digest::of(source.token),
-        |version| Digest::of((&source.name, version, planned.splits)),
-    );
+    let steps = Digest::of(("scan", source.request.identity()?, &*plan.schema));
+    let opening = source.opening.as_ref();
+    // The whole schema, since a column that is not read can still decide which field another one gets.
+    let table = (&*source.table.schema(), opening.map(|opening| opening.public));
+    let inputs = version
+        .map_or_else(|| Digest::of(source.token), |version| Digest::of((table, version, planned.splits)));
+    let read = opening.map_or_else(|| Digest::of(source.token), |opening| opening.whole);
     Ok(Facts {
-        identity: Digest::of((steps, inputs, source.opened_as.ok_or(source.token))),
+        identity: Digest::of((steps, inputs, read)),
         plan: steps,
         inputs,
         unknown: version.is_none().then(|| format!("{} has no version to compare", source.name)),
@@ -110,29 +93,39 @@ async fn of_scan(plan: &Plan, source: &Source) -> Result<Facts> {
     })
 }
 
-fn of_step(plan: &Plan, inputs: &[Arc<Facts>]) -> Facts {
-    let each = |digest: fn(&Facts) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
-    let (step, unknown) = match &plan.step {
-        Step::Filter(predicate) => (format!("{:?}", predicate.expr()), None),
-        Step::Map(function) => {
-            let unknown = function.version.is_none().then_some("a map function has no version to compare");
-            (format!("{plan:?} {:?}", function.version), unknown)
+/// Of what the step itself does to its inputs.
+fn step_identity(step: &Step) -> Result<Digest> {
+    Ok(match step {
+        Step::Select(columns) => Digest::of(("select", columns)),
+        Step::Convert => Digest::of("convert"),
+        Step::Filter(predicate) => Digest::of(("filter", Digest::of_serialized(predicate.expr())?)),
+        Step::Map(Function { sees_order, is_deterministic, version, call: _ }) => {
+            Digest::of(("map", sees_order, is_deterministic, version))
         }
-        Step::Pipe(pipe) => (pipe.identity(), None),
-        Step::Exchange(exchange) => (
-            exchange.identity(),
-            exchange.own_code.map(|_| "a partitioner or aggregator of your own cannot be compared"),
-        ),
-        Step::Join(join) => (format!("{:?}", (join.joiner.kind, &join.joiner.keys, join.partitions)), None),
-        Step::Persist(_) => ("Persist".to_owned(), None),
-        _ => (format!("{plan:?}"), None),
+        Step::Pipe(pipe) => Digest::of(("pipe", pipe.identity())),
+        Step::Limit(rows) => Digest::of(("limit", rows)),
+        Step::Exchange(exchange) => Digest::of(("exchange", exchange.identity())),
+        Step::Union => Digest::of("union"),
+        Step::Join(join) => Digest::of(("join", join.identity())),
+        Step::Scan(_) | Step::Persist(_) | Step::Checkpoint(_) => Digest::of("stored"),
+    })
+}
+
+fn of_step(plan: &Plan, inputs: &[Arc<Facts>]) -> Result<Facts> {
+    let each = |digest: fn(&Facts) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
+    let unknown = match &plan.step {
+        Step::Map(Function { version: None, .. }) => Some("a map function has no version to compare"),
+        Step::Exchange(exchange) if exchange.own_code.is_some() => {
+            Some("a partitioner or aggregator of your own cannot be compared")
+        }
+        _ => None,
     };
-    let step = Digest::of((step, describe_columns(plan.schema.fields())));
+    let step = Digest::of((step_identity(&plan.step)?, &*plan.schema));
     // Two functions may share a version, and a stored result must be read from where it is stored.
     let own = matches!(plan.step, Step::Map(_) | Step::Pipe(_) | Step::Persist(_)).then_some(plan.token);
-    let scripts = if let Step::Pipe(pipe) = &plan.step { pipe.file_versions() } else { Vec::new() };
+    let scripts = if let Step::Pipe(pipe) = &plan.step { Some(pipe.file_versions()) } else { None };
     let bytes = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.bytes?)));
-    Facts {
+    Ok(Facts {
         identity: Digest::of((step, own, each(|facts| facts.identity))),
         plan: Digest::of((step, each(|facts| facts.plan))),
         inputs: Digest::of((scripts, each(|facts| facts.inputs))),
@@ -144,7 +137,7 @@ fn of_step(plan: &Plan, inputs: &[Arc<Facts>]) -> Facts {
             _ => bytes,
         },
         scan: None,
-    }
+    })
 }
 
 fn shape_after(plan: &Plan, input: Shape) -> Shape {

@@ -11,13 +11,14 @@ use tokio::runtime::Handle;
 use tracing::Instrument;
 
 use super::exchange::Written;
-use super::facts::{Digest, Facts, Planner};
+use super::facts::{Facts, Planner};
 use super::parts::Outdated;
 use super::plan::{Plan, Step, Token};
 use super::scan::PlannedScan;
 use super::shuffled::Shuffled;
 use super::threads::spawn;
 use super::{CheckpointReport, JobReport, Session, ShuffleReport};
+use crate::digest::Digest;
 use crate::history::{EventLog, first_line};
 use crate::storage::LostBlock;
 use crate::sync::lock;

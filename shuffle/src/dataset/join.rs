@@ -8,10 +8,11 @@ use overhand_sdk::{BatchStream, Result};
 
 use super::distribution::{Distribution, Exchange, partitions_for};
 use super::exchange::{PART_BYTES, Written, exchange, shuffle_once};
-use super::facts::{Digest, Facts};
+use super::facts::Facts;
 use super::job::Job;
 use super::parts::{Parts, even_share};
 use super::plan::Plan;
+use crate::digest::Digest;
 use crate::join::{Joiner, Side};
 use crate::{JoinKey, PartitionId, ReadRange, ShuffleSizes};
 
@@ -22,6 +23,12 @@ pub(super) struct Join {
 }
 
 impl Join {
+    /// Equal for joins that give equal rows.
+    pub(super) fn identity(&self) -> Digest {
+        let keys = Side::BOTH.map(|side| self.joiner.key_names(side));
+        Digest::of((self.joiner.kind.name(), &keys[..], self.partitions))
+    }
+
     /// The count that was asked for, or that of a side which is hashed by its keys already.
     fn fixed_count(&self, inputs: &[Arc<Facts>]) -> Option<u32> {
         let shape = |side: Side| &inputs[side as usize].shape;
@@ -95,7 +102,7 @@ impl Join {
                 .filter(|(partitions, _)| !partitions.is_empty())
         };
         let shares: Vec<_> = ranges.into_iter().filter_map(with_rows).collect();
-        let division = Digest::of((lead, &shares));
+        let division = Digest::of((lead == Side::Left, &shares));
         let shared = (
             self.joiner.clone(),
             job.session.clone(),

@@ -12,6 +12,7 @@ mod export;
 mod facts;
 mod job;
 mod join;
+mod opening;
 mod output;
 mod parts;
 mod plan;

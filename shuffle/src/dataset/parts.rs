@@ -10,11 +10,11 @@ use overhand_sdk::futures::{FutureExt, StreamExt, stream};
 use overhand_sdk::{BatchStream, Error, ErrorKind, Result, limit_stream};
 
 use super::cached::Cached;
-use super::facts::Digest;
 use super::job::Job;
 use super::scan::PlannedScan;
 use super::shuffled::Shuffled;
 use crate::TaskContext;
+use crate::digest::Digest;
 use crate::sync::lock;
 
 type Open = Arc<dyn Fn(usize, &TaskContext) -> BatchStream + Send + Sync>;

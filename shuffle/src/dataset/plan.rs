@@ -15,9 +15,11 @@ use super::checkpoint::Checkpointing;
 use super::distribution::Exchange;
 use super::facts::Facts;
 use super::join::Join;
+use super::opening::Opening;
 use super::parts::Parts;
 use super::scan::PlannedScan;
 use crate::Pipe;
+use crate::digest::{Digest, Encode};
 use crate::sync::lock;
 
 pub(super) type MapFn = Arc<dyn Fn(BatchStream) -> BatchStream + Send + Sync>;
@@ -30,6 +32,12 @@ impl Token {
     pub(super) fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl Encode for Token {
+    fn encode(&self, out: &mut sha2::Sha256) {
+        self.0.encode(out);
     }
 }
 
@@ -82,8 +90,8 @@ pub(super) struct Source {
     pub(super) name: String,
     pub(super) table: Table,
     pub(super) token: Token,
-    /// A hash of the locations and options that it was opened with, which tells equal reads within this process.
-    pub(super) opened_as: Option<u64>,
+    /// `None` for a table that the session did not open itself.
+    pub(super) opening: Option<Opening>,
     /// False for a checkpoint that the plan itself has written, whose rows were read once already.
     pub(super) counts_as_input: bool,
     pub(super) request: Request,
@@ -98,10 +106,17 @@ pub(super) struct Request {
     limit: Option<usize>,
 }
 
+impl Request {
+    pub(super) fn identity(&self) -> Result<Digest> {
+        let Self { columns, filters, limit } = self;
+        Ok(Digest::of((columns, Digest::of_serialized(filters)?, limit)))
+    }
+}
+
 impl Source {
     pub(super) fn new(table: Table, name: String) -> Self {
         let (token, request, planned) = (Token::new(), Request::default(), Arc::default());
-        Self { name, table, token, opened_as: None, counts_as_input: true, request, planned }
+        Self { name, table, token, opening: None, counts_as_input: true, request, planned }
     }
 
     pub(super) fn scan(&self) -> Result<Scan> {

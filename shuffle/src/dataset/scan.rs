@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use overhand_sdk::{Error, Result, Scan, ScanPlan, Split};
+use overhand_sdk::{Result, Scan, ScanPlan, Split};
 
-use super::facts::Digest;
 use super::parts::{Need, Parts, Repeats, even_share};
 use super::plan::Source;
+use crate::digest::Digest;
 use crate::shape::Shape;
 use crate::sync::lock;
 
@@ -35,8 +35,7 @@ impl PlannedScan {
         }
         let scan = source.scan()?;
         let plan = scan.plan().await?;
-        let digest = |split| serde_json::to_string(split).map(Digest::of).map_err(Error::external);
-        let splits = Digest::of(plan.splits.iter().map(digest).collect::<Result<Vec<_>>>()?);
+        let splits = Digest::of(plan.splits.iter().map(Digest::of_serialized).collect::<Result<Vec<_>>>()?);
         let planned =
             Arc::new(Self { scan, plan, splits, counted: source.counts_as_input.then(Mutex::default) });
         Ok(if planned.plan.version.is_some() {

@@ -1,7 +1,6 @@
 //! The sources, memory, threads and scratch space that datasets share.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,6 +10,7 @@ use overhand_sdk::futures::FutureExt;
 use overhand_sdk::{Error, Input, Registry, Result, Table};
 use tokio::runtime::Handle;
 
+use super::opening::Opening;
 use super::plan::{Plan, Source};
 use super::tasks::Stage;
 use super::threads::MOST_THREADS;
@@ -45,7 +45,6 @@ pub(super) struct Shared {
     pub(super) scratch: Vec<PathBuf>,
     pub(super) attempts: u32,
     pub(super) history: Option<PathBuf>,
-    hasher: RandomState,
     next_shuffle: AtomicU32,
     next_dataset: AtomicU32,
     /// All that has not yet been removed.
@@ -102,14 +101,10 @@ impl Session {
     pub async fn read(&self, input: impl Into<Input>) -> Result<Dataset> {
         let input = input.into();
         let names: Vec<String> = input.locations().map(ToString::to_string).collect();
-        let opened_as = Some(self.0.hasher.hash_one((
-            &input.location,
-            &input.more_locations,
-            &input.format,
-            &input.options,
-        )));
-        let source =
-            Source { opened_as, ..Source::new(self.0.registry.open(input).await?, names.join(", ")) };
+        let found = self.0.registry.source_for_input(&input).await?;
+        let opening = Some(Opening::new(&**found, &input));
+        let table = self.0.registry.open(input.format(found.name())).await?;
+        let source = Source { opening, ..Source::new(table, names.join(", ")) };
         Ok(Dataset { session: self.clone(), plan: Plan::of_source(source) })
     }
 
@@ -296,7 +291,6 @@ impl SessionBuilder {
             scratch: self.storage.scratch,
             attempts: self.attempts,
             history: self.history,
-            hasher: RandomState::new(),
             next_shuffle: AtomicU32::new(0),
             next_dataset: AtomicU32::new(0),
             stored: Mutex::default(),

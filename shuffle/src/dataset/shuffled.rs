@@ -7,11 +7,11 @@ use overhand_sdk::futures::lock::Mutex as AsyncMutex;
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::{BatchStream, Error, ErrorKind, Result};
 
-use super::facts::Digest;
 use super::job::Job;
 use super::parts::{Need, Parts, Repeats, Validity};
 use super::session::{Session, Stored};
 use super::tasks::Task;
+use crate::digest::Digest;
 use crate::sync::{generate, lock};
 use crate::{
     BlockError, MapId, MapStatus, PartitionId, ReadRange, ShuffleDependency, ShuffleHandle, ShuffleSizes,

@@ -34,6 +34,17 @@ pub enum JoinKind {
 }
 
 impl JoinKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Inner => "inner",
+            Self::Left => "left",
+            Self::Right => "right",
+            Self::Full => "full",
+            Self::Semi => "semi",
+            Self::Anti => "anti",
+        }
+    }
+
     pub(crate) fn keeps_unmatched(self, side: Side) -> bool {
         match side {
             Side::Left => matches!(self, Self::Left | Self::Full | Self::Anti),
@@ -53,7 +64,7 @@ impl JoinKind {
 
 impl fmt::Display for JoinKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(self.name())
     }
 }
 

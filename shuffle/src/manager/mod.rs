@@ -76,6 +76,10 @@ pub struct ShuffleConfig {
     pub scratch: Vec<PathBuf>,
     /// Where map outputs go.
     pub storage: ShuffleStorage,
+    /// Tells one run of a job from all others that use the same shared storage. Give all of its processes the
+    /// same one. Its outputs then lie in a folder of their own, and the first valid attempt at a map stands,
+    /// whatever its rows. Without it, an attempt fails where another manager has stored other rows for its map.
+    pub run_id: Option<u64>,
     /// The most partitions for which the bypass writer is chosen: 200, as in Spark.
     pub bypass_merge_threshold: u32,
     /// Uses this writer in place of Spark's choice. A shuffle that it cannot write is refused.
@@ -87,6 +91,7 @@ impl Default for ShuffleConfig {
         Self {
             scratch: vec![std::env::temp_dir()],
             storage: ShuffleStorage::Scratch,
+            run_id: None,
             bypass_merge_threshold: 200,
             forced_writer: None,
         }
@@ -104,6 +109,12 @@ impl ShuffleConfig {
     #[must_use]
     pub fn with_storage(self, storage: ShuffleStorage) -> Self {
         Self { storage, ..self }
+    }
+
+    /// Sets [`run_id`](Self::run_id).
+    #[must_use]
+    pub fn with_run_id(self, run_id: u64) -> Self {
+        Self { run_id: Some(run_id), ..self }
     }
 
     /// Sets [`bypass_merge_threshold`](Self::bypass_merge_threshold).

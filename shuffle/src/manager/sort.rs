@@ -49,7 +49,11 @@ impl SortShuffleManager {
     /// Starts a manager, and makes its folders.
     pub fn new(config: ShuffleConfig) -> Result<Self> {
         Ok(Self {
-            resolver: Arc::new(IndexShuffleBlockResolver::new(&config.scratch, &config.storage)?),
+            resolver: Arc::new(IndexShuffleBlockResolver::new(
+                &config.scratch,
+                &config.storage,
+                config.run_id,
+            )?),
             config,
             shuffles: Arc::new(Shuffles(Mutex::new(Some(HashMap::new())))),
         })

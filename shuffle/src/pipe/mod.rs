@@ -1,14 +1,13 @@
 //! Streaming a partition through an external command.
 
 mod child;
+mod fingerprint;
 mod lines;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::io::BufRead;
-use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::SystemTime;
 
 use encoding_rs::Encoding;
 use overhand_sdk::arrow::array::RecordBatch;
@@ -128,36 +127,6 @@ impl Pipe {
             }
         }
         Ok(output)
-    }
-
-    /// Its settings. They are only ever stored as a digest.
-    pub(crate) fn identity(&self) -> String {
-        let Self { program, arguments, environment, format, encoding, .. } = self;
-        format!("{:?}", (program, arguments, environment, format, encoding.name()))
-    }
-
-    /// The size and age of the program, and of each file that an argument or a word in one names, such as a script.
-    pub(crate) fn file_versions(&self) -> Vec<(u64, Option<SystemTime>)> {
-        let on_path = std::env::var_os("PATH").map(|path| std::env::split_paths(&path).collect::<Vec<_>>());
-        let programs = on_path.into_iter().flatten().map(|folder| folder.join(&self.program));
-        let is_between_words = |c: char| c.is_whitespace() || "\"'=;|".contains(c);
-        let texts = self.arguments.iter().filter_map(|argument| argument.to_str());
-        let words: Vec<_> =
-            texts.flat_map(|text| text.split(is_between_words)).filter(|word| !word.is_empty()).collect();
-        // What a shell redirects to is an output.
-        let words = words
-            .iter()
-            .zip([""].iter().chain(&words))
-            .filter(|(_, before)| !before.ends_with('>'))
-            .map(|(word, _)| word);
-        let named = [&self.program]
-            .into_iter()
-            .chain(&self.arguments)
-            .map(PathBuf::from)
-            .chain(words.map(PathBuf::from));
-        let files =
-            programs.chain(named).filter_map(|path| path.metadata().ok().filter(|file| file.is_file()));
-        files.map(|file| (file.len(), file.modified().ok())).collect()
     }
 
     /// Turns batches into bytes. Given `None`, it gives the bytes that end them.

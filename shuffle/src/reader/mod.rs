@@ -1,6 +1,7 @@
 //! The reduce side: fetch, verify, decode, and then combine and sort as the dependency asks.
 
 mod combining;
+mod compare;
 mod fetch;
 mod merge;
 mod sorter;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::{StreamExt, TryFutureExt};
 use overhand_sdk::{BatchStream, Error, Result, batch_stream};
+
+pub(crate) use compare::check_same_rows;
 
 use crate::plain::raised;
 use crate::scratch::Scratch;

@@ -20,6 +20,7 @@ use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
 pub(crate) use output::MapOutput;
 pub use outputs::IndexShuffleBlockResolver;
+pub(crate) use outputs::{Attempt, Committed};
 
 use crate::{MapId, PartitionId, ShuffleHandle, ShuffleId};
 
@@ -34,7 +35,8 @@ pub enum ShuffleStorage {
     /// consumer of the writing tasks' pool.
     Memory,
     /// Straight in this folder, where other processes that register the same shuffle find them.
-    /// They stay until it is unregistered, so each run of a job needs a folder or ids of its own.
+    /// They stay until it is unregistered. A map that finds other rows than its own there fails: give each run of
+    /// a job a [`run_id`](crate::ShuffleConfig::run_id).
     SharedFolder(PathBuf),
     /// As `SharedFolder`, under this path of a store. The store must support conditional puts.
     ObjectStore(Arc<dyn ObjectStore>, object_store::path::Path),

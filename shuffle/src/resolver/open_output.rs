@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use overhand_sdk::Result;
+use overhand_sdk::{Result, async_trait};
 
+use super::ShuffleBlockResolver;
 use super::index::{ENTRY_LEN, PAGE_PARTITIONS, PageDigest, index_len, parse_entries};
 use super::stored::Stored;
 use crate::block::{Frames, damaged};
@@ -133,5 +134,22 @@ impl OpenOutput {
             }
         }
         Ok(status.finish(map))
+    }
+}
+
+/// Serves this one output, whichever map is asked for.
+#[async_trait]
+impl ShuffleBlockResolver for OpenOutput {
+    async fn locate(
+        &self,
+        _: &ShuffleHandle,
+        _: MapId,
+        partitions: Range<PartitionId>,
+    ) -> Result<Range<u64>> {
+        Self::locate(self, partitions).await
+    }
+
+    async fn fetch(&self, _: &ShuffleHandle, _: MapId, bytes: Range<u64>) -> Result<Bytes> {
+        Self::fetch(self, bytes).await
     }
 }

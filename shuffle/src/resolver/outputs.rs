@@ -10,7 +10,7 @@ use overhand_sdk::{Result, async_trait, futures};
 
 use super::index::PageDigest;
 use super::open_output::OpenOutput;
-use super::output::MapOutput;
+use super::output::{FinishedOutput, MapOutput};
 use super::remote::Remote;
 use super::spool::Spool;
 use super::stored::Stored;
@@ -37,6 +37,8 @@ pub struct IndexShuffleBlockResolver {
     shared_folder: Option<Scratch>,
     memory: Option<SharedReservation>,
     remote: Option<Remote>,
+    /// Whether another run may have left outputs under the same names.
+    may_meet_other_runs: bool,
     outputs: Mutex<Outputs>,
     committing: futures::lock::Mutex<()>,
 }
@@ -49,21 +51,41 @@ struct Outputs {
     recently_read: HashMap<(ShuffleId, MapId), Arc<OpenOutput>>,
 }
 
+/// How a map's commit ended.
+pub(crate) enum Committed {
+    /// The output that stands is this run's.
+    Ours(MapStatus),
+    /// Another manager's output stands, and may be another run's.
+    Theirs { standing: Attempt, own: Attempt },
+}
+
+/// One attempt's output, open for reading.
+pub(crate) struct Attempt {
+    pub(crate) status: MapStatus,
+    pub(crate) blocks: Arc<dyn ShuffleBlockResolver>,
+}
+
 impl IndexShuffleBlockResolver {
-    pub(crate) fn new(scratch: &[PathBuf], storage: &ShuffleStorage) -> Result<Self> {
+    pub(crate) fn new(scratch: &[PathBuf], storage: &ShuffleStorage, run_id: Option<u64>) -> Result<Self> {
+        let run = run_id.map(|id| format!("run-{id:016x}"));
         Ok(Self {
             scratch: Arc::new(Scratch::private(scratch)?),
             shared_folder: match storage {
-                ShuffleStorage::SharedFolder(folder) => Some(Scratch::shared(folder)?),
+                ShuffleStorage::SharedFolder(folder) => {
+                    Some(Scratch::shared(&run.iter().fold(folder.clone(), |folder, run| folder.join(run)))?)
+                }
                 _ => None,
             },
             memory: matches!(storage, ShuffleStorage::Memory).then(SharedReservation::default),
             remote: match storage {
                 ShuffleStorage::ObjectStore(store, folder) => {
-                    Some(Remote { store: store.clone(), folder: folder.clone() })
+                    let folder = run.iter().fold(folder.clone(), |folder, run| folder.join(run.as_str()));
+                    Some(Remote { store: store.clone(), folder })
                 }
                 _ => None,
             },
+            may_meet_other_runs: run.is_none()
+                && matches!(storage, ShuffleStorage::SharedFolder(_) | ShuffleStorage::ObjectStore(..)),
             outputs: Mutex::default(),
             committing: futures::lock::Mutex::default(),
         })
@@ -114,14 +136,41 @@ impl IndexShuffleBlockResolver {
         Ok(MapOutput::new(shuffle, map, folder, spool()?, spool()?))
     }
 
-    /// Publishes `output`, unless a valid one is there. Returns the status of the one that stands.
+    /// Publishes `output`, unless a valid one is there.
     pub(crate) async fn commit(
         &self,
         shuffle: &ShuffleHandle,
         output: MapOutput,
         is_wanted: IsWanted<'_>,
-    ) -> Result<MapStatus> {
+    ) -> Result<Committed> {
         let output = output.finish()?;
+        let (status, map) = (output.status.clone(), output.status.map());
+        let is_first_here = !lock(&self.outputs).committed.contains_key(&(shuffle.id(), map));
+        // Open files stay readable once a commit that was not needed has removed them.
+        let files = match output.data.path().zip(output.index.path()) {
+            Some((data, index)) if self.may_meet_other_runs && is_first_here => {
+                Some((Stored::file(data.into())?, Stored::file(index.into())?))
+            }
+            _ => None,
+        };
+        Ok(match (self.publish(shuffle, output, is_wanted).await?, files) {
+            (Some(earlier), Some((data, index))) => {
+                let own = OpenOutput::open(data, index, shuffle.partitions()).await?;
+                let standing = Attempt { status: earlier, blocks: self.output(shuffle, map).await? };
+                self.forget(shuffle, map);
+                Committed::Theirs { standing, own: Attempt { status, blocks: Arc::new(own) } }
+            }
+            (earlier, _) => Committed::Ours(earlier.unwrap_or(status)),
+        })
+    }
+
+    /// Returns the status of an earlier attempt, if that stands instead.
+    async fn publish(
+        &self,
+        shuffle: &ShuffleHandle,
+        output: FinishedOutput,
+        is_wanted: IsWanted<'_>,
+    ) -> Result<Option<MapStatus>> {
         let (map, key) = (output.status.map(), (shuffle.id(), output.status.map()));
         let standing = || async {
             self.forget(shuffle, map);
@@ -130,23 +179,26 @@ impl IndexShuffleBlockResolver {
         if !shuffle.dependency().partitioner.is_repeatable()
             && lock(&self.outputs).committed.contains_key(&key)
         {
-            return standing().await?.ok_or_else(|| {
+            return standing().await?.map(Some).ok_or_else(|| {
                 let why = "the map cannot run again, since it might send its rows to other partitions";
                 BlockError::wrap(damaged(why), shuffle, map, PartitionId(0))
             });
         }
         if let Some(remote) = &self.remote {
-            let status = remote.commit(shuffle, output, is_wanted).await;
+            let earlier = remote.commit(shuffle, output, is_wanted).await;
             self.forget(shuffle, map);
-            return status.inspect(|_| _ = lock(&self.outputs).committed.insert(key, Arc::default()));
+            if matches!(earlier, Ok(None)) {
+                lock(&self.outputs).committed.insert(key, Arc::default());
+            }
+            return earlier;
         }
         let _among_threads = self.committing.lock().await;
         let _among_processes = local::lock_if_shared(self.folders())?;
         is_wanted()?;
         if let Some(first) = standing().await? {
-            return Ok(first);
+            return Ok(Some(first));
         }
-        let (status, digests) = (output.status.clone(), output.digests.clone());
+        let digests = output.digests.clone();
         if !(output.data.is_in_memory() && output.index.is_in_memory()) {
             local::publish(self.folders(), shuffle.id(), output)?;
             lock(&self.outputs).in_memory.remove(&key);
@@ -157,7 +209,7 @@ impl IndexShuffleBlockResolver {
         }
         lock(&self.outputs).committed.insert(key, digests);
         self.forget(shuffle, map);
-        Ok(status)
+        Ok(None)
     }
 
     /// Removes all that `shuffle` has stored, committed or not.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload, UpdateVersion};
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_sdk::{Error, Result};
 
 use super::index::index_len;
 use super::open_output::OpenOutput;
@@ -47,11 +47,8 @@ struct MapObjects<'a> {
 }
 
 pub(super) fn store_error(error: object_store::Error, path: &Path) -> Error {
-    match error {
-        object_store::Error::NotFound { .. } => Error::new(ErrorKind::NotFound, "there is no such object"),
-        other => Error::from_cause(ErrorKind::Io, other),
-    }
-    .at(path)
+    let is_missing = matches!(error, object_store::Error::NotFound { .. });
+    Error::from_store(&error, is_missing.then_some("there is no such object")).at(path)
 }
 
 impl Remote {
@@ -68,12 +65,13 @@ impl Remote {
         objects.open(objects.committed().await?.0).await
     }
 
+    /// Returns the status of an earlier attempt, if that stands instead.
     pub(super) async fn commit(
         &self,
         shuffle: &ShuffleHandle,
         output: FinishedOutput,
         is_wanted: IsWanted<'_>,
-    ) -> Result<MapStatus> {
+    ) -> Result<Option<MapStatus>> {
         let FinishedOutput { data, index, status, .. } = output;
         let (objects, own) =
             (self.objects(shuffle, status.map()), Attempt { id: random_id(), data_len: status.bytes() });
@@ -90,7 +88,7 @@ impl Remote {
         if !matches!(earlier, Ok(None)) {
             objects.discard(own).await;
         }
-        Ok(earlier?.unwrap_or(status))
+        earlier
     }
 
     pub(super) async fn remove(&self, shuffle: ShuffleId) -> Result<()> {

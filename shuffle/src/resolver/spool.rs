@@ -74,6 +74,14 @@ impl Spool {
         }
     }
 
+    /// `None` while it is in memory.
+    pub(super) fn path(&self) -> Option<&Path> {
+        match &self.content {
+            Content::Memory(_) => None,
+            Content::File(file) => Some(file.path()),
+        }
+    }
+
     pub(super) fn is_in_memory(&self) -> bool {
         matches!(self.content, Content::Memory(_))
     }

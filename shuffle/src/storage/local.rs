@@ -8,11 +8,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use overhand_sdk::{Folder, FolderWriter, Result, async_trait};
+use tempfile::{PathPersistError, TempPath};
 
-use crate::scratch::{Scratch, io_error, unless_missing};
+use crate::scratch::{Scratch, io_error, random_id, unless_missing};
 
-/// Added to a file's name until it is whole.
-pub(crate) const UNFINISHED: &str = ".tmp";
+/// The name that a file will have. Until it is whole it is `.<name>.<random>.tmp`, so that two writers of one name
+/// do not meet. Earlier releases left `<name>.tmp`.
+pub(crate) fn finished_name(name: &str) -> &str {
+    let Some(unfinished) = name.strip_suffix(".tmp") else { return name };
+    let hidden = unfinished.strip_prefix('.').and_then(|rest| rest.rsplit_once('.'));
+    hidden.filter(|(_, random)| random.len() == 16).map_or(unfinished, |(name, _)| name)
+}
 
 pub(crate) struct LocalFolder {
     path: PathBuf,
@@ -35,11 +41,25 @@ impl LocalFolder {
     fn start(&self, path: PathBuf) -> io::Result<NewFile> {
         let folder = path.parent().unwrap_or(&self.path);
         let made: Vec<_> = folder.ancestors().take_while(|folder| !is_there(folder)).collect();
-        fs::create_dir_all(folder)?;
+        let name = path.file_name().unwrap_or_default().display();
+        let unfinished = folder.join(format!(".{name}.{:016x}.tmp", random_id()));
+        let create = || fs::create_dir_all(folder).and_then(|()| File::create_new(&unfinished));
+        // Another writer removes the folder once it has emptied it.
+        let file = create().or_else(|_| create())?;
         let to_sync = folder.ancestors().take(made.len() + 1).filter(|_| self.scratch.is_none());
-        let (to_sync, unfinished) =
-            (to_sync.map(Path::to_owned).collect(), path.with_added_extension(&UNFINISHED[1..]));
-        Ok(NewFile { file: File::create(&unfinished)?, unfinished, to_sync, path })
+        let to_sync = to_sync.map(Path::to_owned).collect();
+        Ok(NewFile { file, unfinished: TempPath::try_from_path(unfinished)?, to_sync, path })
+    }
+}
+
+fn rename_if_absent(file: TempPath, path: &Path) -> Result<(), PathPersistError> {
+    use io::ErrorKind::{PermissionDenied, Unsupported};
+    match file.persist_noclobber(path) {
+        // Some mounted stores have neither links nor a guarded rename. They still serve one writer at a time.
+        Err(refused) if matches!(refused.error.kind(), PermissionDenied | Unsupported) && !path.exists() => {
+            refused.path.persist(path)
+        }
+        renamed => renamed,
     }
 }
 
@@ -62,6 +82,15 @@ impl Folder for LocalFolder {
     async fn create(&self, name: &str) -> Result<Box<dyn FolderWriter>> {
         let path = self.path.join(name);
         Ok(Box::new(self.start(path.clone()).map_err(|error| io_error(error, &path))?))
+    }
+
+    async fn create_if_absent(&self, name: &str, content: Bytes) -> Result<bool> {
+        let path = self.path.join(name);
+        let mut new = self.start(path.clone()).map_err(|error| io_error(error, &path))?;
+        match new.file.write_all(&content).and_then(|()| new.publish(rename_if_absent)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            created => created.map(|()| true).map_err(|error| io_error(error, &path)),
+        }
     }
 
     async fn read(&self, name: &str, range: Option<Range<u64>>) -> Result<Bytes> {
@@ -111,10 +140,20 @@ impl Folder for LocalFolder {
 
 struct NewFile {
     file: File,
-    unfinished: PathBuf,
+    unfinished: TempPath,
     path: PathBuf,
     /// The folders whose entries must last. Empty where nothing need.
     to_sync: Vec<PathBuf>,
+}
+
+impl NewFile {
+    fn publish(self, rename: fn(TempPath, &Path) -> Result<(), PathPersistError>) -> io::Result<()> {
+        if !self.to_sync.is_empty() {
+            self.file.sync_all()?;
+        }
+        rename(self.unfinished, &self.path)?;
+        self.to_sync.iter().try_for_each(|folder| File::open(or_current(folder))?.sync_all())
+    }
 }
 
 #[async_trait]
@@ -124,20 +163,7 @@ impl FolderWriter for NewFile {
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {
-        let publish = || {
-            if !self.to_sync.is_empty() {
-                self.file.sync_all()?;
-            }
-            fs::rename(&self.unfinished, &self.path)?;
-            self.to_sync.iter().try_for_each(|folder| File::open(or_current(folder))?.sync_all())
-        };
-        publish().map_err(|error| io_error(error, &self.path))
-    }
-}
-
-impl Drop for NewFile {
-    fn drop(&mut self) {
-        // After the rename there is nothing to remove.
-        let _ = fs::remove_file(&self.unfinished);
+        let path = self.path.clone();
+        self.publish(|file, path| file.persist(path)).map_err(|error| io_error(error, &path))
     }
 }

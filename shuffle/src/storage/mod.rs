@@ -25,7 +25,7 @@ pub(crate) use chunks::encode;
 pub(crate) use copies::LostBlock;
 pub(crate) use file::ChunkFile;
 pub use level::{MemoryForm, StorageLevel};
-pub(crate) use local::{LocalFolder, UNFINISHED};
+pub(crate) use local::{LocalFolder, finished_name};
 pub use place::Place;
 pub use stores::TopologyMapper;
 

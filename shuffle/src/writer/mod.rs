@@ -13,7 +13,8 @@ use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
 use crate::plain::{describe_columns, lower_batch, slices};
-use crate::resolver::MapOutput;
+use crate::reader::check_same_rows;
+use crate::resolver::{Committed, MapOutput};
 use crate::scratch::Scratch;
 use crate::spill::{SpillFile, SpilledRun};
 use crate::{
@@ -169,7 +170,13 @@ impl ShuffleWriter for MapWriter {
         let (task, is_registered) = (&site.task, &self.is_registered);
         let is_wanted = || task.check_cancelled().and_then(|()| is_registered());
         site.reservation.try_resize(0);
-        let status = site.resolver.commit(&site.shuffle, output, &is_wanted).await?;
+        let status = match site.resolver.commit(&site.shuffle, output, &is_wanted).await? {
+            Committed::Ours(status) => status,
+            Committed::Theirs { standing, own } => {
+                Box::pin(check_same_rows(&site.shuffle, task, &site.resolver, [&standing, &own])).await?;
+                standing.status
+            }
+        };
         site.task.record(|metrics| {
             metrics.write.rows += status.rows();
             metrics.write.bytes += status.bytes();

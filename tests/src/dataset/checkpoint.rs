@@ -121,7 +121,7 @@ async fn only_what_can_be_compared_is_resumed() {
         (Ok(session.table(table())), "Wrote"),
         (Ok(session.table(table())), "an input has changed"),
         (Ok(mapped().await), "a map function has no version"),
-        (mapped().await.versioned("1"), "the plan has changed"),
+        (mapped().await.versioned("1"), "had no plan to compare"),
         (mapped().await.versioned("1"), "Resumed"),
         (mapped().await.versioned("2"), "the plan has changed"),
     ] {
@@ -133,7 +133,7 @@ async fn only_what_can_be_compared_is_resumed() {
         );
         assert_eq!(
             files_in(&place).len(),
-            Checkpoints::new(&overhand_etl::registry()).verify(&place).await.unwrap().parts + 1
+            Checkpoints::new(&overhand_etl::registry()).verify(&place).await.unwrap().parts + 2
         );
     }
 }
@@ -159,7 +159,7 @@ async fn damage_anywhere_is_an_error_that_names_the_file() {
     let ((session, scratch), out) = (session(), TempDir::new().unwrap());
     drop(session.table(table()).limit(300).checkpoint(out.path()).await.unwrap());
     let read = async || session.read(Input::new(out.path()).format("checkpoint")).await?.collect().await;
-    for file in files_named(out.path(), "") {
+    for file in [files_named(out.path(), "rows-"), files_named(out.path(), "_overhand")].concat() {
         let (whole, name) = (std::fs::read(&file).unwrap(), file.display().to_string());
         for thousandths in (0..1000).step_by(9) {
             flip(&file, thousandths).unwrap();

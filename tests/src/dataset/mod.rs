@@ -1,8 +1,10 @@
 //! `Dataset`, as an ETL author uses it.
 
 mod checkpoint;
+mod checkpoint_writers;
 mod export;
 mod faults;
+mod fingerprint;
 mod golden;
 mod history;
 mod join;

@@ -44,7 +44,7 @@ async fn equal_shuffles_in_one_job_run_once_and_unequal_ones_do_not() {
 }
 
 /// Every such table has the same version, as a careless connector's would.
-struct OneNumber(i64);
+pub(super) struct OneNumber(pub(super) i64);
 
 #[async_trait]
 impl sdk::TableScan for OneNumber {

@@ -7,6 +7,7 @@ mod files;
 mod partitioners;
 mod pitfalls;
 mod property;
+mod runs;
 mod spark;
 mod storage;
 
