@@ -11,6 +11,14 @@ use crate::{DataSource, Error, Folder, FolderSource, Input, Location, Options, O
 
 /// The format of an output whose location names none, as in Spark.
 const DEFAULT_OUTPUT_FORMAT: &str = "parquet";
+/// Endings that promise one file of some format. A folder of Parquet under such a name would be a surprise.
+const FILE_EXTENSIONS: &[&str] = &[
+    "7z", "accdb", "arrow", "arrows", "avro", "br", "bson", "bz2", "csv", "db", "dbf", "dta", "duckdb",
+    "feather", "geojson", "gpkg", "gz", "h5", "hdf5", "htm", "html", "ipc", "json", "jsonl", "lz4", "md",
+    "mdb", "msgpack", "nc", "ndjson", "npy", "npz", "ods", "orc", "pdf", "pickle", "pkl", "psv", "rds",
+    "sas7bdat", "sav", "shp", "sql", "sqlite", "sqlite3", "tab", "tar", "tgz", "toml", "tsv", "txt", "xls",
+    "xlsb", "xlsm", "xlsx", "xml", "xz", "yaml", "yml", "zip", "zst",
+];
 
 /// The sources that a program knows. Where two claim a name, the later one wins.
 #[derive(Clone, Default)]
@@ -99,6 +107,7 @@ impl Registry {
     }
 
     /// The source that writes `output`. It is found by `format`, scheme or extension, and is else Parquet.
+    /// A name that promises a format which no source has, such as `out.xlsx`, is refused.
     pub fn source_for_output(&self, output: &Output) -> Result<&Arc<dyn DataSource>> {
         Ok(match (&output.format, self.claimant(&output.location)) {
             (Some(name), Some(claimant)) if self.source(name)?.name() != claimant.name() => {
@@ -108,8 +117,27 @@ impl Registry {
             }
             (Some(name), _) => self.source(name)?,
             (None, Some(source)) => source,
-            (None, None) => self.source(DEFAULT_OUTPUT_FORMAT)?,
+            (None, None) => {
+                self.refuse_foreign_extension(&output.location)?;
+                self.source(DEFAULT_OUTPUT_FORMAT)?
+            }
         })
+    }
+
+    fn refuse_foreign_extension(&self, location: &Location) -> Result<()> {
+        let name = location.to_string().to_lowercase();
+        let promised = |ending: &&str| FILE_EXTENSIONS.contains(ending);
+        let inner = location.extension().map(str::to_lowercase);
+        let outer = name.rsplit_once('.').map(|(_, ending)| ending);
+        let Some(ending) = inner.as_deref().filter(promised).or(outer.filter(promised)) else {
+            return Ok(());
+        };
+        let known =
+            self.sources().filter_map(|source| source.extensions().first()).map(|own| format!(".{own}"));
+        let known = Vec::from_iter(known).join(", ");
+        Err(Error::unsupported(format!("no format here writes .{ending} files")).at(location).with_hint(
+            format!("end the name with one of {known}; or, for a folder, end it with / or name a format"),
+        ))
     }
 
     /// Opens a sink, with the source that [`source_for_output`](Self::source_for_output) finds.

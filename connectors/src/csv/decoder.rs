@@ -48,7 +48,7 @@ impl CsvDecoder {
         given: Option<SchemaRef>,
     ) -> Result<Self> {
         let (dialect, is_inferred) = (Arc::new(Dialect::new(options)?), given.is_none());
-        let rejects = options.get("rejects").map(Rejects::new).transpose()?;
+        let rejects = options.get("rejects").map(|path| Rejects::new(path, files)).transpose()?;
         let sample = Sample::take(files, &dialect, rejects.is_some(), !is_inferred).await?;
         let (found, first_file) = (sample.schema(), files.first().map_or("", StoredFile::name));
         match &given {

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use overhand_sdk::{Error, Location, Result};
 
 use super::general::write_quoted;
+use crate::StoredFile;
 
 const HEADER: &[u8] = b"file,line,reason,row\n";
 
@@ -32,11 +34,18 @@ pub(super) struct Rejected<'a> {
 }
 
 impl Rejects {
-    /// Refuses a path that holds anything but earlier rejects, which are replaced.
-    pub(super) fn new(path: &str) -> Result<Self> {
+    /// Refuses a path that holds anything but earlier rejects, which are replaced, and one of the `inputs`.
+    pub(super) fn new(path: &str, inputs: &[StoredFile]) -> Result<Self> {
         let (location, mut start) = (Location::from(path), Vec::new());
         if location.scheme().is_some() {
             return Err(Error::unsupported("option `rejects` must be a local path"));
+        }
+        let identity = |path: &str| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+        let local = |input: &StoredFile| identity(input.name().trim_start_matches("file://"));
+        if identity(path).is_some_and(|own| inputs.iter().any(|input| local(input) == Some(own))) {
+            return Err(Error::invalid_argument("this is an input, and would be lost")
+                .at(location)
+                .with_hint("give the option rejects a path outside the input"));
         }
         match File::open(path).and_then(|file| file.take(HEADER.len() as u64).read_to_end(&mut start)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::from(error).at(location)),

@@ -2,7 +2,9 @@
 
 use std::io;
 
+use async_compression::Level;
 use async_compression::tokio::{bufread, write};
+use async_compression::zstd::CParameter;
 use bytes::Bytes;
 use overhand_sdk::futures::stream::BoxStream;
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
@@ -74,7 +76,15 @@ impl Compression {
     pub(super) fn packer(self) -> Packer {
         match self {
             Self::Gzip => Packer::Gzip(Box::new(write::GzipEncoder::new(Vec::new()))),
-            Self::Zstd => Packer::Zstd(Box::new(write::ZstdEncoder::new(Vec::new()))),
+            Self::Zstd => {
+                // Without a checksum, a flipped bit may unpack to other rows.
+                let checksum = [CParameter::checksum_flag(true)];
+                Packer::Zstd(Box::new(write::ZstdEncoder::with_quality_and_params(
+                    Vec::new(),
+                    Level::Default,
+                    &checksum,
+                )))
+            }
         }
     }
 }

@@ -4,20 +4,55 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use overhand_sdk::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
+use overhand_sdk::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
 use overhand_sdk::arrow::compute::kernels::cast_utils::Parser;
 use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
 use overhand_sdk::arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Schema};
+use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
 use overhand_sdk::{Error, Result};
 use percent_encoding::percent_decode_str;
 
 use super::place::last_name;
 
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+pub(super) const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What Hive escapes, and what Windows forbids.
 const ESCAPED: &str = "\"#%'*/:=?\\{[]^<>|";
 /// What file systems allow in one name.
 const LONGEST_NAME: usize = 255;
+
+/// How a timestamp with no zone starts in a folder name. Spark needs the space, where our text for it has a `T`.
+/// Escapes in small letters tell it from text that has a space, so that it reads back with its `T`.
+const TIMESTAMP: &str = "0000-00-00 00%3a00%3a00";
+/// Spark skips a name that ends so, as a copy in progress.
+const COPYING: &str = "._COPYING_";
+
+/// What follows the start of `text`, if that is `pattern` with any digit for each `0`.
+pub(super) fn fits<'a>(text: &'a str, pattern: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(pattern.len())?;
+    let is_like = |(own, wanted): (u8, u8)| own == wanted || (wanted == b'0' && own.is_ascii_digit());
+    start.bytes().zip(pattern.bytes()).all(is_like).then_some(rest)
+}
+
+/// The folder for the value that the column `name` has in `row`.
+pub(super) fn folder_of_value(name: &str, column: &dyn Array, row: usize) -> Result<String> {
+    if column.slice(row, 1).logical_null_count() > 0 {
+        return folder_name(name, None);
+    }
+    let strict = FormatOptions::new().with_display_error(false);
+    let text = ArrayFormatter::try_new(column, &strict)?.value(row).try_to_string()?;
+    let folder = folder_name(name, Some(&text))?;
+    let value_type = match column.data_type() {
+        DataType::Dictionary(_, values) => values,
+        DataType::RunEndEncoded(_, values) => values.data_type(),
+        plain => plain,
+    };
+    Ok(match (value_type, folder.split_once('=')) {
+        (DataType::Timestamp(_, None), Some((key, value))) if fits(&text, "0000-00-00T").is_some() => {
+            format!("{key}={}", value.replace('T', " ").replace("%3A", "%3a"))
+        }
+        _ => folder,
+    })
+}
 
 /// The folder for one column's value.
 pub(super) fn folder_name(column: &str, value: Option<&str>) -> Result<String> {
@@ -35,6 +70,9 @@ pub(super) fn folder_name(column: &str, value: Option<&str>) -> Result<String> {
     escape(column, column.starts_with(['.', '_']), &mut name);
     name.push('=');
     escape(value.unwrap_or(NULL), value == Some(NULL), &mut name);
+    if name.ends_with(COPYING) {
+        name.replace_range(name.len() - 1.., "%5F");
+    }
     if name.len() > LONGEST_NAME || column.is_empty() {
         let message = format!("column `{column}` gives no folder name of 1 to {LONGEST_NAME} bytes");
         return Err(Error::unsupported(message).with_hint("partition by a named column with shorter values"));
@@ -49,7 +87,13 @@ type Pair<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);
 pub(super) fn pairs(folders: &str) -> impl Iterator<Item = Pair<'_>> {
     let decode = |text| percent_decode_str(text).decode_utf8().unwrap_or(text.into());
     let named = folders.split('/').filter_map(|name| name.split_once('=')).filter(|(key, _)| !key.is_empty());
-    named.map(move |(key, value)| (decode(key), (value != NULL).then(|| decode(value))))
+    named.map(move |(key, value)| {
+        let text = match fits(value, TIMESTAMP) {
+            Some(_) => decode(value).replacen(' ', "T", 1).into(),
+            None => decode(value),
+        };
+        (decode(key), (value != NULL).then_some(text))
+    })
 }
 
 pub(super) fn is_partition_folder(path: &str) -> bool {

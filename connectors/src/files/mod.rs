@@ -7,6 +7,7 @@ mod folder;
 mod foreign;
 mod format;
 mod hive;
+mod hive_readers;
 mod listing;
 mod local;
 mod log;
@@ -107,6 +108,10 @@ impl DataSource for FileSource {
 
     fn write_options(&self) -> &[&str] {
         &self.write_options
+    }
+
+    fn side_outputs(&self, input: &Input) -> Vec<Location> {
+        input.options.get("rejects").map(Location::from).into_iter().collect()
     }
 
     async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {

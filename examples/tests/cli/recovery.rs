@@ -70,6 +70,32 @@ fn a_checkpoint_resumes_only_while_plan_and_input_are_unchanged() {
 }
 
 #[test]
+fn a_pipe_is_not_resumed_in_another_folder_or_with_another_variable() {
+    let desk = Desk::new();
+    let (input, place) = (desk.path("sales.csv"), desk.path("ck"));
+    let run = |before: &str| {
+        let pipe = r#"--pipe "sh -c 'echo \$WORD; ls'" --pipe-schema 'said TEXT'"#;
+        desk.run(&format!(
+            "{before} overhand run {} {pipe} --checkpoint {}",
+            input.display(),
+            place.display()
+        ))
+    };
+    desk.output_of("mkdir a b && touch a/one b/two");
+    assert_eq!(run("cd a && WORD=x").stdout, "said\nx\none\n");
+    assert_has(&run("cd a && WORD=x OTHER=y").stderr, &["Resumed"]);
+    assert_eq!(run("cd b && WORD=x").stdout, "said\nx\ntwo\n");
+    assert_eq!(run("cd b && WORD=y").stdout, "said\ny\ntwo\n");
+}
+
+#[test]
+fn rejects_and_the_report_need_a_path_each() {
+    let desk = Desk::new();
+    desk.fails("overhand run sales.csv --option rejects=r --report ./r", &["--report", "the rejects file"]);
+    desk.fails("overhand run sales.csv --option rejects=r.csv --to r.csv", &["the rejects file"]);
+}
+
+#[test]
 fn checkpoints_are_listed_verified_and_deleted() {
     let desk = Desk::new();
     desk.output_of(
@@ -114,7 +140,7 @@ fn a_killed_run_keeps_the_partitions_that_it_finished() {
         let finished = names_in(&desk, "ck", ".done").len();
         assert_has(&desk.output_of("overhand checkpoint list ck; overhand run sales.csv"), &["unfinished"]);
         assert_has(&desk.run(&line).stderr, &[&format!("keeping {finished} partitions")]);
-        assert_eq!(names_in(&desk, "ck", "").len(), names_in(&desk, "out", ".parquet").len() + 1);
+        assert_eq!(names_in(&desk, "ck", "").len(), names_in(&desk, "out", ".parquet").len() + 2);
         assert_each_row_once(&desk, "out");
     }
 }

@@ -6,6 +6,7 @@ mod csv;
 mod csv_splits;
 mod folders;
 mod json_lines;
+mod outputs;
 mod parquet;
 mod parquet_pages;
 mod parquet_pushdown;

@@ -22,6 +22,7 @@ use overhand_sdk::{
 };
 
 use super::FileFormat;
+use super::hive_readers::reader_warnings;
 use super::lost_update::Overwrites;
 use super::place::Place;
 use lease::Heartbeat;
@@ -173,6 +174,10 @@ impl Sink for FileSink {
             false => Err(Error::invalid_argument("a commit takes one attempt for each partition, in order")),
         });
         let tasks = tasks.map_err(|error| error.with_commit_outcome(CommitOutcome::NotCommitted))?;
+        let folders = tasks.iter().flat_map(|task| &task.files).map(|(folder, _)| folder.as_str());
+        reader_warnings(folders)
+            .into_iter()
+            .for_each(|warning| self.warn(format!("{}: {warning}", self.target.name)));
         let begun = lock(&self.begun).remove(&job.id);
         match self.settings.is_one_file {
             true => self.commit_file(job, tasks, begun).await,

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use overhand_sdk::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use overhand_sdk::arrow::compute::{SortColumn, lexsort_to_indices, partition, take_record_batch};
 use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
 use overhand_sdk::{CommitMessage, JobId, Result, SinkWriter, TaskAttempt, async_trait};
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use crate::files::compression::Compression;
-use crate::files::hive::folder_name;
+use crate::files::hive::{folder_name, folder_of_value};
 use crate::files::place::Place;
 use crate::files::{FileEncoder, Upload};
 
@@ -109,13 +108,8 @@ impl PartWriter {
         }
         let stored: Vec<usize> = (0..batch.num_columns()).filter(|at| !self.keys.contains(at)).collect();
         let (keys, stored) = (self.keys_of(&batch), batch.project(&stored)?);
-        let strict = FormatOptions::new().with_display_error(false);
         let folder_of = |row| -> Result<String> {
-            let name = |(key, column): (&ArrayRef, &String)| {
-                let is_null = key.slice(row, 1).logical_null_count() > 0;
-                let value = ArrayFormatter::try_new(key, &strict)?.value(row).try_to_string()?;
-                Ok(folder_name(column, (!is_null).then_some(&value))? + "/")
-            };
+            let name = |(key, column): (&ArrayRef, &String)| Ok(folder_of_value(column, key, row)? + "/");
             keys.iter().zip(&self.settings.partition_by).map(name).collect()
         };
         let groups = groups.ranges().into_iter();

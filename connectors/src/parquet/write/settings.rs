@@ -11,7 +11,7 @@ pub(crate) const OPTIONS: [&str; 3] = ["compression", "row_group_rows", "delta"]
 pub(super) struct Settings {
     pub(super) compression: Compression,
     pub(super) row_group_rows: usize,
-    /// Whether the delta encodings may be used. Some old readers lack them.
+    /// Whether the delta encodings may be used. Spark 3.3 and fastparquet cannot read them.
     pub(super) uses_deltas: bool,
 }
 
@@ -20,7 +20,7 @@ impl Settings {
         Ok(Self {
             compression: compression(options)?,
             row_group_rows: options.parse("row_group_rows")?.map_or(1 << 20, NonZeroUsize::get),
-            uses_deltas: options.parse("delta")?.unwrap_or(true),
+            uses_deltas: options.parse("delta")?.unwrap_or(false),
         })
     }
 }

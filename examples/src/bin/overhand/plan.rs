@@ -32,6 +32,9 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
         (arguments.limit, None)
     };
 
+    if let Some(report) = &arguments.report {
+        rows.check_side_outputs(&report.into()).map_err(flag("--report"))?;
+    }
     if let Some(filter) = &arguments.filter {
         rows = rows.filter_sql(filter).map_err(flag("--where"))?;
     }

@@ -1,22 +1,25 @@
 //! Arrow IPC: the stream format, and the file format that is also called Feather.
 
+mod compact;
+mod write;
+
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::convert::fb_to_schema;
 use arrow::ipc::reader::{self, StreamDecoder, read_footer_length};
-use arrow::ipc::writer::{FileWriter, StreamWriter};
-use arrow::ipc::{Block, root_as_footer};
+use arrow::ipc::{Block, MetadataVersion, root_as_footer};
 use bytes::Bytes;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{BatchStream, Error, Options, Result, ScanRequest, async_trait};
 
+use crate::files::FILES_AT_ONCE;
 use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile};
+use write::{IpcFileEncoder, IpcStreamEncoder};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 /// The footer's length, and the magic again.
@@ -56,7 +59,15 @@ impl FileFormat for ArrowIpc {
         _: &Options,
         _: Option<SchemaRef>,
     ) -> Result<Arc<dyn FileDecoder>> {
-        let (schema, _) = open(&files[0]).await.map_err(|error| error.at(files[0].name()))?;
+        let schema = schema_of(files[0].clone()).await.map_err(|error| error.at(files[0].name()))?;
+        let mut others =
+            stream::iter(Vec::from_iter(files[1..].iter().cloned().map(schema_of))).buffered(FILES_AT_ONCE);
+        for file in &files[1..] {
+            // A damaged file is left to the scan, whose filters may rule it out.
+            if let Some(Ok(own)) = others.next().await {
+                check_columns(&own, &schema).map_err(|error| error.at(file.name()))?;
+            }
+        }
         // Another file may have nulls where the first has none.
         let loosened =
             |field: &Arc<Field>| field.as_ref().clone().with_nullable(field.is_nullable() || files.len() > 1);
@@ -65,10 +76,10 @@ impl FileFormat for ArrowIpc {
     }
 
     fn encoder(&self, _: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
-        Ok(Box::new(match self.writes_streams {
-            true => IpcEncoder::Stream(StreamWriter::try_new(Vec::new(), schema)?),
-            false => IpcEncoder::File(FileWriter::try_new(Vec::new(), schema)?),
-        }))
+        Ok(match self.writes_streams {
+            true => Box::new(IpcStreamEncoder::new(schema)?),
+            false => Box::new(IpcFileEncoder::new(schema)?),
+        })
     }
 }
 
@@ -82,20 +93,22 @@ impl FileDecoder for IpcDecoder {
 
     async fn read(&self, file: &StoredFile, _: Range<u64>, request: &ScanRequest) -> Result<BatchStream> {
         let (own, batches) = open(file).await?;
-        let columns = |schema: &Schema| -> Vec<_> {
-            schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect()
-        };
-        if columns(&own) != columns(&self.0) {
-            let message = format!(
-                "its columns are {:?}, but the first file's are {:?}",
-                columns(&own),
-                columns(&self.0)
-            );
-            return Err(Error::invalid_data(message).with_hint("read the files one at a time"));
-        }
+        check_columns(&own, &self.0)?;
         let wanted = request.columns.clone();
         Ok(batches.map(move |batch| Ok(batch?.project(&wanted)?)).boxed())
     }
+}
+
+fn check_columns(own: &Schema, first: &Schema) -> Result<()> {
+    let columns = |schema: &Schema| -> Vec<_> {
+        schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect()
+    };
+    if columns(own) == columns(first) {
+        return Ok(());
+    }
+    let message =
+        format!("its columns are {:?}, but the first file's are {:?}", columns(own), columns(first));
+    Err(Error::invalid_data(message).with_hint("read the files one at a time"))
 }
 
 /// Arrow panics on metadata that does not fit the body, where an error is due.
@@ -108,11 +121,26 @@ fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
 
 const NOT_IPC: &str = "this is not one whole Arrow IPC stream or file";
 
-async fn open(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
-    match file.read(0..file.size().min(FILE_MAGIC.len() as u64)).await? == FILE_MAGIC {
-        true => open_file(file).await,
-        false => open_stream(file).await,
+async fn has_footer(file: &StoredFile) -> Result<bool> {
+    Ok(file.read(0..file.size().min(FILE_MAGIC.len() as u64)).await? == FILE_MAGIC)
+}
+
+/// Reads no more than it must.
+async fn schema_of(file: StoredFile) -> Result<SchemaRef> {
+    if has_footer(&file).await? {
+        return Ok(read_footer(&file).await?.schema);
     }
+    let (mut chunks, mut decoder) = (file.unpacked().await?, StreamDecoder::new());
+    while decoder.schema().is_none()
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        guarded(|| decoder.decode(&mut chunk.into()))?;
+    }
+    decoder.schema().ok_or_else(|| Error::invalid_data(NOT_IPC))
+}
+
+async fn open(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
+    if has_footer(file).await? { open_file(file).await } else { open_stream(file).await }
 }
 
 async fn open_stream(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
@@ -135,7 +163,14 @@ async fn open_stream(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
     Ok((schema, stream::iter(first.map(Ok)).chain(rest).boxed()))
 }
 
-async fn open_file(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
+struct Footer {
+    schema: SchemaRef,
+    version: MetadataVersion,
+    dictionaries: Vec<Block>,
+    batches: Vec<Block>,
+}
+
+async fn read_footer(file: &StoredFile) -> Result<Footer> {
     let cut_off = || Error::invalid_data(NOT_IPC);
     let end = file.size().checked_sub(TRAILER_LEN).ok_or_else(cut_off)?;
     let trailer = file.read(end..file.size()).await?.as_ref().try_into().map_err(|_| cut_off())?;
@@ -144,9 +179,14 @@ async fn open_file(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
     let footer = root_as_footer(&bytes).map_err(|_| cut_off())?;
     let stored = footer.schema().filter(|schema| schema.endianness().equals_to_target_endianness());
     let schema = Arc::new(guarded(|| Ok(stored.map(fb_to_schema)))?.ok_or_else(cut_off)?);
-    let mut decoder = reader::FileDecoder::new(schema.clone(), footer.version());
-    let dictionaries: Vec<Block> = footer.dictionaries().iter().flatten().copied().collect();
-    let batches: Vec<Block> = footer.recordBatches().iter().flatten().copied().collect();
+    let dictionaries = footer.dictionaries().iter().flatten().copied().collect();
+    let batches = footer.recordBatches().iter().flatten().copied().collect();
+    Ok(Footer { schema, version: footer.version(), dictionaries, batches })
+}
+
+async fn open_file(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
+    let Footer { schema, version, dictionaries, batches } = read_footer(file).await?;
+    let mut decoder = reader::FileDecoder::new(schema.clone(), version);
     for block in dictionaries {
         let bytes = read_block(file, block).await?;
         guarded(|| decoder.read_dictionary(&block, &bytes))?;
@@ -165,40 +205,4 @@ async fn open_file(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
 async fn read_block(file: &StoredFile, block: Block) -> Result<Buffer> {
     let len = (block.bodyLength() as u64).saturating_add(block.metaDataLength() as u64);
     Ok(file.read(block.offset() as u64..(block.offset() as u64).saturating_add(len)).await?.into())
-}
-
-enum IpcEncoder {
-    Stream(StreamWriter<Vec<u8>>),
-    File(FileWriter<Vec<u8>>),
-}
-
-/// Views are written with all of their buffers, and so with the text of rows that were filtered out.
-fn compacted(column: &ArrayRef) -> ArrayRef {
-    match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => column.clone(),
-    }
-}
-
-impl FileEncoder for IpcEncoder {
-    fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes> {
-        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let columns = batch.columns().iter().map(compacted).collect();
-        let batch = RecordBatch::try_new_with_options(batch.schema(), columns, &rows)?;
-        let written = match self {
-            Self::Stream(writer) => writer.write(&batch).map(|()| writer.get_mut())?,
-            Self::File(writer) => writer.write(&batch).map(|()| writer.get_mut()).map_err(|error| {
-                Error::from(error).with_hint("write a stream, as .arrows, where dictionaries change")
-            })?,
-        };
-        Ok(std::mem::take(written).into())
-    }
-
-    fn finish(self: Box<Self>) -> Result<Bytes> {
-        Ok(match *self {
-            Self::Stream(writer) => writer.into_inner()?.into(),
-            Self::File(writer) => writer.into_inner()?.into(),
-        })
-    }
 }
