@@ -12,16 +12,15 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import SparkSession
-
 from harness import WORK, check, overhand, remove
+from pyspark.sql import SparkSession
 
 OUTPUT = WORK / "out.parquet"
 
 
 def through_overhand(source, *flags):
     remove(OUTPUT)
-    done = subprocess.run(overhand(source, OUTPUT, *flags), capture_output=True, text=True)
+    done = subprocess.run(overhand(source, OUTPUT, *flags), capture_output=True, text=True, check=False)
     return pq.read_table(OUTPUT) if done.returncode == 0 else done.stderr.strip()
 
 

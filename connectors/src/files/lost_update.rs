@@ -10,7 +10,10 @@ use super::place::Place;
 
 /// The overwrites that are under way through one [`Stores`](super::Stores), each by its table.
 #[derive(Clone, Default)]
-pub(super) struct Overwrites(Arc<Mutex<Vec<(String, Weak<AtomicU64>)>>>);
+pub(super) struct Overwrites(Arc<Mutex<Vec<Watch>>>);
+
+/// A table's key, and the version that an overwrite of it counts as begun at.
+type Watch = (String, Weak<AtomicU64>);
 
 impl Overwrites {
     /// For as long as it is held, the result falls to any older version of `table` that is read.

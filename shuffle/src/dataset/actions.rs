@@ -20,7 +20,7 @@ impl Dataset {
     /// are reused, and what is stored.
     pub async fn explain(&self) -> Result<String> {
         let Self { session, plan } = self.clone();
-        let text = async move { explain::explain(&session, &Planner::default(), &plan).await };
+        let text = async move { explain::explain(&session, &Planner::new(session.0.threads), &plan).await };
         match Handle::try_current() {
             Ok(runtime) => threads::spawn(&runtime, text).await,
             Err(_) => text.await,

@@ -32,13 +32,19 @@ pub(super) struct Facts {
 }
 
 /// Finds the facts of each step once.
-#[derive(Default)]
-pub(super) struct Planner(Mutex<HashMap<Token, Arc<Facts>>>);
+pub(super) struct Planner {
+    known: Mutex<HashMap<Token, Arc<Facts>>>,
+    threads: usize,
+}
 
 impl Planner {
+    pub(super) fn new(threads: usize) -> Self {
+        Self { known: Mutex::default(), threads }
+    }
+
     pub(super) fn facts<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<Arc<Facts>>> {
         async move {
-            if let Some(known) = lock(&self.0).get(&plan.token) {
+            if let Some(known) = lock(&self.known).get(&plan.token) {
                 return Ok(known.clone());
             }
             if plan.depth > MOST_DEPTH {
@@ -52,9 +58,9 @@ impl Planner {
                     let inner = self.facts(&checkpoint.plan()).await?;
                     Arc::new(Facts { identity: Digest::of(plan.token), scan: None, ..Facts::clone(&inner) })
                 }
-                (None, _) => Arc::new(of_step(plan, &self.of_inputs(plan).await?)?),
+                (None, _) => Arc::new(of_step(plan, &self.of_inputs(plan).await?, self.threads)?),
             };
-            Ok(lock(&self.0).entry(plan.token).or_insert(facts).clone())
+            Ok(lock(&self.known).entry(plan.token).or_insert(facts).clone())
         }
         .boxed()
     }
@@ -68,7 +74,7 @@ impl Planner {
     }
 
     pub(super) fn scans(&self) -> Vec<Arc<PlannedScan>> {
-        lock(&self.0).values().filter_map(|facts| facts.scan.clone()).collect()
+        lock(&self.known).values().filter_map(|facts| facts.scan.clone()).collect()
     }
 }
 
@@ -111,7 +117,7 @@ fn step_identity(step: &Step) -> Result<Digest> {
     })
 }
 
-fn of_step(plan: &Plan, inputs: &[Arc<Facts>]) -> Result<Facts> {
+fn of_step(plan: &Plan, inputs: &[Arc<Facts>], threads: usize) -> Result<Facts> {
     let each = |digest: fn(&Facts) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
     let unknown = match &plan.step {
         Step::Map(Function { version: None, .. }) => Some("a map function has no version to compare"),
@@ -120,7 +126,10 @@ fn of_step(plan: &Plan, inputs: &[Arc<Facts>]) -> Result<Facts> {
         }
         _ => None,
     };
-    let step = Digest::of((step_identity(&plan.step)?, &*plan.schema));
+    // These see whole partitions, which are cut by the number of threads unless they are counted.
+    let sees_cuts = matches!(plan.step, Step::Pipe(_) | Step::Map(Function { sees_order: true, .. }));
+    let threads = (sees_cuts && inputs[0].shape.count.is_none()).then_some(threads);
+    let step = Digest::of((step_identity(&plan.step)?, &*plan.schema, threads));
     // Two functions may share a version, and a stored result must be read from where it is stored.
     let own = matches!(plan.step, Step::Map(_) | Step::Pipe(_) | Step::Persist(_)).then_some(plan.token);
     let scripts = if let Step::Pipe(pipe) = &plan.step { Some(pipe.file_versions()) } else { None };

@@ -119,7 +119,7 @@ impl Job {
             root: session.0.root.child(),
             runtime,
             started: Instant::now(),
-            planner: Planner::default(),
+            planner: Planner::new(session.0.threads),
             log: log.transpose()?,
             ledger: Mutex::default(),
         }))

@@ -34,6 +34,7 @@ use overhand_sdk::futures::StreamExt;
 use overhand_sdk::numeric_text;
 use overhand_sdk::{BatchStream, Error, Expr, Result, SortKey, column_index};
 
+pub use opening::check_side_outputs;
 pub use report::{CheckpointReport, JobReport, Progress, ShuffleReport};
 pub use session::{Session, SessionBuilder};
 

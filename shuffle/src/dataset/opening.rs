@@ -13,7 +13,7 @@ pub(super) struct Opening {
     pub(super) whole: Digest,
     /// The same without secrets, which also change while the rows do not.
     pub(super) public: Digest,
-    side_outputs: Vec<PathBuf>,
+    side_outputs: Vec<Location>,
 }
 
 impl Opening {
@@ -35,7 +35,7 @@ impl Opening {
         Self {
             whole: digest(&|location| Digest::of(location.as_str()), &|_| true),
             public: digest(&without_secrets, &is_public),
-            side_outputs: source.side_outputs(input).iter().filter_map(real_path).collect(),
+            side_outputs: source.side_outputs(input),
         }
     }
 }
@@ -56,21 +56,26 @@ fn real_path(location: &Location) -> Option<PathBuf> {
     Some(std::path::absolute(path).ok()?.components().fold(PathBuf::new(), step))
 }
 
+/// Fails if writing `output` would replace one of the `files` that reading a source writes, or take it for a part.
+pub fn check_side_outputs(files: &[Location], output: &Location) -> Result<()> {
+    let Some(target) = real_path(output) else { return Ok(()) };
+    let is_hidden = |path: &Path| path.iter().any(|name| name.to_string_lossy().starts_with(['_', '.']));
+    let mut written = files.iter().filter_map(real_path);
+    match written.find(|file| file.strip_prefix(&target).is_ok_and(|within| !is_hidden(within))) {
+        Some(file) => {
+            let relation = if file == target { "is" } else { "is inside" };
+            let message = format!("the rejects file {} {relation} the output {output}", file.display());
+            Err(Error::invalid_argument(message).with_hint("give the rejects a path of their own"))
+        }
+        None => Ok(()),
+    }
+}
+
 impl Dataset {
-    /// Fails if writing `output` would replace a file that reading a source writes, or take it for a part.
+    /// Fails if writing `output` would clash with a file that reading one of its sources writes.
     #[doc(hidden)]
     pub fn check_side_outputs(&self, output: &Location) -> Result<()> {
-        let Some(target) = real_path(output) else { return Ok(()) };
-        let is_hidden = |path: &Path| path.iter().any(|name| name.to_string_lossy().starts_with(['_', '.']));
-        let mut written =
-            self.plan.sources().filter_map(|source| source.opening).flat_map(|own| own.side_outputs);
-        match written.find(|file| file.strip_prefix(&target).is_ok_and(|within| !is_hidden(within))) {
-            Some(file) => {
-                let relation = if file == target { "is" } else { "is inside" };
-                let message = format!("the rejects file {} {relation} the output {output}", file.display());
-                Err(Error::invalid_argument(message).with_hint("give the rejects a path of their own"))
-            }
-            None => Ok(()),
-        }
+        let files = self.plan.sources().filter_map(|source| source.opening).flat_map(|own| own.side_outputs);
+        check_side_outputs(&Vec::from_iter(files), output)
     }
 }

@@ -159,3 +159,19 @@ async fn a_checkpoint_with_an_earlier_fingerprint_is_computed_again() {
     );
     assert_eq!((report.rows_written, files_in(folder.path()).len()), (5, 3));
 }
+
+#[tokio::test]
+async fn the_thread_count_counts_where_it_cuts_what_a_pipe_sees() {
+    for (partitions, is_resumed) in [(None, false), (Some(3), true)] {
+        let (folder, mut resumed) = (TempDir::new().unwrap(), Vec::new());
+        for threads in [1, 2] {
+            let session = Session::builder(overhand_etl::registry()).threads(threads).build().unwrap();
+            let keys = session.read("tpch://nation").await.unwrap().select(["n_nationkey"]).unwrap();
+            let keys = keys.repartition_by(["n_nationkey"]).unwrap();
+            let keys = partitions.into_iter().try_fold(keys, Dataset::partitions).unwrap();
+            let counts = keys.pipe(Pipe::new("wc").args(["-l"])).unwrap().lazy_checkpoint(folder.path());
+            resumed.push(counts.for_each(|_| Ok(())).await.unwrap().checkpoints[0].resumed);
+        }
+        assert_eq!(resumed, [false, is_resumed]);
+    }
+}

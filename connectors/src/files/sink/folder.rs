@@ -13,7 +13,7 @@ use super::survey::{Change, Finding};
 use super::writer::Staged;
 use super::{Begun, FileSink};
 use crate::files::FILES_AT_ONCE;
-use crate::files::hive::{folders_of_file, is_partition_folder};
+use crate::files::hive::is_partition_folder;
 use crate::files::listing::Listing;
 use crate::files::log::{Action, Attempt, CommitId, Journal, Log, LogState, PART_PREFIX, Record};
 use crate::files::place::{Creation, Place, folders_of};
@@ -219,7 +219,6 @@ impl FileSink {
             );
         }
         self.finish_committed(job.id).await;
-        let _folders = commit.change.parts.iter().map(|part| folders_of_file(&part.path));
         Ok(())
     }
 

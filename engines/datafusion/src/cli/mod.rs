@@ -15,7 +15,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use overhand_etl::terminal::{self, unless_interrupted};
 use overhand_sdk::futures::FutureExt;
-use overhand_sdk::{Error, ErrorKind, Output, Registry, Result};
+use overhand_sdk::{Error, ErrorKind, Location, Output, Registry, Result};
 use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager};
 
 pub use arguments::Arguments;
@@ -64,7 +64,14 @@ pub async fn run(arguments: &Arguments, context: SessionContext) -> Result<()> {
     let mut report = Report::new(statements.len());
     context.state_ref().write().config_mut().set_extension(report.progress.clone());
     let outcome = unless_interrupted(async {
-        register_tables(arguments, &context).await?;
+        let rejects = register_tables(arguments, &context).await?;
+        let copied_to = statements.iter().filter_map(|statement| match statement {
+            Statement::CopyTo(copy) => Some(Location::from(&copy.target)),
+            _ => None,
+        });
+        for target in copied_to.chain(output.iter().map(|output| output.location.clone())) {
+            overhand_shuffle::check_side_outputs(&rejects, &target)?;
+        }
         let count = statements.len();
         for (statement, number) in statements.into_iter().zip(1..) {
             report.start_statement();
@@ -95,15 +102,18 @@ fn statements(arguments: &Arguments) -> Result<Vec<Statement>> {
     if statements.is_empty() { Err(no_sql()) } else { Ok(statements.into()) }
 }
 
-async fn register_tables(arguments: &Arguments, context: &SessionContext) -> Result<()> {
+/// Gives the files that reading the tables writes.
+async fn register_tables(arguments: &Arguments, context: &SessionContext) -> Result<Vec<Location>> {
+    let mut side_outputs = Vec::new();
     let installed = Installed::of(&context.copied_config()).map_err(from_engine)?;
     for (name, input) in arguments.tables()? {
         let located = |error| from_engine(error).at(format_args!("table {name}"));
-        let table = OverhandTable::open(&installed.registry, input).await.map_err(located)?;
+        let table = OverhandTable::open(&installed.registry, input.clone()).await.map_err(located)?;
+        side_outputs.extend(installed.registry.source_for_input(&input).await?.side_outputs(&input));
         table.warnings().iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
         context.register_table(TableReference::from(&name), Arc::new(table)).map_err(located)?;
     }
-    Ok(())
+    Ok(side_outputs)
 }
 
 async fn execute(

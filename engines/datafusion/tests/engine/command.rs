@@ -131,3 +131,12 @@ fn a_nightly_job_replaces_its_partitions_once() {
         assert_eq!(run(folder.path(), &line), (true, expected.to_owned()), "{line}");
     }
 }
+
+#[test]
+fn an_output_cannot_replace_a_tables_rejects() {
+    let folder = tempfile::tempdir().unwrap();
+    for write in ["-c 'SELECT * FROM sales' --to r.csv", "-c \"COPY sales TO './r.csv'\""] {
+        let (is_success, said) = run(folder.path(), &format!("sql --option sales.rejects=r.csv {write}"));
+        assert!(!is_success && said.contains("the rejects file"), "{said}");
+    }
+}
