@@ -52,12 +52,16 @@ impl WriteJob {
 
     fn check(&self, sink: &dyn Sink) -> Result<()> {
         if !sink.supports(self.mode) {
-            let hint = match self.mode {
-                SaveMode::Upsert => "upsert into a database, or choose another mode",
-                SaveMode::OverwritePartitions => "name its partition columns, as in --partition-by day",
-                _ => "choose another mode",
+            let (when, hint) = match self.mode {
+                SaveMode::Upsert => ("", "upsert into a database, or choose another mode"),
+                SaveMode::OverwritePartitions => {
+                    (" without partition columns", "name them, as in --partition-by day")
+                }
+                _ => ("", "choose another mode"),
             };
-            return Err(Error::unsupported(format!("this output has no mode {}", self.mode)).with_hint(hint));
+            return Err(
+                Error::unsupported(format!("this output has no mode {}{when}", self.mode)).with_hint(hint)
+            );
         }
         if self.may_repeat && !sink.is_idempotent(self) {
             return Err(Error::unsupported("this output does not remember the ids of its writes")
@@ -107,6 +111,9 @@ impl WriteJob {
         });
         let error = error.with_commit_outcome(outcome);
         match outcome {
+            CommitOutcome::Unknown if self.may_repeat => error
+                .with_retryable(false)
+                .with_hint("run it again under the same id: that adds no row twice"),
             CommitOutcome::Unknown if sink.is_idempotent(self) => {
                 error.with_retryable(false).with_hint(format!(
                     "run it again under the same id, as with --write-id {}: that adds no row twice",

@@ -115,6 +115,8 @@ pub(super) async fn check_above(place: &Place) -> Result<()> {
     let mut inner = place.clone();
     while !inner.path.is_root() && (inner.local().is_some() || is_data_folder(inner.file_name())) {
         inner = inner.parent();
+        // The name that the user gave may be a link, or relative.
+        inner.name = inner.key();
         check(&inner).await?;
     }
     Ok(())

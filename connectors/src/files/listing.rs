@@ -8,7 +8,7 @@ use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{Error, ErrorKind, JobId, Location, Options, Result};
 
 use super::hive::{folders_of_file, is_partition_folder, pairs};
-use super::log::{LOG_FOLDER, LogState, legacy};
+use super::log::{LOG_FOLDER, LogState, STAGING_FOLDER, legacy};
 use super::place::{Place, PlaceKind, folders_of};
 use super::stored::Version;
 use super::{FILES_AT_ONCE, StoredFile, Stores, foreign};
@@ -39,6 +39,8 @@ pub(super) struct Listing {
     /// The files of aborted commits.
     pub(super) aborted: Vec<String>,
     pub(super) legacy_journals: Vec<(String, ObjectMeta)>,
+    /// The folders below the root in which a write has staged files, or has a journal.
+    pub(super) written_within: Vec<String>,
     pub(super) undecided_elsewhere: Vec<Undecided>,
 }
 
@@ -211,6 +213,9 @@ impl Root {
                 }
                 let names = || found.common_prefixes.iter().filter_map(|path| path.filename());
                 folders.extend(names().filter(|name| !is_hidden(name)).map(|name| format!("{prefix}{name}")));
+                if !folder.is_empty() && names().any(|name| name == STAGING_FOLDER) {
+                    walk.listing.written_within.push(folder.clone());
+                }
                 let is_top = |name| is_partition_folder(name) && !is_partition_folder(&folder);
                 if names().any(|name| name == LOG_FOLDER || is_top(name)) {
                     walk.tables.push(folder);

@@ -127,6 +127,11 @@ impl Root {
                 return Ok(Err(overwrite.to_string()));
             }
             hidden.commits.extend(before.invisible(&after));
+            if let Position::Within(prefix) = &position
+                && !after.journals.is_empty()
+            {
+                listing.written_within.extend(prefix.strip_suffix('/').map(str::to_owned));
+            }
             if position != Position::within("") {
                 listing.undecided_elsewhere.extend(undecided(&logs[&position], &after, &position).await?);
             }

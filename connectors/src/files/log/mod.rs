@@ -21,6 +21,7 @@ use names::Name;
 pub(super) use names::{Action, Attempt, CommitId, PART_PREFIX, Record, parse_id};
 pub(super) use state::LogState;
 
+pub(super) const STAGING_FOLDER: &str = "_overhand-staging";
 pub(super) const LOG_FOLDER: &str = "_overhand-log";
 
 /// Paths are within the table's folder.

@@ -218,6 +218,7 @@ impl FileSink {
                 self.sweep_legacy(job.id, &commit.found).await,
             );
         }
+        self.warn_if_failed("a dead writer's files stay", self.sweep_partitions(job.id, &commit.found).await);
         self.finish_committed(job.id).await;
         Ok(())
     }

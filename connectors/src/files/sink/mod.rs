@@ -1,6 +1,7 @@
 //! Writing a folder of parts, or one file. Tasks write into a hidden staging folder, and the commit
 //! moves their files into place.
 
+mod columns;
 mod file;
 mod folder;
 mod lease;
@@ -23,6 +24,7 @@ use overhand_sdk::{
 
 use super::FileFormat;
 use super::hive_readers::reader_warnings;
+use super::log::STAGING_FOLDER;
 use super::lost_update::Overwrites;
 use super::place::Place;
 use lease::Heartbeat;
@@ -76,7 +78,7 @@ impl FileSink {
     fn staging_root(&self) -> Result<Place> {
         match self.settings.is_one_file {
             true => self.target.parent().child(&format!(".{}.overhand-staging", self.target.file_name())),
-            false => self.target.child("_overhand-staging"),
+            false => self.target.child(STAGING_FOLDER),
         }
     }
 

@@ -1,9 +1,8 @@
-//! Holding a write to what is already there: its save mode and its columns.
+//! Holding a write to what is already there: what its save mode allows, and which files it replaces.
 
 use std::collections::HashSet;
 
-use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::{Begin, Error, ErrorKind, JobId, Result, SaveMode, WriteJob};
+use overhand_sdk::{Begin, Error, ErrorKind, Result, SaveMode, WriteJob};
 
 use super::FileSink;
 use super::folder::Part;
@@ -12,7 +11,7 @@ use crate::files::hive::{folders_of_file, is_partition_folder, pairs};
 use crate::files::listing::{Listing, Root, everything, file_at};
 use crate::files::log::{CommitId, LogState, PART_PREFIX};
 use crate::files::place::{Place, folders_of, last_name};
-use crate::files::{StoredFile, foreign, has_extension};
+use crate::files::{foreign, has_extension};
 
 /// Each takes an overwrite that removed a file in the moment between listing and opening it.
 const MAX_SURVEYS: usize = 8;
@@ -84,22 +83,27 @@ impl FileSink {
                 self.taken("a single file cannot be appended to", "write to a folder, which can")?
             }
             _ if self.settings.is_one_file => {}
-            SaveMode::Overwrite => paths.try_for_each(|path| self.check_removable(path))?,
+            SaveMode::Overwrite => paths.try_for_each(|path| self.check_removable(path, false))?,
             _ => paths.try_for_each(|path| self.check_neighbour(path))?,
         }
         Ok(Begin::Write)
     }
 
-    pub(super) fn check_removable(&self, path: &str) -> Result<()> {
+    /// With `is_data`, a file in a partition folder may have any name.
+    pub(super) fn check_removable(&self, path: &str, is_data: bool) -> Result<()> {
         if let Some(link) = self.target.link_in(path) {
             let why = format!("`{link}` is a link, and an overwrite changes nothing through one");
             return self.taken(&why, "remove the link, or choose another folder");
         }
-        if folders_of(path).all(is_partition_folder) && last_name(path).starts_with(PART_PREFIX) {
+        let is_part = last_name(path).starts_with(PART_PREFIX) || (is_data && path.contains('/'));
+        if is_part && folders_of(path).all(is_partition_folder) {
             return Ok(());
         }
         let why = format!("overwriting would remove `{path}`, which is not a part of a table");
-        self.taken(&why, "move it away, or choose another folder")
+        self.taken(
+            &why,
+            "an overwrite deletes only files named part-…: move it away, or choose another folder",
+        )
     }
 
     /// Appending another format or other folders would leave a table that cannot be read.
@@ -114,15 +118,6 @@ impl FileSink {
             [] => self.taken("it has no partition folders", "append without partitioning"),
             _ => self.taken("it is partitioned otherwise", &format!("partition by {}", keys.join(","))),
         }
-    }
-
-    /// It is only compared, and where it differs the files themselves are.
-    pub(super) fn digest_columns(&self, schema: &SchemaRef) -> Result<u64> {
-        let (settings, (_, stored)) = (&self.settings, self.settings.divide(schema)?);
-        let columns =
-            stored.fields().iter().flat_map(|field| [field.name().clone(), field.data_type().to_string()]);
-        let described = (settings.format.name(), &settings.partition_by, Vec::from_iter(columns));
-        Ok(JobId::named(&serde_json::to_string(&described).map_err(Error::external)?).0)
     }
 
     /// Fails unless `change` fits the table as it is now. `sample` is one of its files.
@@ -147,9 +142,13 @@ impl FileSink {
             change.parts.iter().filter(|_| !change.is_placeholder).map(|part| folders_of_file(&part.path));
         let partitions = Partitions::new(&job.schema, new_folders);
         let mut found = match job.mode {
+            // A lone folder is entered too, since it may hold only a placeholder.
             SaveMode::OverwritePartitions => {
                 root.snapshot(&|folders| {
-                    Ok(folders.iter().map(|path| partitions.leads_to_one(path)).collect())
+                    Ok(folders
+                        .iter()
+                        .map(|path| partitions.leads_to_one(path) || folders.len() == 1)
+                        .collect())
                 })
                 .await?
             }
@@ -162,52 +161,65 @@ impl FileSink {
         if found.log.has_committed(job.id) {
             return Ok(Finding { found, begin: Begin::AlreadyCommitted, remove: Vec::new() });
         }
+        let mut placeholder = None;
+        if job.mode == SaveMode::OverwritePartitions && !change.parts.is_empty() {
+            placeholder = self.placeholder_in(&found).await?;
+            if let Some((old, new)) =
+                partitions.in_doubt(found.files.iter().map(|(path, _)| folders_of_file(path)))
+            {
+                let why = format!(
+                    "it has `{old}` and the job has `{new}`, which may or may not be the same partition"
+                );
+                let hint = "to replace it, give the column as TEXT, spelled as in that folder; to add another, append";
+                return self.taken(&why, hint);
+            }
+        }
         let is_replaced = |path: &str| match job.mode {
-            SaveMode::OverwritePartitions => partitions.has(folders_of_file(path)),
+            SaveMode::OverwritePartitions => {
+                partitions.has(folders_of_file(path)) || placeholder.as_deref() == Some(path)
+            }
             mode => mode == SaveMode::Overwrite,
         };
         let (replaced, kept): (Vec<_>, Vec<_>) = found.files.iter().partition(|(path, _)| is_replaced(path));
         let mut remove: Vec<String> = replaced.into_iter().map(|(path, _)| path.clone()).collect();
         if matches!(job.mode, SaveMode::Overwrite | SaveMode::OverwritePartitions) {
             let touched = remove.iter().chain(change.parts.iter().map(|part| &part.path));
-            touched.into_iter().try_for_each(|path| self.check_removable(path))?;
+            // Other programs name their files otherwise. Within a partition that is replaced, those are rows too.
+            let is_data = |path: &str| {
+                job.mode == SaveMode::OverwritePartitions && has_extension(&*self.settings.format, path)
+            };
+            touched.into_iter().try_for_each(|path| self.check_removable(path, is_data(path)))?;
             self.check_rivals(job.mode, change, &found.log, &remove)?;
             self.check_other_logs(job.id, &found, &is_replaced).await?;
-            remove.extend(found.aborted.iter().filter(|path| self.check_removable(path).is_ok()).cloned());
+            remove.extend(
+                found.aborted.iter().filter(|path| self.check_removable(path, false).is_ok()).cloned(),
+            );
         }
         let begin = self.apply_mode(job.mode, &found)?;
         if let Some((new, part)) = sample.zip(change.parts.first()).filter(|_| keeps_rows) {
             // The files of one commit have the same columns.
             let mut seen = HashSet::new();
             let distinct = kept
-                .into_iter()
+                .iter()
                 .filter(|(path, _)| CommitId::of_part(last_name(path)).is_none_or(|id| seen.insert(id)));
             let count = if has_checked(&found.log, change.columns) { 1 } else { usize::MAX };
-            let old = distinct
+            let old: Vec<_> = distinct
                 .take(count)
                 .map(|(path, version)| root.file(path, version))
                 .collect::<Result<_>>()?;
-            self.check_columns(old, super::publish::staged_file(new, part.size).await?).await?;
+            let new = super::publish::staged_file(new, part.size).await?;
+            self.check_header(&job.schema, &old, &new).await?;
+            let columns = self.check_columns(old, new).await?;
+            let old = kept
+                .iter()
+                .map(|(path, _)| folders_of_file(path))
+                .chain(found.unlisted.iter().map(String::as_str));
+            self.check_partition_values(
+                old,
+                change.parts.iter().map(|part| folders_of_file(&part.path)),
+                columns,
+            )?;
         }
         Ok(Finding { found, begin, remove })
-    }
-
-    /// Refuses a `new` file whose columns clash with those of the `old` ones.
-    async fn check_columns(&self, mut files: Vec<StoredFile>, new: StoredFile) -> Result<()> {
-        let (count, settings) = (files.len(), &self.settings);
-        files.push(new);
-        // Only a verdict on the files is one. A call that failed is none.
-        let verdict = async |files| match settings.format.decoder(files, &settings.options, None).await {
-            Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::NotFound) => Err(error),
-            opened => Ok(opened.err()),
-        };
-        if count > 0
-            && let Some(clash) = verdict(&files).await?
-            && verdict(&files[..count]).await?.is_none()
-            && verdict(&files[count..]).await?.is_none()
-        {
-            return Err(clash.at("nothing was appended").with_hint("give the new rows the table's types"));
-        }
-        Ok(())
     }
 }

@@ -2,15 +2,17 @@
 
 use std::collections::HashSet;
 
+use object_store::ObjectMeta;
 use overhand_sdk::{Error, JobId, Result};
 
 use super::FileSink;
 use super::folder::Unchecked;
 use super::lease::{Writer, is_older};
+use crate::files::hive::is_partition_folder;
 use crate::files::listing::Listing;
 use crate::files::local;
 use crate::files::log::{Action, Attempt, Log, LogState, legacy, parse_id};
-use crate::files::place::last_name;
+use crate::files::place::{folders_of, last_name};
 
 impl FileSink {
     /// Aborts each commit of `job` that is undecided. `actor` is the job on whose behalf that is done.
@@ -58,7 +60,7 @@ impl FileSink {
 
     /// Stored paths are not trusted to name only the table's own files.
     pub(super) async fn erase_parts(&self, paths: &[String]) -> Result<()> {
-        paths.iter().try_for_each(|path| self.check_removable(path))?;
+        paths.iter().try_for_each(|path| self.check_removable(path, true))?;
         self.target.erase_within(paths).await
     }
 
@@ -71,7 +73,7 @@ impl FileSink {
     /// All that follows a commit. None of it can take the commit back.
     pub(super) async fn finish_committed(&self, job: JobId) {
         self.warn_if_failed(
-            "not all that is outdated was cleared; the next write will do so",
+            "outdated files stay, which other programs may read, until a write can delete them",
             self.settle(job, job).await,
         );
         if !self.settings.is_one_file {
@@ -87,22 +89,49 @@ impl FileSink {
         Ok(found.common_prefixes.iter().filter_map(|folder| parse_id(folder.filename()?)).collect())
     }
 
+    /// Gives the other writers, and the first failure to clear what a dead one left.
+    async fn settle_the_dead(
+        &self,
+        own: JobId,
+        now: &ObjectMeta,
+        log: &LogState,
+    ) -> Result<(Vec<Writer>, Result<()>)> {
+        let (mut jobs, mut seen) = (self.jobs_with_staging().await?, HashSet::from([own]));
+        jobs.extend(log.journals.iter().map(|attempt| attempt.job));
+        let (mut living, mut outcome) = (Vec::new(), Ok(()));
+        for job in jobs.into_iter().filter(|job| seen.insert(*job)) {
+            match self.writer_of(job, now).await? {
+                Writer::Absent if log.journals_of(job).is_empty() => _ = self.staging(job)?.remove_if_empty(),
+                Writer::Absent | Writer::Dead => outcome = outcome.and(self.settle(job, own).await),
+                writer => living.push(writer),
+            }
+        }
+        Ok((living, outcome))
+    }
+
+    /// As [`sweep`](Self::sweep), for writers that named one of the partition folders which were listed.
+    pub(super) async fn sweep_partitions(&self, own: JobId, found: &Listing) -> Result<()> {
+        for folder in found
+            .written_within
+            .iter()
+            .filter(|path| folders_of(&format!("{path}/")).all(is_partition_folder))
+        {
+            let Some(now) = self.lease_file(own).await? else { break };
+            let inner = self.with_target(self.target.child(folder)?);
+            inner.settle_the_dead(own, &now, &Log::of(&inner.target)?.read_if_any().await?).await?.1?;
+            inner.remove_staging(own).await?;
+        }
+        Ok(())
+    }
+
     /// Clears what dead writers have left, and old records. `own` has taken its lease since `found` was listed.
     pub(super) async fn sweep(&self, own: JobId, found: &Listing) -> Result<()> {
         let Some(now) = self.lease_file(own).await? else { return Ok(()) };
-        let (mut jobs, mut seen) = (self.jobs_with_staging().await?, HashSet::from([own]));
-        jobs.extend(found.log.journals.iter().map(|attempt| attempt.job));
-        let (mut oldest_needed, mut has_legacy_writer, mut outcome) = (found.log.version, false, Ok(()));
-        for job in jobs.into_iter().filter(|job| seen.insert(*job)) {
-            match self.writer_of(job, &now).await? {
-                Writer::Alive(base) => oldest_needed = oldest_needed.min(base.unwrap_or(u64::MAX)),
-                Writer::Legacy => has_legacy_writer = true,
-                Writer::Absent if found.log.journals_of(job).is_empty() => {
-                    _ = self.staging(job)?.remove_if_empty()
-                }
-                Writer::Absent | Writer::Dead => outcome = outcome.and(self.settle(job, own).await),
-            }
-        }
+        let (living, mut outcome) = self.settle_the_dead(own, &now, &found.log).await?;
+        let has_legacy_writer = living.iter().any(|writer| matches!(writer, Writer::Legacy));
+        let bases =
+            living.iter().filter_map(|writer| if let Writer::Alive(base) = writer { *base } else { None });
+        let oldest_needed = bases.fold(found.log.version, u64::min);
         if self.settings.is_one_file {
             return outcome;
         }

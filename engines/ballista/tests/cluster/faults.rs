@@ -128,12 +128,12 @@ async fn a_write_that_loses_every_executor_commits_each_row_once() {
     )
     .await;
     let harm = async {
-        eventually("rows are staged", || files_in(&target).len() >= 3).await;
+        eventually("rows are staged", || files_in(&target).len() > 3).await;
         rig.cluster.executor_pids().into_iter().for_each(kill);
         rig.open_gate();
     };
     assert_eq!(tokio::join!(rows(&rig.context, "INSERT INTO t SELECT n FROM gate"), harm).0, ["7"]);
     assert_eq!(rows(&rig.context, "SELECT n FROM t ORDER BY 1").await, ["1", "2", "3", "4", "5", "6", "7"]);
-    assert_eq!(files_in(&target).len(), 8, "a part for each partition, and _SUCCESS");
+    assert_eq!(files_in(&target).len(), 9, "a part for each partition, a record and _SUCCESS");
     rig.stop().await;
 }

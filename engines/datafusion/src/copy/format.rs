@@ -9,7 +9,9 @@ use datafusion::common::parsers::CompressionTypeVariant as Compression;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use overhand_connectors::bytes::Bytes;
-use overhand_connectors::{FileDecoder, FileEncoder, FileFormat, FileSource, Parquet, StoredFile, Upload};
+use overhand_connectors::{
+    ArrowIpc, Csv, FileDecoder, FileEncoder, FileFormat, FileSource, Parquet, StoredFile, Upload,
+};
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{
     DataSource, Error, Location, Options, Output, Registry, Result, Sink, SortKey, WriteJob, async_trait,
@@ -152,11 +154,16 @@ impl FileFormat for EngineFiles {
         &self.extensions
     }
 
+    /// The sink holds a format that has this option to the header of the files that it joins.
+    fn read_options(&self) -> &[&'static str] {
+        if matches!(self.encoding, Encoding::Csv(..)) { &["header"] } else { &[] }
+    }
+
     fn is_compressed_whole(&self) -> bool {
         self.is_compressed_by_sink
     }
 
-    /// With it the sink refuses new columns that clash with a folder's. Text has no types to clash.
+    /// With it the sink refuses new columns that clash with a folder's. JSON has no types to clash.
     async fn decoder(
         &self,
         files: &[StoredFile],
@@ -165,6 +172,8 @@ impl FileFormat for EngineFiles {
     ) -> Result<Arc<dyn FileDecoder>> {
         match self.encoding {
             Encoding::Parquet(_) => Parquet::default().decoder(files, options, schema).await,
+            Encoding::Csv(..) => Csv::default().decoder(files, options, schema).await,
+            Encoding::Arrow => ArrowIpc::file().decoder(files, options, schema).await,
             _ => Err(Error::unsupported("this format is only written")),
         }
     }

@@ -140,3 +140,19 @@ fn an_output_cannot_replace_a_tables_rejects() {
         assert!(!is_success && said.contains("the rejects file"), "{said}");
     }
 }
+
+#[test]
+fn copy_adds_no_file_that_would_spoil_a_folder() {
+    for (format, odd) in [
+        ("arrow", "(SELECT 1 AS shop) TO 't/' STORED AS arrow"),
+        ("csv", "sales TO 't/' STORED AS csv OPTIONS ('format.has_header' 'false')"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let (is_success, said) =
+            run(folder.path(), &format!("sql -c \"COPY sales TO 't/' STORED AS {format}; COPY {odd}\""));
+        assert!(
+            !is_success && said.contains("statement 2") && said.contains("nothing was appended"),
+            "{said}"
+        );
+    }
+}

@@ -1,7 +1,7 @@
 //! What a nightly job needs: replacing partitions, running twice, and few files.
 
 use overhand_connectors::registry;
-use overhand_sdk::arrow::array::{AsArray, Int64Array};
+use overhand_sdk::arrow::array::{AsArray, Int64Array, StringArray};
 use overhand_sdk::arrow::datatypes::Int64Type;
 use overhand_sdk::*;
 use overhand_shuffle::Session;
@@ -11,20 +11,82 @@ use crate::connectors::{folder_of, write};
 use crate::support::{batch, fails, files_in, read};
 
 #[tokio::test]
-async fn only_the_partitions_that_a_job_has_rows_for_are_replaced_however_they_are_spelled() {
-    let folder = folder_of([
-        ("k=03/part-0.csv", b"n\n1\n"),
-        ("k=4/part-0.csv", b"n\n2\n"),
-        ("k=5/mine.csv", b"n\n3\n"),
-    ]);
+async fn only_the_partitions_that_a_job_has_rows_for_are_replaced() {
+    let folder =
+        folder_of([("k=3/data_0.csv", b"n\n1\n"), ("k=4/part-0.csv", b"n\n2\n"), ("k=5/notes.txt", b"keep")]);
     let to = || by_k(folder.path(), SaveMode::OverwritePartitions).format("csv");
+    fails(write(&rows(&[(9, 4), (9, 5)]), to()).await, &["k=5/notes.txt", "nothing was committed"]);
+    std::fs::remove_dir_all(folder.path().join("k=5")).unwrap();
     write(&rows(&[(7, 3), (8, 6)]), to()).await.unwrap();
     write(&rows(&[]), to()).await.unwrap();
-    fails(write(&rows(&[(9, 4), (9, 5)]), to()).await, &["k=5/mine.csv", "nothing was committed"]);
     fails(write(&rows(&[(9, 4)]), to().partition_by(["n"])).await, &["partition by k"]);
     fails(write(&rows(&[(9, 4)]), to().partition_by([""; 0])).await, &["--partition-by"]);
     fails(write(&rows(&[(9, 4)]), to().upsert(["n"])).await, &["no mode upsert"]);
-    assert_eq!(rows_at(folder.path()).await, "2|4 3|5 7|3 8|6");
+    assert_eq!(rows_at(folder.path()).await, "2|4 7|3 8|6");
+}
+
+#[tokio::test]
+async fn another_spelling_is_replaced_only_where_it_is_surely_the_same_value() {
+    for (old, value, data_type, kept) in [
+        (&["007", "7"][..], "7", "BIGINT", None),
+        (&["1.0"], "1", "BIGINT", None),
+        (&["3"], "03", "TEXT", None),
+        (&["007", "7"], "7", "TEXT", Some(1)),
+        (&["90071992547409921"], "90071992547409920", "BIGINT", Some(1)),
+        (&["True"], "true", "BOOLEAN", Some(0)),
+        (&["2024-01-02 00%3A00%3A00", "2024-01-02T10%3A00%3A00"], "2024-01-02", "DATE", Some(1)),
+        (&["2024-01-02T03%3A04%3A05.000"], "2024-01-02 03:04:05", "TIMESTAMP", Some(0)),
+        (&["01:02:03.000000"], "01:02:03", "TIME", Some(0)),
+    ] {
+        let folder = folder_of([]);
+        for name in old {
+            let partition = folder.path().join(format!("k={name}"));
+            std::fs::create_dir(&partition)
+                .and_then(|()| std::fs::write(partition.join("a.csv"), "n\n1\n"))
+                .unwrap();
+        }
+        let data_type = parse_schema(&format!("k {data_type}")).unwrap().field(0).data_type().clone();
+        let key = arrow::compute::cast(&StringArray::from(vec![value]), &data_type).unwrap();
+        let new = [batch!("n" => Int64Array::from(vec![2]), "k" => key)];
+        let outcome = write(&new, by_k(folder.path(), SaveMode::OverwritePartitions).format("csv")).await;
+        let left = files_in(folder.path()).iter().filter(|name| name.ends_with("a.csv")).count();
+        assert_eq!(
+            (outcome.is_ok(), left),
+            (kept.is_some(), kept.unwrap_or(old.len())),
+            "{value} over {old:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_first_night_with_no_rows_does_not_fix_the_types() {
+    let (folder, none) = (folder_of([]), || StringArray::from(Vec::<&str>::new()));
+    let to = || by_k(folder.path(), SaveMode::OverwritePartitions);
+    write(&[batch!("n" => none(), "k" => none())], to()).await.unwrap();
+    write(&rows(&[(1, 1)]), to()).await.unwrap();
+    assert_eq!((rows_at(folder.path()).await.as_str(), files_in(folder.path()).len()), ("1|1", 2));
+}
+
+#[tokio::test]
+async fn an_append_cannot_change_how_the_table_is_read() {
+    for has_header in [true, false] {
+        let folder = folder_of([]);
+        let to =
+            |header| Output::new(folder.path()).format("csv").mode(SaveMode::Append).option("header", header);
+        for _ in 0..2 {
+            write(&rows(&[(1, 1), (2, 2)]), to(has_header)).await.unwrap();
+        }
+        fails(write(&rows(&[(3, 3), (4, 4)]), to(!has_header)).await, &[&format!("header={has_header}")]);
+    }
+    let (folder, text) =
+        (folder_of([]), [batch!("n" => Int64Array::from(vec![2]), "k" => StringArray::from(vec!["x"]))]);
+    let (own, theirs) = (folder.path().join("own"), folder.path().join("theirs"));
+    write(&rows(&[(1, 1)]), by_k(&own, SaveMode::Append)).await.unwrap();
+    let report = write(&text, by_k(&own, SaveMode::Append)).await.unwrap();
+    assert!(report.warnings[0].contains("`k` held only numbers"), "{:?}", report.warnings);
+    // Polars keeps the partition column in the files too, where it has a type.
+    write(&rows(&[(1, 1)]), theirs.join("k=1/0.parquet")).await.unwrap();
+    fails(write(&text, by_k(&theirs, SaveMode::Append)).await, &["nothing was appended", "`x`"]);
 }
 
 #[tokio::test]
@@ -32,9 +94,7 @@ async fn replaced_partitions_must_fit_those_that_stay() {
     let folder = folder_of([]);
     let to = || by_k(folder.path(), SaveMode::OverwritePartitions);
     let texts = |keys: &[i64]| {
-        [
-            batch!("n" => arrow::array::StringArray::from(vec!["x"; keys.len()]), "k" => Int64Array::from(keys.to_vec())),
-        ]
+        [batch!("n" => StringArray::from(vec!["x"; keys.len()]), "k" => Int64Array::from(keys.to_vec()))]
     };
     write(&rows(&[(1, 1), (2, 2)]), to()).await.unwrap();
     fails(write(&texts(&[1]), to()).await, &["`n`"]);

@@ -74,6 +74,19 @@ async fn an_overwrite_of_a_partition_folder_gives_way_to_a_commit_of_its_table_u
 }
 
 #[tokio::test]
+async fn a_write_to_a_table_clears_what_a_dead_writer_left_in_a_partition_folder() {
+    for name in ["commit-log-v1/moving", "commit-log-v1/claimed", "commit-log-v1/deleting"] {
+        let (table, killed) = (folder_of([]), copy_of(name, Duration::from_secs(7200)));
+        std::fs::rename(killed.path(), table.path().join("n=1")).unwrap();
+        let [rows] = rows(&[(9, 9)]);
+        let to = Output::new(table.path()).partition_by(["k"]).mode(SaveMode::Overwrite);
+        write(&[rows], to).await.unwrap();
+        let files = files_in(table.path());
+        assert_eq!(files.iter().filter(|file| !file.ends_with("_SUCCESS")).count(), 1, "{name}: {files:?}");
+    }
+}
+
+#[tokio::test]
 async fn an_overwrite_clears_at_once_what_the_first_release_left() {
     for name in ["journal-v1/moving", "journal-v1/deleting"] {
         let copy = copy_of(name, Duration::ZERO);
