@@ -34,7 +34,7 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " ");
 
 #[derive(Serialize, Deserialize)]
 enum Node {
-    Scan(Reading),
+    Scan(Box<Reading>),
     Stage(Box<WriteSpec>),
     InnerStage,
 }
@@ -159,7 +159,7 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         match decode(bytes)? {
             Some(Node::Scan(reading)) => {
-                Ok(Arc::new(SplitScanExec::new(reading, only(inputs)?, self.tables.clone())?))
+                Ok(Arc::new(SplitScanExec::new(*reading, only(inputs)?, self.tables.clone())?))
             }
             Some(Node::Stage(write)) => Ok(Arc::new(StageExec::optimized(
                 only(inputs)?,
@@ -177,7 +177,7 @@ impl PhysicalExtensionCodec for Codec {
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
         if let Some(scan) = node.downcast_ref::<SplitScanExec>() {
-            encode(&Node::Scan(scan.reading.clone()), out)
+            encode(&Node::Scan(scan.reading.clone().into()), out)
         } else if let Some(stage) = node.downcast_ref::<StageExec>() {
             encode(&Node::Stage(WriteSpec::of(stage.destination())?.into()), out)
         } else if node.is::<InnerStageExec>() {

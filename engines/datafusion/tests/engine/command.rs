@@ -105,10 +105,8 @@ fn it_says_what_became_of_each_write() {
     ] {
         let (_, said) = run(folder.path(), &format!("{{ {line}; }} 2>&1; echo status $?"));
         assert_has(&said, phrases);
-        assert!(
-            !said.contains("Wrote 0") && !(said.contains("stands") && said.contains("nothing")),
-            "{said}"
-        );
+        assert!(!said.contains("Wrote 0"), "{said}");
+        assert!(!(said.contains("stands") && said.contains("nothing")), "{said}");
     }
 }
 
