@@ -1,7 +1,7 @@
 //! The file to which bad rows go.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -25,6 +25,13 @@ struct Written {
     file: Option<File>,
     /// The last line noted for each input. A job may scan it twice.
     last_lines: HashMap<String, u64>,
+}
+
+impl Drop for Written {
+    fn drop(&mut self) {
+        // Closing is not enough: a child process that is just starting has a copy of the descriptor.
+        let _ = self.file.as_ref().map(File::unlock);
+    }
 }
 
 pub(super) struct Rejected<'a> {
@@ -73,8 +80,21 @@ impl Rejects {
         *last_line = rows.last().map_or(0, |row| row.line).max(*last_line);
         let mut append = || match &mut written.file {
             Some(file) => file.write_all(&text),
-            none => none.insert(File::create(&self.path)?).write_all(&[HEADER, &text].concat()),
+            none => none.insert(self.open()?).write_all(&text),
         };
         append().map_err(|error| Error::from(error).at(self.path.display()))
+    }
+
+    /// Empties the file, unless another table that is still open writes to it, in any process.
+    fn open(&self) -> std::io::Result<File> {
+        let mut file = File::options().create(true).append(true).open(&self.path)?;
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            // Unlike `set_len`, this also works for `/dev/null` and pipes.
+            File::create(&self.path)?;
+            file.write_all(HEADER)?;
+        }
+        // Where the file system has no locks, each table takes the file to be its own.
+        let _ = file.lock_shared();
+        Ok(file)
     }
 }
