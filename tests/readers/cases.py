@@ -3,7 +3,7 @@
 import datetime as dt
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
@@ -31,8 +31,8 @@ class Case:
     unlike: set[str] = field(default_factory=set)
     flags: tuple[str, ...] = ()
     programs: tuple[str, ...] = PROGRAMS
-    # Whether the command must name each of `unlike` in a warning, and give none otherwise.
-    warns: bool = False
+    # The programs that the command must name in a warning. With none it must give no warning.
+    warned: set[str] = field(default_factory=set)
 
     @property
     def table(self) -> pa.Table:
@@ -98,18 +98,21 @@ def types() -> list[Case]:
     def one(name: str, values: list[Any], kind: pa.DataType, unlike: set[str]) -> Case:
         return Case(f"{name}.parquet", {"x": pa.array([*values, None], kind)}, unlike)
 
+    def refused(case: Case, by: set[str] = SPARKS) -> Case:
+        return replace(case, unlike=case.unlike | by, warned=by)
+
     clock, nanos, old = dt.time(3, 4, 5, 123000), 1_704_164_645_123_456_789, NOON.replace(year=1500)
-    record = pa.struct([("a", pa.int64()), ("b", pa.string())])
+    record, wide = pa.struct([("a", pa.int64()), ("b", pa.string())]), pa.decimal256(50, 2)
     return [
         Case("decimals.parquet", {f"d{p}": decimals(pa.decimal128(p, 2)) for p in (4, 9, 18, 38)}, {FASTPARQUET}),
-        Case("decimal50.parquet", {"x": decimals(pa.decimal256(50, 2))}, set(PROGRAMS) - {PYARROW}),
+        refused(Case("decimal50.parquet", {"x": decimals(wide)}, {DUCKDB, FASTPARQUET}), SPARKS | {POLARS}),
         one("not-finite", [float("nan"), float("inf"), -0.0], pa.float64(), {FASTPARQUET}),
-        one("half", [1.5], pa.float16(), SPARKS | {FASTPARQUET}),
-        one("local-ns", [nanos], pa.timestamp("ns"), SPARKS),
-        one("utc-ns", [nanos], pa.timestamp("ns", "UTC"), SPARKS),
-        one("time-ms", [clock], pa.time32("ms"), SPARKS | {FASTPARQUET}),
-        one("time-us", [clock], pa.time64("us"), SPARKS | {FASTPARQUET}),
-        one("time-ns", [clock], pa.time64("ns"), SPARKS | {FASTPARQUET}),
+        refused(one("half", [1.5], pa.float16(), {FASTPARQUET})),
+        refused(one("local-ns", [nanos], pa.timestamp("ns"), set())),
+        refused(one("utc-ns", [nanos], pa.timestamp("ns", "UTC"), set())),
+        refused(one("time-ms", [clock], pa.time32("ms"), {FASTPARQUET})),
+        refused(one("time-us", [clock], pa.time64("us"), {FASTPARQUET})),
+        refused(one("time-ns", [clock], pa.time64("ns"), {FASTPARQUET})),
         one("duration", [dt.timedelta(seconds=5)], pa.duration("ms"), SPARKS | {DUCKDB, FASTPARQUET}),
         one("old-date", [old.date()], pa.date32(), {SPARK_3, FASTPARQUET}),
         one("old-timestamp", [old], pa.timestamp("us", "UTC"), {SPARK_3}),
@@ -124,7 +127,7 @@ def types() -> list[Case]:
 def partitions() -> list[Case]:
     def by(name: str, values: pa.Array | list[Any], unlike: set[str], key: str = "k") -> Case:
         columns = {key: values if isinstance(values, pa.Array) else pa.array(values)}
-        return Case(f"by-{name}", columns, unlike, ("--partition-by", key), PROGRAMS[:-1], warns=True)
+        return Case(f"by-{name}", columns, unlike, ("--partition-by", key), PROGRAMS[:-1], warned=unlike)
 
     return [
         by("text", ["a/b", "a b", "a+b", "é", "50%", "a=b", "a\nb", "*", ".", "_a", "a._COPYING_", None], set()),
@@ -152,7 +155,7 @@ def cases() -> list[Case]:
         Case("usual.parquet", usual),
         Case("joined.parquet", usual, flags=in_parts),
         Case("folder", usual, flags=in_parts),
-        Case("partitioned", {**usual, "shop": shops}, flags=("--partition-by", "shop"), warns=True),
+        Case("partitioned", {**usual, "shop": shops}, flags=("--partition-by", "shop")),
         Case("usual.csv", plain, programs=no_fastparquet),
         Case("usual.csv.gz", plain, programs=no_fastparquet),
         Case("usual.csv.zst", plain, programs=(PYARROW, DUCKDB, POLARS)),

@@ -26,9 +26,9 @@ def write(overhand: str, case: Case, folder: Path) -> list[str]:
     if run.returncode != 0:
         sys.exit(f"{case.name} cannot be written: {run.stderr}")
     warnings = " ".join(line for line in run.stderr.splitlines() if line.lower().startswith("warning"))
-    unnamed = [program for program in case.unlike if program.split()[0] not in warnings]
-    if case.warns and (unnamed or (warnings and not case.unlike)):
-        return [f"{case.name}: the warnings should name {sorted(case.unlike)}, and are {warnings!r}"]
+    unnamed = [program for program in case.warned if program.split()[0] not in warnings]
+    if unnamed or (warnings and not case.warned):
+        return [f"{case.name}: the warnings should name {sorted(case.warned)}, and are {warnings!r}"]
     return []
 
 

@@ -54,6 +54,11 @@ pub trait FileFormat: Send + Sync + 'static {
         Err(Error::unsupported(format!("`{}` can be read but not written", self.name())))
     }
 
+    /// What the user should know of files that are written with `schema`, such as who cannot read them.
+    fn write_warnings(&self, _schema: &SchemaRef) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Makes one file of `parts`, which its encoders wrote side by side. By default their rows are
     /// decoded and encoded again; a format that can copy bytes instead should.
     async fn join(

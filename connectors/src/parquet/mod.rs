@@ -59,6 +59,10 @@ impl FileFormat for Parquet {
         Ok(Box::new(write::ParquetEncoder::new(options, schema)?))
     }
 
+    fn write_warnings(&self, schema: &SchemaRef) -> Vec<String> {
+        write::reader_warnings(schema)
+    }
+
     async fn join(
         &self,
         parts: &[StoredFile],

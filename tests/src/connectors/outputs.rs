@@ -64,6 +64,27 @@ async fn rejects_are_neither_an_output_nor_an_input() {
 }
 
 #[tokio::test]
+async fn tables_that_are_open_together_share_their_rejects() {
+    let folder = folder_of([("a.csv", b"n\n1\nfirst\n"), ("b.csv", b"n\nsecond\n2\n")]);
+    let rejects = folder.path().join("rejects.csv");
+    let scanned = async |name| {
+        let input = Input::new(folder.path().join(name)).schema(parse_schema("n BIGINT").unwrap());
+        let table = overhand_etl::registry().open(input.option("rejects", rejects.display())).await.unwrap();
+        table.scan().build().unwrap().collect().await.unwrap();
+        table
+    };
+    let noted = async || {
+        let rows = lines(&read(rejects.as_path()).await.unwrap());
+        Vec::from_iter(rows.iter().map(|row| row.rsplit('|').next().unwrap().to_owned()))
+    };
+    let both = (scanned("a.csv").await, scanned("b.csv").await);
+    assert_eq!(noted().await, ["first", "second"]);
+    drop(both);
+    scanned("b.csv").await;
+    assert_eq!(noted().await, ["second"]);
+}
+
+#[tokio::test]
 async fn no_flipped_bit_of_a_zstd_file_reads_as_other_rows() {
     let (folder, rows) = (folder_of([]), people(300));
     let path = folder.path().join("a.csv.zst");
@@ -203,6 +224,20 @@ async fn a_write_names_the_reader_that_cannot_take_its_folders() {
     let report = write(&rows, Output::new(folder.path()).partition_by(["_k"])).await.unwrap();
     let [escaped, empty] = &report.warnings[..] else { panic!("{:?}", report.warnings) };
     assert!(escaped.contains("DuckDB and Polars call it `%5Fk`") && empty.contains("Spark cannot read"));
+}
+
+#[tokio::test]
+async fn a_write_names_the_reader_that_cannot_take_its_types() {
+    let rows = [batch!("n" => Int64Array::from(vec![1]), "t" => TimestampNanosecondArray::from(vec![0]))];
+    let folder = folder_of([]);
+    let warnings = async |output: Output| write(&rows, output).await.unwrap().warnings;
+    let to = |name| Output::new(folder.path().join(name));
+    for name in ["a.parquet", "b"] {
+        let warnings = warnings(to(name)).await;
+        assert!(warnings.len() == 1 && warnings[0].contains("`t`, Spark cannot read"), "{warnings:?}");
+    }
+    assert_eq!(warnings(to("c.csv")).await, [""; 0]);
+    assert_eq!(warnings(to("d").partition_by(["t"])).await, [""; 0]);
 }
 
 #[tokio::test]

@@ -177,9 +177,11 @@ impl Sink for FileSink {
         });
         let tasks = tasks.map_err(|error| error.with_commit_outcome(CommitOutcome::NotCommitted))?;
         let folders = tasks.iter().flat_map(|task| &task.files).map(|(folder, _)| folder.as_str());
-        reader_warnings(folders)
-            .into_iter()
-            .for_each(|warning| self.warn(format!("{}: {warning}", self.target.name)));
+        let stored = self.settings.divide(&job.schema).map(|(_, stored)| stored);
+        let of_columns = stored.iter().flat_map(|stored| self.settings.format.write_warnings(stored));
+        for warning in of_columns.chain(reader_warnings(folders)) {
+            self.warn(format!("{}: {warning}", self.target.name));
+        }
         let begun = lock(&self.begun).remove(&job.id);
         match self.settings.is_one_file {
             true => self.commit_file(job, tasks, begun).await,

@@ -8,6 +8,7 @@ mod chunk;
 mod codec;
 mod dictionary;
 mod numbers;
+mod readers;
 mod settings;
 mod strings;
 
@@ -26,6 +27,7 @@ use super::{parquet_error, schema, types};
 use crate::FileEncoder;
 use chunk::FlatChunk;
 use codec::Codec;
+pub(super) use readers::reader_warnings;
 pub(super) use settings::OPTIONS;
 use settings::Settings;
 

@@ -131,6 +131,8 @@ async fn the_log_stays_small_but_keeps_what_a_running_overwrite_needs() {
     let folder = folder_of([]);
     let to = |mode| by_k(folder.path(), mode).option("kept_commits", 2);
     let records = || std::fs::read_dir(folder.path().join("_overhand-log")).unwrap().count();
+    let forgetful = to(SaveMode::Append).option("kept_commits", 0);
+    fails(write(&rows(&[(0, 0)]), forgetful).await, &["`kept_commits` must be at least 1"]);
     let long = Waiting::with(rows(&[(0, 0)]), to(SaveMode::OverwritePartitions)).await;
     for _ in 0..6 {
         write(&rows(&[(1, 1)]), to(SaveMode::OverwritePartitions)).await.unwrap();
