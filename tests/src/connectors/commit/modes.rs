@@ -49,7 +49,7 @@ async fn another_spelling_is_replaced_only_where_it_is_surely_the_same_value() {
         let key = arrow::compute::cast(&StringArray::from(vec![value]), &data_type).unwrap();
         let new = [batch!("n" => Int64Array::from(vec![2]), "k" => key)];
         let outcome = write(&new, by_k(folder.path(), SaveMode::OverwritePartitions).format("csv")).await;
-        let left = files_in(folder.path()).iter().filter(|name| name.ends_with("a.csv")).count();
+        let left = files_in(folder.path()).iter().filter(|name| name.ends_with("/a.csv")).count();
         assert_eq!(
             (outcome.is_ok(), left),
             (kept.is_some(), kept.unwrap_or(old.len())),
