@@ -13,7 +13,7 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Written {
-    /// [`Begin::Write`] if rows were committed now, and else why nothing ran.
+    /// [`Begin::Write`] if rows were committed now, and else why none were.
     pub begin: Begin,
     /// What the user should know.
     pub warnings: Vec<String>,
@@ -47,7 +47,22 @@ impl WriteJob {
             }
             Err(error) => return Err(self.give_up(sink, error).await),
         };
-        Ok(Written { begin: Begin::Write, warnings: sink.warnings().into_iter().chain(after).collect() })
+        let begin = sink.skipped_at_commit(self).unwrap_or(Begin::Write);
+        Ok(Written { begin, warnings: sink.warnings().into_iter().chain(after).collect() })
+    }
+
+    /// What to do if it is unknown whether this write was committed.
+    #[doc(hidden)]
+    pub fn cure_for_unknown(&self, sink: &dyn Sink) -> String {
+        match (self.may_repeat, sink.is_idempotent(self)) {
+            (true, _) => "run it again under the same id: that adds no row twice".to_owned(),
+            (false, true) => format!(
+                "write the rows again under the same id, which adds no row twice: \
+                 with --to and --write-id {id}, or with COPY … TO and OPTIONS (write_id '{id}')",
+                id = self.id
+            ),
+            (false, false) => "look at the output before you run the job again".to_owned(),
+        }
     }
 
     fn check(&self, sink: &dyn Sink) -> Result<()> {
@@ -111,18 +126,7 @@ impl WriteJob {
         });
         let error = error.with_commit_outcome(outcome);
         match outcome {
-            CommitOutcome::Unknown if self.may_repeat => error
-                .with_retryable(false)
-                .with_hint("run it again under the same id: that adds no row twice"),
-            CommitOutcome::Unknown if sink.is_idempotent(self) => {
-                error.with_retryable(false).with_hint(format!(
-                    "run it again under the same id, as with --write-id {}: that adds no row twice",
-                    self.id
-                ))
-            }
-            CommitOutcome::Unknown => {
-                error.with_retryable(false).with_hint("look at the output before you run the job again")
-            }
+            CommitOutcome::Unknown => error.with_retryable(false).with_hint(self.cure_for_unknown(sink)),
             _ => error,
         }
     }

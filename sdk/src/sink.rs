@@ -44,6 +44,12 @@ pub trait Sink: Send + Sync {
         Vec::new()
     }
 
+    /// Why the commit of `job` succeeded without publishing its rows, if it did: another write came after
+    /// [`begin`](Self::begin), which would now give this answer.
+    fn skipped_at_commit(&self, _job: &WriteJob) -> Option<Begin> {
+        None
+    }
+
     /// Checks the schema and the save mode, before any work is done.
     async fn begin(&self, _job: &WriteJob) -> Result<Begin> {
         Ok(Begin::Write)

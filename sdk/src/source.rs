@@ -53,7 +53,8 @@ pub trait DataSource: Send + Sync {
         name.split(['_', '-', '.']).any(|word| ENDINGS.iter().any(|ending| word.ends_with(ending)))
     }
 
-    /// The files that reading `input` writes, such as one for bad rows. A job's output may not be one of them.
+    /// The files that reading `input` writes, such as one for bad rows. A job's output may not be one of them,
+    /// and a cluster's client empties them before its first job on the table.
     fn side_outputs(&self, _input: &Input) -> Vec<Location> {
         Vec::new()
     }

@@ -87,11 +87,11 @@ impl Rejects {
 
     /// Empties the file, unless another table that is still open writes to it, in any process.
     fn open(&self) -> std::io::Result<File> {
-        let mut file = File::options().create(true).append(true).open(&self.path)?;
-        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-            // Unlike `set_len`, this also works for `/dev/null` and pipes.
-            File::create(&self.path)?;
-            file.write_all(HEADER)?;
+        let file = File::options().create(true).append(true).open(&self.path)?;
+        let is_alone = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        if is_alone || file.metadata()?.len() < HEADER.len() as u64 {
+            // Not appended, so that two who find it empty leave one header.
+            File::options().write(true).truncate(is_alone).open(&self.path)?.write_all(HEADER)?;
         }
         // Where the file system has no locks, each table takes the file to be its own.
         let _ = file.lock_shared();

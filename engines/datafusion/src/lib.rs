@@ -46,5 +46,5 @@ pub mod internal {
     pub use crate::pieces::{PiecewiseExec, emits_build_rows_last};
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
     pub use crate::source::{Invalidator, PlannedScan, ScanSpec, open_as};
-    pub use crate::write::{Destination, StageExec, ordering_of};
+    pub use crate::write::{CommitExec, Destination, StageExec, ordering_of};
 }

@@ -180,7 +180,7 @@ impl DataSource for Checkpoints {
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
         let place = Place { location: output.location.clone(), options: output.options.clone() };
-        Ok(Arc::new(sink::CheckpointSink(place.open(&self.registry)?)))
+        Ok(Arc::new(sink::CheckpointSink::new(place.open(&self.registry)?)))
     }
 
     async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {

@@ -1,13 +1,14 @@
 //! A checkpoint as a sink, so that any engine's tasks can write one, in any process.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::channel::mpsc;
 use overhand_sdk::futures::future::{BoxFuture, Either, select};
 use overhand_sdk::futures::{FutureExt, SinkExt, StreamExt};
 use overhand_sdk::{
-    Begin, CommitMessage, CommitOutcome, Error, ErrorKind, Folder, Result, SaveMode, Sink, SinkWriter,
+    Begin, CommitMessage, CommitOutcome, Error, ErrorKind, Folder, JobId, Result, SaveMode, Sink, SinkWriter,
     TaskAttempt, WriteJob, async_trait,
 };
 use serde::{Deserialize, Serialize};
@@ -18,8 +19,13 @@ use super::names::{Owner, draft_name};
 use super::write::{Draft, conflict, delete_own, write_data};
 use crate::plain::plain_schema;
 use crate::shape::Shape;
+use crate::sync::lock;
 
-pub(super) struct CheckpointSink(pub(super) Arc<dyn Folder>);
+pub(super) struct CheckpointSink {
+    folder: Arc<dyn Folder>,
+    /// The jobs in the mode `ignore` whose commit found that another write had come first.
+    skipped: Mutex<HashSet<JobId>>,
+}
 
 /// Carries what `begin` saw to the commit or abort, which another process may make.
 #[derive(Serialize, Deserialize)]
@@ -30,26 +36,31 @@ struct DraftRecord {
 }
 
 impl CheckpointSink {
+    pub(super) fn new(folder: Arc<dyn Folder>) -> Self {
+        Self { folder, skipped: Mutex::default() }
+    }
+
     /// A sink knows no plan, so no run resumes from what it writes.
     async fn draft(&self, job: &WriteJob) -> Result<Draft> {
-        Draft::start(self.0.clone(), job.schema.clone(), Origin::unknown(), job.id).await
+        Draft::start(self.folder.clone(), job.schema.clone(), Origin::unknown(), job.id).await
     }
 
     /// `None` once any commit has followed the job's beginning.
     async fn record(&self, job: &WriteJob) -> Result<Option<DraftRecord>> {
-        match read_record(&*self.0, &draft_name(job.id)).await {
+        match read_record(&*self.folder, &draft_name(job.id)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             found => found.map(Some),
         }
     }
 
     async fn set_record(&self, job: &WriteJob, base: Base, is_committing: bool) -> Result<()> {
-        match write_record(&*self.0, &draft_name(job.id), &DraftRecord { base, is_committing }).await {
+        match write_record(&*self.folder, &draft_name(job.id), &DraftRecord { base, is_committing }).await {
             // Another write's commit has deleted it before it was whole.
             Err(error)
-                if error.kind() == ErrorKind::NotFound && Snapshot::take(&*self.0).await?.base() != base =>
+                if error.kind() == ErrorKind::NotFound
+                    && Snapshot::take(&*self.folder).await?.base() != base =>
             {
-                Err(conflict(&*self.0))
+                Err(conflict(&*self.folder))
             }
             written => written,
         }
@@ -64,7 +75,7 @@ impl CheckpointSink {
         }
         let draft = self.draft(job).await?;
         if self.record(job).await?.is_none_or(|record| record.base != draft.base) {
-            return Err(conflict(&*self.0));
+            return Err(conflict(&*self.folder));
         }
         self.set_record(job, draft.base, true).await?;
         Ok((draft, parts))
@@ -75,14 +86,20 @@ impl CheckpointSink {
             _ if draft.base.id.is_none() => Ok(Begin::Write),
             SaveMode::Overwrite => Ok(Begin::Write),
             SaveMode::Ignore => Ok(Begin::Skip),
-            _ => Err(Error::new(ErrorKind::AlreadyExists, format!("there is a checkpoint at {}", self.0))
-                .with_hint("no rows can be added to one: overwrite it, or choose another folder")),
+            _ => {
+                Err(Error::new(ErrorKind::AlreadyExists, format!("there is a checkpoint at {}", self.folder))
+                    .with_hint("no rows can be added to one: overwrite it, or choose another folder"))
+            }
         }
     }
 }
 
 #[async_trait]
 impl Sink for CheckpointSink {
+    fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {
+        lock(&self.skipped).remove(&job.id).then_some(Begin::Skip)
+    }
+
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {
         plain_schema(&job.schema)?;
         let draft = self.draft(job).await?;
@@ -95,7 +112,7 @@ impl Sink for CheckpointSink {
 
     async fn writer(&self, job: &WriteJob, task: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
         let number = u32::try_from(task.partition).map_err(Error::external)?;
-        let (folder, schema, (rows, batches)) = (self.0.clone(), job.schema.clone(), mpsc::channel(0));
+        let (folder, schema, (rows, batches)) = (self.folder.clone(), job.schema.clone(), mpsc::channel(0));
         let (attempt, record) = (Owner::of(job.id).new_attempt(), draft_name(job.id));
         let is_gone = |error: &Error| error.kind() == ErrorKind::NotFound;
         let part = async move {
@@ -124,7 +141,7 @@ impl Sink for CheckpointSink {
             Err(error) if error.commit_outcome() == Some(CommitOutcome::NotCommitted) => error,
             other => return other.map(drop),
         };
-        let Ok(now) = Snapshot::take(&*self.0).await else { return Err(error) };
+        let Ok(now) = Snapshot::take(&*self.folder).await else { return Err(error) };
         // The first error is the one to act on.
         let _ = self.abort(job).await;
         let mut staged = messages.iter().filter_map(|message| message.content::<Option<Part>>().ok()?);
@@ -134,23 +151,26 @@ impl Sink for CheckpointSink {
         match now.standing {
             // An earlier call got through.
             Some(_) if is_committed => Ok(()),
-            Some(_) if job.mode == SaveMode::Ignore => Ok(()),
+            Some(_) if job.mode == SaveMode::Ignore => {
+                lock(&self.skipped).insert(job.id);
+                Ok(())
+            }
             // The winner also deletes what this write had only half written, which then fails it first.
             Some(_) if error.kind() == ErrorKind::NotFound && !now.files.contains(&draft_name(job.id)) => {
-                Err(conflict(&*self.0))
+                Err(conflict(&*self.folder))
             }
             _ => Err(error),
         }
     }
 
     async fn abort(&self, job: &WriteJob) -> Result<()> {
-        let (record, now) = (self.record(job).await?, Snapshot::take(&*self.0).await?);
+        let (record, now) = (self.record(job).await?, Snapshot::take(&*self.folder).await?);
         match record {
             // Its commit record may still arrive. If it does not, the next commit deletes the parts.
             Some(DraftRecord { base, is_committing: true }) if base == now.base() => Ok(()),
             _ => {
-                delete_own(&*self.0, Owner::of(job.id), &now).await;
-                self.0.delete(&[draft_name(job.id)]).await
+                delete_own(&*self.folder, Owner::of(job.id), &now).await;
+                self.folder.delete(&[draft_name(job.id)]).await
             }
         }
     }

@@ -24,8 +24,8 @@ pub(super) async fn write(job: Arc<Job>, plan: Plan, sink: Arc<dyn Sink>, mut wr
             Ok(written) => {
                 written.warnings.iter().for_each(|warning| job.note(format!("Warning: {warning}")));
                 job.report(|report| {
-                    (report.rows_written, report.warnings) = (rows, written.warnings);
-                    report.skipped = written.begin != Begin::Write;
+                    (report.skipped, report.warnings) = (written.begin != Begin::Write, written.warnings);
+                    report.rows_written = if report.skipped { 0 } else { rows };
                     report.was_committed_before = written.begin == Begin::AlreadyCommitted;
                 });
                 return Ok(());

@@ -70,7 +70,12 @@ impl LogState {
     }
 
     pub(in crate::files) fn has_committed(&self, job: JobId) -> bool {
-        self.records.values().any(|record| record.attempt.job == job && record.is_commit())
+        self.commit_of(job).is_some()
+    }
+
+    pub(in crate::files) fn commit_of(&self, job: JobId) -> Option<CommitId> {
+        let found = self.records.values().find(|record| record.attempt.job == job && record.is_commit());
+        found.map(|record| record.attempt.commit)
     }
 
     pub(in crate::files) fn journals_of(&self, job: JobId) -> Vec<Attempt> {

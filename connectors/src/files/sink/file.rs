@@ -39,9 +39,8 @@ impl FileSink {
         drop(begun);
         let released = self.release(claim, ended.is_ok()).await;
         if ended? == Begin::Skip {
-            self.warn(format!("{}: another write came first, so it is left as it is", self.target.name));
-            // What stays is hidden, and cleared by the next write.
-            return self.settle(job.id, job.id).await.or(Ok(()));
+            self.leave_as_it_is(job.id).await;
+            return Ok(());
         }
         self.warn_if_failed("a claim stays", released);
         if job.mode == SaveMode::Overwrite {

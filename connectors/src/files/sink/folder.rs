@@ -11,7 +11,7 @@ use overhand_sdk::{
 use super::publish::publish;
 use super::survey::{Change, Finding};
 use super::writer::Staged;
-use super::{Begun, FileSink};
+use super::{Begun, FileSink, lock};
 use crate::files::FILES_AT_ONCE;
 use crate::files::hive::is_partition_folder;
 use crate::files::listing::Listing;
@@ -144,14 +144,15 @@ impl Commit<'_> {
         sink.decide(self.attempt, (action, self.change.columns), job.id, self).await.map(Some)
     }
 
-    /// Whether the job is committed. If not, it never will be. `Err` where that cannot be made sure of.
-    async fn verdict(&self, ended: &Result<Option<LogState>>) -> Result<bool> {
-        let has_committed = |state: &LogState| state.has_committed(self.job.id);
-        if has_committed(&self.found.log) || matches!(ended, Ok(Some(state)) if has_committed(state)) {
-            return Ok(true);
+    /// The try that committed the job. With none, it never will be. `Err` where that cannot be made sure of.
+    async fn verdict(&self, ended: &Result<Option<LogState>>) -> Result<Option<CommitId>> {
+        let winner = |state: &LogState| state.commit_of(self.job.id);
+        let seen = winner(&self.found.log).or_else(|| winner(ended.as_ref().ok()?.as_ref()?));
+        if seen.is_some() {
+            return Ok(seen);
         }
         match self.sink.withdraw(self.job.id, self.job.id).await {
-            Ok(state) if has_committed(&state) => Ok(true),
+            Ok(state) if winner(&state).is_some() => Ok(winner(&state)),
             Ok(state) if self.has_claimed && state.decision(self.attempt.commit).is_none() => {
                 Err(Error::new(
                     ErrorKind::Io,
@@ -160,7 +161,7 @@ impl Commit<'_> {
                 .at(&self.sink.target.name))
             }
             Err(error) if self.has_claimed || self.may_have_run_before => Err(error),
-            _ => Ok(false),
+            _ => Ok(None),
         }
     }
 }
@@ -185,20 +186,20 @@ impl FileSink {
         let ended = commit.run(tasks, &mut begun).await;
         let verdict = commit.verdict(&ended).await;
         drop(begun);
-        if let Ok(false) = verdict {
+        if let Ok(None) = verdict {
             // Whoever aborted it has deleted its files, but an upload may have ended since.
             let _ = self
                 .erase_parts(&Vec::from_iter(commit.change.parts.iter().map(|part| part.path.clone())))
                 .await;
         }
         match verdict {
-            Ok(true) => {}
-            Ok(false) if commit.is_skipped => {
-                self.warn(format!("{}: another write came first, so it is left as it is", self.target.name));
-                // What stays is hidden, and cleared by the next write.
-                return self.settle(job.id, job.id).await.or(Ok(()));
+            Ok(Some(winner)) if winner == commit.attempt.commit => {}
+            Ok(Some(_)) => _ = lock(&self.skipped).insert(job.id, Begin::AlreadyCommitted),
+            Ok(None) if commit.is_skipped => {
+                self.leave_as_it_is(job.id).await;
+                return Ok(());
             }
-            Ok(false) => {
+            Ok(None) => {
                 let error = ended.err().unwrap_or_else(|| self.taken_for_dead());
                 return Err(error.with_commit_outcome(CommitOutcome::NotCommitted));
             }

@@ -39,6 +39,8 @@ pub(super) struct FileSink {
     /// The jobs that began here. Another sink, in any process, may end them too.
     begun: Mutex<HashMap<JobId, Begun>>,
     warnings: Mutex<Vec<String>>,
+    /// The jobs whose commit found that another write had come first.
+    skipped: Mutex<HashMap<JobId, Begin>>,
     /// Whether the local folder was not there before, so that an abort should remove it.
     makes_folder: AtomicBool,
 }
@@ -64,14 +66,14 @@ impl FileSink {
         target: Place,
         overwrites: Overwrites,
     ) -> Result<Self> {
-        let (settings, (begun, warnings, makes_folder)) =
+        let (settings, (begun, warnings, skipped, makes_folder)) =
             (Arc::new(Settings::new(format, output, &target)?), Default::default());
-        Ok(Self { settings, target, overwrites, begun, warnings, makes_folder })
+        Ok(Self { settings, target, overwrites, begun, warnings, skipped, makes_folder })
     }
 
     fn with_target(&self, target: Place) -> Self {
-        let (overwrites, begun, warnings, makes_folder) = Default::default();
-        Self { settings: self.settings.clone(), target, overwrites, begun, warnings, makes_folder }
+        let (overwrites, begun, warnings, skipped, makes_folder) = Default::default();
+        Self { settings: self.settings.clone(), target, overwrites, begun, warnings, skipped, makes_folder }
     }
 
     /// Holds a folder for each job.
@@ -95,6 +97,13 @@ impl FileSink {
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }
+    }
+
+    /// Ends a job in the mode `ignore` whose output another write has created first.
+    async fn leave_as_it_is(&self, job: JobId) {
+        lock(&self.skipped).insert(job, Begin::Skip);
+        // What stays is hidden, and cleared by the next write.
+        let _ = self.settle(job, job).await;
     }
 
     fn warn_of_no_guard(&self) {
@@ -132,6 +141,10 @@ impl Sink for FileSink {
 
     fn warnings(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.warnings))
+    }
+
+    fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {
+        lock(&self.skipped).remove(&job.id)
     }
 
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {

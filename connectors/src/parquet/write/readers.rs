@@ -24,7 +24,7 @@ fn fault_of(field: &Field) -> Option<&'static str> {
     };
     Some(match stored {
         DataType::Timestamp(TimeUnit::Nanosecond, _) => {
-            "Spark cannot read this output: it has no timestamps in nanoseconds; if that matters, cast to TIMESTAMP(6)"
+            "Spark cannot read this output: it has no timestamps in nanoseconds; if that matters, cast the timestamps to TIMESTAMP(6), or to TIMESTAMPTZ(6) if they have a zone"
         }
         DataType::Time32(_) | DataType::Time64(_) => {
             "Spark cannot read this output: it has no time of day; if that matters, cast to TEXT"

@@ -62,12 +62,8 @@ impl PostgresSink {
         let target = match (self.decide(connection, job, found.as_ref()).await?, found) {
             (Begin::Write, Some(target)) => target,
             (Begin::Write, None) => self.create(connection, job, columns).await?,
-            (Begin::Skip, _) => {
-                self.warn("another writer created the table meanwhile, so nothing was written");
-                return Ok(None);
-            }
-            _ => {
-                self.warn(format!("the write {} had been committed meanwhile, so nothing was added", job.id));
+            (nothing_to_do, _) => {
+                self.skipped().insert(job.id, nothing_to_do);
                 return Ok(None);
             }
         };

@@ -14,6 +14,7 @@ mod target;
 mod upsert;
 mod writer;
 
+use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use overhand_sdk::{
@@ -35,6 +36,8 @@ pub(super) struct PostgresSink {
     /// Tells its leases from those of another run of the same job.
     owner: JobId,
     warnings: Mutex<Vec<String>>,
+    /// The jobs whose commit found that another write had come first.
+    skipped: Mutex<HashMap<JobId, Begin>>,
 }
 
 /// One of the job's columns: its quoted name in the table, and its name and type in staging.
@@ -66,11 +69,16 @@ impl PostgresSink {
             return Err(server.error(ErrorKind::Unsupported, "a query cannot be written to", "name a table"));
         };
         let cascade = options.parse("cascade")?.unwrap_or(false);
-        Ok(Self { server, table, cascade, owner: JobId::random(), warnings: Mutex::default() })
+        let (warnings, skipped) = Default::default();
+        Ok(Self { server, table, cascade, owner: JobId::random(), warnings, skipped })
     }
 
     fn noted(&self) -> MutexGuard<'_, Vec<String>> {
         self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn skipped(&self) -> MutexGuard<'_, HashMap<JobId, Begin>> {
+        self.skipped.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn warn(&self, warning: impl AsRef<str>) {
@@ -135,6 +143,10 @@ impl Sink for PostgresSink {
 
     fn warnings(&self) -> Vec<String> {
         self.noted().clone()
+    }
+
+    fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {
+        self.skipped().remove(&job.id)
     }
 
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {

@@ -2,12 +2,13 @@
 
 mod job;
 mod portable;
+mod rejects;
 
 use std::sync::Arc;
 
 use ballista_core::extension::{SessionConfigExt, SessionStateExt};
 use ballista_core::planner::BallistaQueryPlanner;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::Session;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
@@ -18,14 +19,17 @@ use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::LogicalPlanNode;
-use overhand_datafusion::internal::{Destination, Invalidator, ordering_of, to_engine, with_copy_as_insert};
+use overhand_datafusion::internal::{
+    CommitExec, Destination, Invalidator, ordering_of, to_engine, with_copy_as_insert,
+};
 use overhand_datafusion::{Overhand, OverhandTable, WithOverhand};
 use overhand_sdk::{Registry, SaveMode, async_trait};
 
 use crate::address::SchedulerAddress;
 use crate::plan::{Codec, StageNode};
 use job::Job;
-use portable::{invalidators, portable, reads_a_location};
+use portable::{invalidators, portable, reads_a_location, side_outputs};
+use rejects::Rejects;
 
 /// A session that runs its queries and writes on the cluster at `url`, such as `df://127.0.0.1:50050`.
 /// Every process of the cluster must have the sources of `registry` that the queries use.
@@ -38,7 +42,8 @@ pub async fn connect(url: &str, registry: Registry) -> Result<SessionContext> {
     config.options_mut().optimizer.prefer_hash_join = true;
     let (codec, http) = (Codec::new(&registry), scheduler.http());
     let stock = BallistaQueryPlanner::with_extension(http.clone(), config.ballista_config(), codec.clone());
-    let config = config.with_ballista_query_planner(Arc::new(ClientPlanner { stock, scheduler, codec }));
+    let planner = ClientPlanner { stock, scheduler, codec, rejects: Rejects::default() };
+    let config = config.with_ballista_query_planner(Arc::new(planner));
     let builder = SessionStateBuilder::new_with_default_features().with_config(config);
     let state = builder.with_overhand(Overhand::new(registry).without_shuffle())?.build();
     Ok(SessionContext::new_with_state(state.upgrade_for_ballista(http)?))
@@ -49,32 +54,34 @@ struct ClientPlanner {
     stock: BallistaQueryPlanner<LogicalPlanNode>,
     scheduler: SchedulerAddress,
     codec: Arc<Codec>,
+    rejects: Rejects,
 }
 
 impl ClientPlanner {
     async fn job(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let job = self.stock.create_physical_plan(&portable(plan, self.codec.registry())?, state).await?;
+        if !matches!(plan, LogicalPlan::Explain(_)) {
+            let files = side_outputs(plan, self.codec.registry())?;
+            files.iter().try_for_each(|file| self.rejects.start(file)).map_err(to_engine)?;
+        }
         Job::exec(job, self.scheduler.clone(), invalidators(plan)?)
     }
 
     /// `None` unless `plan` inserts into one of our tables.
     async fn write(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let Some((staging, destination, table)) = staging_of(plan, state).await? else { return Ok(None) };
+        let Some((staging, destination)) = staging_of(plan, state).await? else { return Ok(None) };
         if matches!(destination.job.mode, SaveMode::Overwrite | SaveMode::OverwritePartitions) {
             // It may read what it replaces. Files that the cluster listed earlier would lack rows added since.
             invalidators(plan)?.iter().for_each(Invalidator::invalidate);
         }
         let staging = self.job(&staging, state).await?;
         // Tasks may run twice, so the commit is left to this process, which runs once.
-        Ok(table.downcast_ref::<OverhandTable>().map(|table| table.commit(staging, destination)))
+        Ok(Some(Arc::new(CommitExec::new(staging, destination))))
     }
 }
 
-/// The job that stages the rows of an `INSERT` into one of our tables, with its write and that table.
-async fn staging_of(
-    plan: &LogicalPlan,
-    state: &dyn Session,
-) -> Result<Option<(LogicalPlan, Destination, Arc<dyn TableProvider>)>> {
+/// The job that stages the rows of an `INSERT` into one of our tables, with its write.
+async fn staging_of(plan: &LogicalPlan, state: &dyn Session) -> Result<Option<(LogicalPlan, Destination)>> {
     let LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(operation), target, input, .. }) = plan else {
         return Ok(None);
     };
@@ -85,7 +92,7 @@ async fn staging_of(
         destination.job.ordering = ordering_of(input, &destination);
         destination.job.is_sorted = !destination.job.ordering.is_empty();
     }
-    Ok(Some((StageNode::plan(LogicalPlan::clone(input), &destination)?, destination, table)))
+    Ok(Some((StageNode::plan(LogicalPlan::clone(input), &destination)?, destination)))
 }
 
 #[async_trait]

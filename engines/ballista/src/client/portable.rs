@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan, LogicalPlanBuilder, lit};
 use overhand_datafusion::OverhandTable;
 use overhand_datafusion::internal::{Invalidator, to_engine};
-use overhand_sdk::{Error, Registry};
+use overhand_sdk::{Error, Location, Registry};
 
 use crate::plan::TableSpec;
 
@@ -30,16 +30,29 @@ pub(super) fn reads_a_location(plan: &LogicalPlan) -> Result<bool> {
     Ok(search == TreeNodeRecursion::Stop)
 }
 
-/// One for each of our tables that `plan` reads.
-pub(super) fn invalidators(plan: &LogicalPlan) -> Result<Vec<Invalidator>> {
+fn of_our_tables<T>(plan: &LogicalPlan, each: impl Fn(&OverhandTable) -> T) -> Result<Vec<T>> {
     let mut all = Vec::new();
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node {
-            all.extend(source_as_provider(&scan.source)?.downcast_ref().map(OverhandTable::invalidator));
+            all.extend(source_as_provider(&scan.source)?.downcast_ref().map(&each));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(all)
+}
+
+/// One for each of our tables that `plan` reads.
+pub(super) fn invalidators(plan: &LogicalPlan) -> Result<Vec<Invalidator>> {
+    of_our_tables(plan, OverhandTable::invalidator)
+}
+
+/// The files that reading its tables writes.
+pub(super) fn side_outputs(plan: &LogicalPlan, registry: &Registry) -> Result<Vec<Location>> {
+    let of_one = |table: &OverhandTable| {
+        let (input, _) = table.origin()?;
+        Some(registry.source(input.format.as_deref()?).ok()?.side_outputs(input))
+    };
+    Ok(of_our_tables(plan, of_one)?.into_iter().flatten().flatten().collect())
 }
 
 fn check_table(table: &dyn TableProvider, registry: &Registry) -> overhand_sdk::Result<()> {

@@ -90,6 +90,10 @@ async fn writes_are_laid_out_and_seen_as_in_one_process() {
     assert_one_sorted_file_for_each_value(&rig.context).await;
     assert_a_checkpoint_keeps_its_order(&rig.context).await;
     assert_an_overwritten_table_is_opened_again(&rig.context).await;
+    assert_tables_see_their_sessions_writes(&rig.context).await;
+    let session =
+        async || overhand_ballista::connect(rig.cluster.url(), crate::gate::registry()).await.unwrap();
+    assert_each_session_replaces_its_rejects(session).await;
     rig.stop().await;
 }
 

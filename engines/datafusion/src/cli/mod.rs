@@ -2,6 +2,7 @@
 
 mod arguments;
 mod print;
+mod rejects;
 mod report;
 
 use std::io::{IsTerminal, stdin};
@@ -72,7 +73,7 @@ pub async fn run(arguments: &Arguments, context: SessionContext) -> Result<()> {
         for target in copied_to.chain(output.iter().map(|output| output.location.clone())) {
             overhand_shuffle::check_side_outputs(&rejects, &target)?;
         }
-        let count = statements.len();
+        let (count, _note_on_drop) = (statements.len(), rejects::Watched::from_now(rejects));
         for (statement, number) in statements.into_iter().zip(1..) {
             report.start_statement();
             let is_last = number == count;

@@ -33,11 +33,7 @@ impl Report {
         let (location, written, rows) = match self.progress.take()? {
             (location, Phase::Ended { written, rows }) => (location, written, rows),
             (_, Phase::Failed(error)) => return Some(error),
-            (location, Phase::Committing(id)) => {
-                let hint = match id {
-                    Some(id) => format!("run it again under the same id, as with --write-id {id}"),
-                    None => "look at the output before you run the job again".to_owned(),
-                };
+            (location, Phase::Committing(hint)) => {
                 let error = Error::external(format!("interrupted while committing to {location}"));
                 return Some(error.with_commit_outcome(CommitOutcome::Unknown).with_hint(hint));
             }

@@ -187,6 +187,13 @@ impl FileFormat for EngineFiles {
         }))
     }
 
+    fn write_warnings(&self, _: &SchemaRef) -> Vec<String> {
+        match self.encoding {
+            Encoding::Parquet(_) => Parquet::default().write_warnings(&self.schema),
+            _ => Vec::new(),
+        }
+    }
+
     /// One file has one writer, and so one part, which comes here to be compressed.
     async fn join(&self, parts: &[StoredFile], _: &Options, _: &SchemaRef, out: &mut Upload) -> Result<()> {
         let [only] = parts else { return Err(Error::external("one file was staged in several parts")) };

@@ -92,6 +92,10 @@ impl Sink for CopySink {
         self.files.warnings()
     }
 
+    fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {
+        self.files.skipped_at_commit(job)
+    }
+
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {
         self.files.begin(&self.job_for_files(job)?).await
     }

@@ -1,18 +1,16 @@
 //! Writing to an [`OverhandTable`].
 
-use std::sync::Arc;
-
 use datafusion::catalog::Session;
 use datafusion::common::{not_impl_err, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::physical_plan::ExecutionPlan;
 use overhand_sdk::{Output, SaveMode};
 
+use super::readers::readers_of;
 use super::{Origin, OverhandTable, open_as};
 use crate::error::to_engine;
+use crate::write::Destination;
 use crate::write::options::Settings;
-use crate::write::{CommitExec, Destination};
 
 impl OverhandTable {
     /// A new write to it.
@@ -37,9 +35,13 @@ impl OverhandTable {
             }
             InsertOp::Replace => output.clone().upsert(&insert.key),
         };
+        let mut readers = readers_of(&output.location, state).await?;
+        readers.push(self.invalidator());
         let opened =
             Destination::open(registry, output, copy.clone(), self.schema.clone(), state.runtime_env());
-        opened.await.map_err(to_engine)
+        let mut destination = opened.await.map_err(to_engine)?;
+        destination.readers = readers;
+        Ok(destination)
     }
 
     /// As in Spark, a table with no partitions is replaced whole.
@@ -52,15 +54,5 @@ impl OverhandTable {
         }
         let is_whole = output.partition_by.is_empty();
         Ok(output.mode(if is_whole { SaveMode::Overwrite } else { SaveMode::OverwritePartitions }))
-    }
-
-    /// The whole write. `staging` stages the rows, here or elsewhere.
-    #[doc(hidden)]
-    pub fn commit(
-        &self,
-        staging: Arc<dyn ExecutionPlan>,
-        destination: Destination,
-    ) -> Arc<dyn ExecutionPlan> {
-        Arc::new(CommitExec::new(staging, destination, self.invalidator()))
     }
 }

@@ -6,6 +6,7 @@ mod filters;
 mod insert;
 mod numeric_text;
 mod planned;
+mod readers;
 mod statistics;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -30,13 +31,13 @@ pub use planned::{PlannedScan, ScanSpec};
 use crate::background::random_id;
 use crate::copy::CopyFormat;
 use crate::error::to_engine;
-use crate::write::StageExec;
 use crate::write::options::InsertOptions;
+use crate::write::{CommitExec, StageExec};
 
 /// Any Overhand table as a [`TableProvider`].
 ///
-/// It knows the files that were there when it was opened, and is opened again after an `INSERT` into it
-/// or a failure to read it.
+/// It knows the files that were there when it was opened, and is opened again after its session has written
+/// to its place, or has failed to read it.
 #[derive(Debug)]
 pub struct OverhandTable {
     schema: SchemaRef,
@@ -239,6 +240,6 @@ impl TableProvider for OverhandTable {
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let destination = self.destination(operation, state).await?;
-        Ok(self.commit(Arc::new(StageExec::new(input, destination.clone())?), destination))
+        Ok(Arc::new(CommitExec::new(Arc::new(StageExec::new(input, destination.clone())?), destination)))
     }
 }

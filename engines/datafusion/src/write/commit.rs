@@ -15,7 +15,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, PlanProperties,
 };
 use overhand_sdk::futures::{TryStreamExt, stream};
-use overhand_sdk::{Error, ErrorKind};
+use overhand_sdk::{Begin, Error, ErrorKind};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -28,10 +28,9 @@ use crate::source::{Invalidator, ScanExec};
 
 /// Begins a write, runs the plan that stages its rows, and commits. It gives their count.
 #[derive(Clone)]
-pub(crate) struct CommitExec {
+pub struct CommitExec {
     staging: Arc<dyn ExecutionPlan>,
     destination: Destination,
-    target: Invalidator,
     has_run: Arc<AtomicBool>,
     properties: Arc<PlanProperties>,
 }
@@ -45,14 +44,11 @@ fn cancelled() -> Error {
 }
 
 impl CommitExec {
-    pub(crate) fn new(
-        staging: Arc<dyn ExecutionPlan>,
-        destination: Destination,
-        target: Invalidator,
-    ) -> Self {
+    /// `staging` stages the rows, here or elsewhere.
+    pub fn new(staging: Arc<dyn ExecutionPlan>, destination: Destination) -> Self {
         let properties =
             properties(Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)])), 1);
-        Self { staging, destination, target, has_run: Arc::default(), properties }
+        Self { staging, destination, has_run: Arc::default(), properties }
     }
 
     async fn write(self, context: Arc<TaskContext>, dropped: CancellationToken) -> Result<u64> {
@@ -72,7 +68,7 @@ impl CommitExec {
                 engines => describe(query_error.insert(engines)),
             })?;
             // In this order, whoever drops the query either stops the commit or learns of it.
-            progress.set(location, Phase::Committing(sink.is_idempotent(&job).then_some(job.id)));
+            progress.set(location, Phase::Committing(job.cure_for_unknown(&**sink)));
             if dropped.is_cancelled() {
                 return Err(cancelled());
             }
@@ -80,10 +76,11 @@ impl CommitExec {
             Ok(staged.into_iter().map(|one| (one.partition, one.message)).collect())
         };
         let outcome = job.run(&**sink, stage).await;
-        self.target.invalidate();
+        self.destination.readers.iter().for_each(Invalidator::invalidate);
         match outcome {
             Ok(written) => {
                 written.warnings.iter().for_each(|warning| tracing::warn!("{location}: {warning}"));
+                let rows = if written.begin == Begin::Write { rows } else { 0 };
                 progress.set(location, Phase::Ended { written, rows });
                 Ok(rows)
             }

@@ -18,10 +18,11 @@ use overhand_sdk::{DataSource, Output, Registry, Result, Sink, WriteJob};
 use tokio::sync::OnceCell;
 
 pub use clustering::ordering_of;
-pub(crate) use commit::CommitExec;
+pub use commit::CommitExec;
 pub use stage::StageExec;
 
 use crate::copy::CopyFormat;
+use crate::source::Invalidator;
 
 /// One write to one sink. Clones share the sink, which each process opens for itself.
 #[derive(Clone)]
@@ -34,6 +35,8 @@ pub struct Destination {
     pub clustering: Vec<String>,
     /// Set where the files are in one of DataFusion's formats, and not in one of the registry's.
     pub copy: Option<Arc<CopyFormat>>,
+    /// The tables of this process that must look again once it has ended.
+    pub(crate) readers: Vec<Invalidator>,
     registry: Registry,
     sink: Arc<OnceCell<Arc<dyn Sink>>>,
 }
@@ -55,7 +58,8 @@ impl Destination {
 
     /// A write that another process has opened.
     pub fn joining(registry: &Registry, output: Output, job: WriteJob, clustering: Vec<String>) -> Self {
-        Self { output, job, clustering, copy: None, registry: registry.clone(), sink: Arc::default() }
+        let (copy, readers, sink) = Default::default();
+        Self { output, job, clustering, copy, readers, registry: registry.clone(), sink }
     }
 
     /// What knows the output's format, and which of its options are secret.

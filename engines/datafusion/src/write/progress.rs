@@ -3,12 +3,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use overhand_sdk::{Error, JobId, Location, Written};
+use overhand_sdk::{Error, Location, Written};
 
 #[derive(Debug)]
 pub(crate) enum Phase {
-    /// The sink is committing. With an id, the write can be repeated under it.
-    Committing(Option<JobId>),
+    /// The sink is committing. It holds what to do if the outcome is never heard.
+    Committing(String),
     Ended {
         written: Written,
         rows: u64,

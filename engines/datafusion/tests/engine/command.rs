@@ -131,6 +131,21 @@ fn a_nightly_job_replaces_its_partitions_once() {
 }
 
 #[test]
+fn it_tells_of_bad_rows_and_of_types_that_spark_cannot_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let said = |line: &str| run(folder.path(), &format!("{line} 2>&1")).1;
+    let count = "sql --table t=t.csv --option t.rejects=bad.csv -c 'SELECT count(a) FROM t'";
+    for (text, has_bad_rows) in [("a,b\n1,2\n3,4,5\n6,7\n", true), ("a,b\n1,2\n", false)] {
+        std::fs::write(folder.path().join("t.csv"), text).unwrap();
+        assert_eq!(said(count).contains("Set bad rows aside, in bad.csv"), has_bad_rows);
+    }
+    for (cast, warns) in [("TIMESTAMP", true), ("TIMESTAMP(6)", false), ("TIMESTAMPTZ(6)", false)] {
+        let copy = said(&format!("sql -c \"COPY (SELECT now()::{cast} AS t) TO 'now.parquet'\""));
+        assert!(copy.contains("count") && copy.contains("`t`, Spark cannot read") == warns, "{copy}");
+    }
+}
+
+#[test]
 fn an_output_cannot_replace_a_tables_rejects() {
     let folder = tempfile::tempdir().unwrap();
     for write in ["-c 'SELECT * FROM sales' --to r.csv", "-c \"COPY sales TO './r.csv'\""] {

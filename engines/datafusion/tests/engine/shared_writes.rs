@@ -2,7 +2,7 @@
 
 use datafusion::prelude::SessionContext;
 use overhand_datafusion::{DataFrameExt, SessionContextExt};
-use overhand_sdk::{Output, SaveMode, SortKey};
+use overhand_sdk::{Input, Output, SaveMode, SortKey};
 use overhand_shuffle::Session;
 
 use crate::support::*;
@@ -62,4 +62,41 @@ pub(crate) async fn assert_an_overwritten_table_is_opened_again(context: &Sessio
         Err(error) => assert_has(&error.to_string(), &["write"]),
     }
     assert_eq!(rows(context, "SELECT sum(n) FROM replaced").await, ["30"]);
+}
+
+pub(crate) async fn assert_tables_see_their_sessions_writes(context: &SessionContext) {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().display();
+    let copy = format!("COPY (SELECT 1 AS n, 'a' AS k) TO '{root}/t/' STORED AS parquet PARTITIONED BY (k)");
+    rows(context, &copy).await;
+    let tables = [("whole", "t"), ("one_folder", "t/k=a"), ("pattern", "t/*/*.parquet")];
+    for (name, path) in tables {
+        context.register_input(name, format!("{root}/{path}")).await.unwrap();
+    }
+    for sum in ["1", "2"] {
+        for (name, _) in tables {
+            assert_eq!(rows(context, &format!("SELECT sum(n) FROM {name}")).await, [sum], "{name}");
+        }
+        rows(context, &copy).await;
+    }
+    assert_eq!(rows(context, "INSERT OVERWRITE whole SELECT * FROM whole").await, ["3"]);
+}
+
+/// `session` gives a new one each time.
+pub(crate) async fn assert_each_session_replaces_its_rejects(session: impl AsyncFn() -> SessionContext) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    for night in ["monday", "tuesday"] {
+        let context = session().await;
+        for name in ["a", "b"] {
+            let file = path(&format!("{name}.csv"));
+            std::fs::write(&file, format!("n,m\n1,2\n3,4,{name} {night}\n5,6\n")).unwrap();
+            let input = Input::new(file).option("rejects", path("rejects.csv").display());
+            context.register_input(name, input).await.unwrap();
+            assert_eq!(rows(&context, &format!("SELECT sum(n) FROM {name}")).await, ["6"]);
+        }
+        let text = std::fs::read_to_string(path("rejects.csv")).unwrap();
+        let ends = text.lines().map(|line| line.rsplit(',').next().unwrap().trim_end_matches('"'));
+        assert_eq!(Vec::from_iter(ends), ["row".to_owned(), format!("a {night}"), format!("b {night}")]);
+    }
 }

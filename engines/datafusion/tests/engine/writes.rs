@@ -161,6 +161,17 @@ async fn a_table_that_another_process_overwrote_is_opened_again() {
 }
 
 #[tokio::test]
+async fn a_table_sees_what_its_session_wrote_under_another_name() {
+    let (context, _scratch) = context();
+    assert_tables_see_their_sessions_writes(&context).await;
+}
+
+#[tokio::test]
+async fn a_sessions_tables_share_their_rejects_and_the_next_replaces_them() {
+    assert_each_session_replaces_its_rejects(async || context().0).await;
+}
+
+#[tokio::test]
 async fn a_refused_write_says_that_nothing_was_committed() {
     let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
     let frame = context.sql("SELECT 1 AS id").await.unwrap();

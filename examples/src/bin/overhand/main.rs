@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use overhand_etl::terminal::{self, INTERRUPTED, OUTCOME_UNKNOWN, interrupt, unless_interrupted};
-use overhand_sdk::{CommitOutcome, Result};
+use overhand_sdk::{CommitOutcome, Output, Result};
 use overhand_shuffle::{Dataset, Session};
 
 use arguments::{Command, InputArguments, RunArguments};
@@ -61,7 +61,7 @@ async fn run(arguments: RunArguments) -> Result<()> {
         .map(|path| summary::check_report_path(path, arguments.to.as_deref()))
         .transpose()?;
     let (session, dataset, inputs) = unless_interrupted(open(&arguments)).await?;
-    let interrupts = tokio::spawn(cancel_on_interrupt(session.clone(), arguments.output().is_some()));
+    let interrupts = tokio::spawn(cancel_on_interrupt(session.clone(), arguments.output()));
     let bar = progress::Bar::start(&session);
     let outcome = match arguments.output() {
         Some(output) => dataset.write(output).await,
@@ -93,12 +93,21 @@ async fn open(arguments: &RunArguments) -> Result<(Session, Dataset, Inputs)> {
 }
 
 /// The first signal lets the job clean up, or end a commit that has begun. A second one does not wait for it.
-async fn cancel_on_interrupt(session: Session, writes: bool) -> Result<()> {
+async fn cancel_on_interrupt(session: Session, output: Option<Output>) -> Result<()> {
     interrupt().await?;
     session.cancel();
     interrupt().await?;
-    if writes {
-        print::note(&format!("stopped at once: {}", CommitOutcome::Unknown));
+    if let Some(Output { location, id, .. }) = &output {
+        let cure = match id {
+            Some(_) => "run it again under the same id: that adds no row twice",
+            None => {
+                "look at the output before you run the job again; one with a --write-id can always be repeated"
+            }
+        };
+        print::note(&format!(
+            "stopped at once while writing {location}: {}\nhint: {cure}",
+            CommitOutcome::Unknown
+        ));
     }
-    std::process::exit(if writes { OUTCOME_UNKNOWN } else { INTERRUPTED }.into())
+    std::process::exit(if output.is_some() { OUTCOME_UNKNOWN } else { INTERRUPTED }.into())
 }

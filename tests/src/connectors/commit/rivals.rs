@@ -1,5 +1,7 @@
 //! Two writes at once, and a write during a read, one interleaving at a time.
 
+use std::sync::Arc;
+
 use overhand_connectors::registry;
 use overhand_sdk::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use overhand_sdk::*;
@@ -75,18 +77,89 @@ async fn only_one_of_two_writes_creates_a_folder_or_a_file() {
         {
             let first = Waiting::with(rows(&[(1, 1)]), output.clone().mode(mode)).await;
             let second = Waiting::with(rows(&[(2, 2)]), output.mode(mode)).await;
-            let (first, second) = tokio::join!(first.commit(), async {
+            let (won, lost) = tokio::join!(first.commit(), async {
                 // This server does not make two creations at once exclude each other.
                 while read(input.clone()).await.is_err() {}
                 second.commit().await
             });
-            first.unwrap();
-            assert_eq!(second.is_ok(), mode == SaveMode::Ignore, "{name}");
+            won.unwrap();
+            assert_eq!(lost.is_ok(), mode == SaveMode::Ignore, "{name}");
+            let skipped = [first, second].map(|write| write.sink.skipped_at_commit(&write.job));
+            assert_eq!(skipped, [None, lost.ok().map(|()| Begin::Skip)], "{name}");
             assert_eq!(rows_at(input).await, "1|1");
         }
     }
     assert_eq!(files_in(folder.path()).len(), 2 * (2 + 1));
     assert_eq!(files_in(&server.folder.path().join("bucket")).len(), 2 * (2 + 1));
+}
+
+/// Just before its commit, another job takes the output.
+struct Overtaken(Arc<dyn Sink>, Output);
+
+#[async_trait]
+impl Sink for Overtaken {
+    fn is_idempotent(&self, job: &WriteJob) -> bool {
+        self.0.is_idempotent(job)
+    }
+
+    fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {
+        self.0.skipped_at_commit(job)
+    }
+
+    async fn begin(&self, job: &WriteJob) -> Result<Begin> {
+        self.0.begin(job).await
+    }
+
+    async fn writer(&self, job: &WriteJob, task: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
+        self.0.writer(job, task).await
+    }
+
+    async fn commit(&self, job: &WriteJob, messages: Vec<CommitMessage>) -> Result<()> {
+        write(&rows(&[(1, 1)]), self.1.clone()).await?;
+        self.0.commit(job, messages).await
+    }
+
+    async fn abort(&self, job: &WriteJob) -> Result<()> {
+        self.0.abort(job).await
+    }
+}
+
+#[async_trait]
+impl DataSource for Overtaken {
+    fn name(&self) -> &str {
+        "overtaken"
+    }
+
+    async fn open(&self, _: &Input) -> Result<Table> {
+        Err(Error::unsupported("it is only written"))
+    }
+
+    async fn sink(&self, _: &Output) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(Self(self.0.clone(), self.1.clone())))
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_is_overtaken_reports_no_rows() {
+    let folder = folder_of([]);
+    let to = |name| Output::new(folder.path().join(name)).mode(SaveMode::Ignore);
+    let named = to("named").mode(SaveMode::Append).id(JobId::named("monday"));
+    for output in [to("t"), to("t.csv"), to("kept").format("checkpoint"), named] {
+        let sink = overhand_etl::registry().sink(&output).await.unwrap();
+        let session = Session::new(registry().with(Overtaken(sink, output.clone()))).unwrap();
+        let [late] = rows(&[(2, 2)]);
+        let late = session.table(Table::from_batches(late.schema(), vec![vec![late]]));
+        let mut through = output.clone().format("overtaken");
+        through.location = "anywhere".into();
+        let report = late.write(through).await.unwrap();
+        assert_eq!(
+            (report.skipped, report.rows_written, report.was_committed_before),
+            (true, 0, output.id.is_some()),
+            "{output:?}"
+        );
+        let table = overhand_etl::registry().open(output.location).await.unwrap();
+        assert_eq!(lines(&table.scan().build().unwrap().collect().await.unwrap()), ["1|1"]);
+    }
 }
 
 #[tokio::test]

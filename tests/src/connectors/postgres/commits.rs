@@ -64,10 +64,8 @@ async fn of_several_runs_of_one_id_one_commits() {
         runs[0].abort().await;
         join_all(runs[1..].iter().map(Staged::commit)).await.into_iter().for_each(Result::unwrap);
         assert_eq!(database.rows(&format!("SELECT count(*), count(DISTINCT n) FROM {table}")).await, ["2|1"]);
-        assert_eq!(
-            runs.iter().flat_map(|run| run.sink.warnings()).filter(|w| w.contains("meanwhile")).count(),
-            2
-        );
+        let skipped = runs.iter().filter_map(|run| run.sink.skipped_at_commit(&run.job));
+        assert_eq!(Vec::from_iter(skipped), [Begin::AlreadyCommitted; 2]);
     }
     assert_eq!(database.tables().await, 3);
     // The id went with the table's rows.

@@ -58,10 +58,16 @@ impl Client {
             Ok(messages.clone())
         };
         let outcome = match write.run(&*sink, stage).await {
-            Ok(_) if self.model(|model| model.has_committed(job.id)) => CommitOutcome::Committed,
-            Ok(_) => {
+            Ok(written) if self.model(|model| model.has_committed(job.id)) => {
+                let is_first = || self.model(|model| model.reported_as_written.insert(job.id));
+                assert!(written.begin != Begin::Write || is_first(), "two runs wrote job {}", job.id);
+                CommitOutcome::Committed
+            }
+            Ok(written) => {
                 assert!(
-                    job.mode == SaveMode::Ignore && self.model(|model| !model.commits.is_empty()),
+                    written.begin == Begin::Skip
+                        && job.mode == SaveMode::Ignore
+                        && self.model(|model| !model.commits.is_empty()),
                     "job {} is lost",
                     job.id
                 );

@@ -22,6 +22,8 @@ pub(super) struct Model {
     pub(super) jobs: HashMap<u64, Job>,
     /// Each job that has committed, and the rows after it.
     pub(super) commits: Vec<(u64, BTreeSet<Row>)>,
+    /// The jobs of which a run has said that it wrote their rows.
+    pub(super) reported_as_written: BTreeSet<u64>,
     /// The id in the names of each committed job's files.
     commit_ids: HashMap<u64, String>,
     version: u64,
