@@ -42,7 +42,8 @@ def measure(job, mib, engines, rounds):
             except subprocess.CalledProcessError as failure:
                 print(f"{engine} failed: {failure.stderr.strip()[-300:]}", file=sys.stderr)
                 continue
-            if engine == "Spark":
+            if engine != "Overhand":
+                # A peer times itself, so that starting Python and loading its library do not count.
                 runs[engine][-1].seconds = float(runs[engine][-1].printed.split()[-1])
             if turn == 0:
                 check(output, source, **CHECKS[job])
@@ -52,17 +53,16 @@ def measure(job, mib, engines, rounds):
 
 def report(case, runs):
     ours = [own.seconds for own in runs["Overhand"]]
-    print(f"\n{case}\n\n| | seconds | without start-up | against Overhand | peak MiB | output MiB |\n|---|---|---|---|---|---|")
+    print(f"\n{case}\n\n| | seconds | against Overhand | peak MiB | output MiB |\n|---|---|---|---|---|")
     figures = []
     for engine, own in runs.items():
         if not own:
-            print(f"| {engine} | fails | | | | |")
+            print(f"| {engine} | fails | | | |")
             continue
         best = min(own, key=lambda one: one.seconds)
         ratio, ratios = best.seconds / min(ours), [one.seconds / seconds for one, seconds in zip(own, ours)]
-        inner = f"{float(best.printed.split()[-1]):.2f}" if best.printed else ""
         spread, peak = f"{min(ratios):.2f} to {max(ratios):.2f}", "" if engine == "Spark" else best.peak_mib
-        print(f"| {engine} | {best.seconds:.2f} | {inner} | {ratio:.2f}x ({spread}) | {peak} | {best.output_mib:.1f} |")
+        print(f"| {engine} | {best.seconds:.2f} | {ratio:.2f}x ({spread}) | {peak} | {best.output_mib:.1f} |")
         figures.append({"name": engine, "seconds": best.seconds, "ratio": ratio, "spread": [min(ratios), max(ratios)]})
     return figures
 
