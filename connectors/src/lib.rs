@@ -27,6 +27,7 @@ mod ipc;
 mod parquet;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod sync;
 
 pub use bytes;
 pub use object_store;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
 use overhand_sdk::futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -18,6 +18,7 @@ use super::sample::Sample;
 use super::splits::row_start;
 use crate::files::FILES_AT_ONCE;
 use crate::files::compression::Compression;
+use crate::sync::lock;
 use crate::{FileDecoder, FilePart, StoredFile};
 
 /// Each split costs a search, so those of a very large file are larger.
@@ -83,7 +84,7 @@ impl CsvDecoder {
     }
 
     async fn head_of(&self, file: &StoredFile) -> Result<Arc<Head>> {
-        let heads = || self.heads.lock().unwrap_or_else(PoisonError::into_inner);
+        let heads = || lock(&self.heads);
         let known = heads().get(file.name()).cloned();
         match known {
             Some(head) => Ok(head),
@@ -106,7 +107,7 @@ impl CsvDecoder {
         {
             return Ok(None);
         }
-        self.heads.lock().unwrap_or_else(PoisonError::into_inner).remove(file.name());
+        lock(&self.heads).remove(file.name());
         let head = self.head_of(file).await?;
         let Some(first) = head.rows_start.filter(|first| *first < file.size()) else { return Ok(None) };
         let (shape, step) = (head.shape(&self.dialect), (file.size() - first).div_ceil(count));

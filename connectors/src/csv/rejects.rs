@@ -5,12 +5,13 @@ use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use overhand_sdk::{Error, Location, Result};
 
 use super::general::write_quoted;
 use crate::StoredFile;
+use crate::sync::lock;
 
 const HEADER: &[u8] = b"file,line,reason,row\n";
 
@@ -67,7 +68,7 @@ impl Rejects {
 
     /// Notes `rows` of `input`, which come in the order of their lines.
     pub(super) fn note(&self, input: &str, rows: &[Rejected]) -> Result<()> {
-        let written = &mut *self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        let written = &mut *lock(&self.written);
         let (last_line, mut text) = (written.last_lines.entry(input.to_owned()).or_default(), Vec::new());
         for Rejected { line, reason, row } in rows.iter().filter(|row| row.line > *last_line) {
             write_quoted(input.as_bytes(), b'"', &mut text);

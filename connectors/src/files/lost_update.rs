@@ -4,9 +4,10 @@
 //! overwrite must count as begun at the version that it reads, which may be before the sink heard of it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::place::Place;
+use crate::sync::lock;
 
 /// The overwrites that are under way through one [`Stores`](super::Stores), each by its table.
 #[derive(Clone, Default)]
@@ -18,15 +19,14 @@ type Watch = (String, Weak<AtomicU64>);
 impl Overwrites {
     /// For as long as it is held, the result falls to any older version of `table` that is read.
     pub(super) fn watch(&self, table: &Place, version: u64) -> Arc<AtomicU64> {
-        let (base, mut all) =
-            (Arc::new(AtomicU64::new(version)), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (base, mut all) = (Arc::new(AtomicU64::new(version)), lock(&self.0));
         all.retain(|(_, base)| base.strong_count() > 0);
         all.push((table.key(), Arc::downgrade(&base)));
         base
     }
 
     pub(super) fn note_read(&self, table: &Place, version: u64) {
-        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = lock(&self.0);
         for base in all.iter().filter(|(key, _)| *key == table.key()).filter_map(|(_, base)| base.upgrade()) {
             base.fetch_min(version, Ordering::Relaxed);
         }

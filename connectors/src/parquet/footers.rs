@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use overhand_sdk::arrow::datatypes::TimeUnit;
 use overhand_sdk::{Error, ErrorKind, Result};
@@ -16,6 +16,7 @@ use parquet::file::metadata::{
 use super::{guarded, parquet_error, repair, types};
 use crate::StoredFile;
 use crate::files::Version;
+use crate::sync::lock;
 
 /// Most footers are within this, and then take one request.
 const FOOTER_GUESS: u64 = 64 << 10;
@@ -85,7 +86,7 @@ impl Footers {
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<(String, Version), Footer>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known)
     }
 
     pub(super) async fn of(&self, file: &StoredFile, with_page_index: bool) -> Result<ArrowReaderMetadata> {

@@ -11,12 +11,13 @@ use overhand_sdk::{
 use super::publish::publish;
 use super::survey::{Change, Finding};
 use super::writer::Staged;
-use super::{Begun, FileSink, lock};
+use super::{Begun, FileSink};
 use crate::files::FILES_AT_ONCE;
 use crate::files::hive::is_partition_folder;
 use crate::files::listing::Listing;
 use crate::files::log::{Action, Attempt, CommitId, Journal, Log, LogState, PART_PREFIX, Record};
 use crate::files::place::{Creation, Place, folders_of};
+use crate::sync::lock;
 
 /// A round is lost only to another writer's success, so this many take a great crowd of them.
 const MAX_ROUNDS: usize = 10_000;
@@ -152,7 +153,7 @@ impl Commit<'_> {
             return Ok(seen);
         }
         match self.sink.withdraw(self.job.id, self.job.id).await {
-            Ok(state) if winner(&state).is_some() => Ok(winner(&state)),
+            Ok(state) if let Some(commit) = winner(&state) => Ok(Some(commit)),
             Ok(state) if self.has_claimed && state.decision(self.attempt.commit).is_none() => {
                 Err(Error::new(
                     ErrorKind::Io,

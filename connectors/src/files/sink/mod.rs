@@ -15,7 +15,7 @@ mod writer;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::{
     Begin, CommitMessage, CommitOutcome, Error, JobId, Output, Result, SaveMode, Sink, SinkWriter,
@@ -27,6 +27,7 @@ use super::hive_readers::reader_warnings;
 use super::log::STAGING_FOLDER;
 use super::lost_update::Overwrites;
 use super::place::Place;
+use crate::sync::lock;
 use lease::Heartbeat;
 pub(super) use settings::OPTIONS;
 use settings::Settings;
@@ -53,10 +54,6 @@ struct Begun {
     /// Whether no earlier run of this id can have committed, or still can.
     is_first_run: bool,
     _heartbeat: Heartbeat,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl FileSink {

@@ -3,7 +3,7 @@
 //! The server frees the lock when the process dies. The lease belongs to the process and not to a sink,
 //! because a job may be begun by one sink and ended by another.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use overhand_sdk::{JobId, Result};
@@ -29,7 +29,7 @@ struct Lease {
 
 fn leases() -> MutexGuard<'static, Vec<Lease>> {
     static LEASES: Mutex<Vec<Lease>> = Mutex::new(Vec::new());
-    LEASES.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::sync::lock(&LEASES)
 }
 
 async fn lock(server: &Server, key: i64) -> Result<Connection> {

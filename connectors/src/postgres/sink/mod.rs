@@ -15,7 +15,7 @@ mod upsert;
 mod writer;
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use overhand_sdk::{
     Begin, CommitMessage, CommitOutcome, Error, ErrorKind, JobId, Result, SaveMode, Sink, SinkWriter,
@@ -24,6 +24,7 @@ use overhand_sdk::{
 
 use super::address::{Address, Relation, TableName, identifier};
 use super::connection::{Connection, Server};
+use crate::sync::lock;
 use ledger::Ledger;
 use staging::Staging;
 use target::Target;
@@ -73,16 +74,8 @@ impl PostgresSink {
         Ok(Self { server, table, cascade, owner: JobId::random(), warnings, skipped })
     }
 
-    fn noted(&self) -> MutexGuard<'_, Vec<String>> {
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn skipped(&self) -> MutexGuard<'_, HashMap<JobId, Begin>> {
-        self.skipped.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn warn(&self, warning: impl AsRef<str>) {
-        self.noted().push(format!("{}: {}", self.server.name, warning.as_ref()));
+        lock(&self.warnings).push(format!("{}: {}", self.server.name, warning.as_ref()));
     }
 
     /// Whether the job has anything to do, given the table as it is.
@@ -142,16 +135,16 @@ impl Sink for PostgresSink {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.noted().clone()
+        lock(&self.warnings).clone()
     }
 
     fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {
-        self.skipped().remove(&job.id)
+        lock(&self.skipped).remove(&job.id)
     }
 
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {
         let (columns, connection) = (columns_of(job)?, self.server.connect().await?);
-        self.noted().clear();
+        lock(&self.warnings).clear();
         let target = Target::find(&connection, &self.table).await?;
         match self.decide(&connection, job, target.as_ref()).await? {
             Begin::Write => {}
@@ -203,7 +196,7 @@ impl Sink for PostgresSink {
             transaction.commit().await?;
         }
         if let Err(error) = self.clean_up(job, &staging).await {
-            self.noted()
+            lock(&self.warnings)
                 .push(format!("{}; staged rows are left, for a later write to clear", error.message()));
         }
         Ok(())

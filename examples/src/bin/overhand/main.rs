@@ -61,10 +61,11 @@ async fn run(arguments: RunArguments) -> Result<()> {
         .map(|path| summary::check_report_path(path, arguments.to.as_deref()))
         .transpose()?;
     let (session, dataset, inputs) = unless_interrupted(open(&arguments)).await?;
-    let interrupts = tokio::spawn(cancel_on_interrupt(session.clone(), arguments.output()));
+    let output = arguments.output();
+    let interrupts = tokio::spawn(cancel_on_interrupt(session.clone(), output.clone()));
     let bar = progress::Bar::start(&session);
-    let outcome = match arguments.output() {
-        Some(output) => dataset.write(output).await,
+    let outcome = match &output {
+        Some(output) => dataset.write(output.clone()).await,
         None => print::rows(dataset, &arguments, &bar).await,
     };
     bar.stop().await;
@@ -75,7 +76,7 @@ async fn run(arguments: RunArguments) -> Result<()> {
     print::note(&summary::summary(&report));
     report.warnings.iter().for_each(|warning| print::note(&format!("warning: {warning}")));
     let reported = arguments.report.as_deref().map_or(Ok(()), |path| summary::write_report(&report, path));
-    match arguments.output().is_some() && (!report.skipped || report.was_committed_before) {
+    match output.is_some() && (!report.skipped || report.was_committed_before) {
         true => {
             reported.map_err(|error| error.at("the report").with_commit_outcome(CommitOutcome::Committed))
         }
