@@ -1,4 +1,4 @@
-//! Finding the tables of a session that a write changes, under whatever name it reaches their place.
+//! Finding the tables of a session that a write changes. Paths are compared as written: links are not followed.
 
 use std::path::{Path, PathBuf};
 
