@@ -50,9 +50,14 @@ fn run_to_end(threads: usize, work: impl Future<Output = Result<()>> + Send + 's
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build()?;
     let outcome = runtime.block_on(runtime.spawn(work));
-    // A read of standard input may still be waiting, and cannot be interrupted.
-    runtime.shutdown_background();
+    shut_down_without_waiting(runtime);
     outcome.map_err(|panic| Error::external(panic.to_string()).at("a fault in overhand itself"))?
+}
+
+/// A read of standard input may still be waiting, and cannot be interrupted. So another thread does the waiting.
+fn shut_down_without_waiting(runtime: tokio::runtime::Runtime) {
+    #[expect(clippy::disallowed_methods, reason = "the handle is never dropped, so nothing is detached")]
+    std::mem::forget(std::thread::Builder::new().spawn(move || drop(runtime)));
 }
 
 /// Waits for Ctrl-C or `kill`.

@@ -1,4 +1,4 @@
-//! Locking, and streams that are written as plain async code.
+//! Locking, threads, and streams that are written as plain async code.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -10,6 +10,25 @@ use overhand_sdk::futures::{FutureExt, SinkExt, StreamExt};
 /// Locks `mutex`. No lock here guards a step that a panic could leave half done, so poison is ignored.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` on a thread that nobody joins.
+///
+/// The thread waits until its handle is dropped. If it ended meanwhile, `pthread_detach` could read its freed
+/// stack and crash the process (glibc bug 19951).
+pub(crate) fn spawn_detached(
+    builder: std::thread::Builder,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
+    let (detaching, detached) = std::sync::mpsc::channel::<()>();
+    #[expect(clippy::disallowed_methods, reason = "the one safe way to detach")]
+    let handle = builder.spawn(move || {
+        let _ = detached.recv();
+        work();
+    })?;
+    drop(handle);
+    drop(detaching);
+    Ok(())
 }
 
 /// Where the code behind a [`generate`]d stream puts its items.

@@ -9,6 +9,7 @@ use overhand_sdk::{Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+use crate::sync::spawn_detached;
 use crate::task::cancelled;
 
 pub(super) const MOST_THREADS: usize = 1024;
@@ -24,10 +25,10 @@ pub(super) fn spawn<T: Send + 'static>(
     let subscriber = tracing::dispatcher::get_default(Clone::clone);
     let run = move || {
         let _subscribed = tracing::dispatcher::set_default(&subscriber);
-        sender.send(runtime.block_on(catching(work))).is_ok()
+        let _ = sender.send(runtime.block_on(catching(work)));
     };
     let started =
-        std::thread::Builder::new().name("overhand-task".into()).stack_size(STACK_BYTES).spawn(run).map(drop);
+        spawn_detached(std::thread::Builder::new().name("overhand-task".into()).stack_size(STACK_BYTES), run);
     async move {
         started?;
         outcome.await.map_err(|_| cancelled())?

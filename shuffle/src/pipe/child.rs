@@ -54,7 +54,9 @@ fn on_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<impl Future<Output = Result<T>>> {
     let (sender, outcome) = oneshot::channel();
-    std::thread::Builder::new().name("overhand-pipe".into()).spawn(move || sender.send(work()).is_ok())?;
+    crate::sync::spawn_detached(std::thread::Builder::new().name("overhand-pipe".into()), move || {
+        drop(sender.send(work()))
+    })?;
     Ok(async { outcome.await.map_err(|_| Error::external("a thread of the pipe panicked")) })
 }
 
