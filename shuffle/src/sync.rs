@@ -6,29 +6,31 @@ use overhand_sdk::Result;
 use overhand_sdk::futures::channel::mpsc;
 use overhand_sdk::futures::stream::{self, BoxStream};
 use overhand_sdk::futures::{FutureExt, SinkExt, StreamExt};
+use tokio::sync::oneshot;
 
 /// Locks `mutex`. No lock here guards a step that a panic could leave half done, so poison is ignored.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs `work` on a thread that nobody joins.
+/// Runs `work` on a thread that nobody joins. The receiver fails if `work` panics.
 ///
 /// The thread waits until its handle is dropped. If it ended meanwhile, `pthread_detach` could read its freed
 /// stack and crash the process (glibc bug 19951).
-pub(crate) fn spawn_detached(
+pub(crate) fn spawn_detached<T: Send + 'static>(
     builder: std::thread::Builder,
-    work: impl FnOnce() + Send + 'static,
-) -> std::io::Result<()> {
+    work: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<oneshot::Receiver<T>> {
+    let (sender, outcome) = oneshot::channel();
     let (detaching, detached) = std::sync::mpsc::channel::<()>();
     #[expect(clippy::disallowed_methods, reason = "the one safe way to detach")]
     let handle = builder.spawn(move || {
         let _ = detached.recv();
-        work();
+        let _ = sender.send(work());
     })?;
     drop(handle);
     drop(detaching);
-    Ok(())
+    Ok(outcome)
 }
 
 /// Where the code behind a [`generate`]d stream puts its items.

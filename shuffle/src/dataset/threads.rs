@@ -7,7 +7,6 @@ use overhand_sdk::futures::FutureExt;
 use overhand_sdk::futures::future::BoxFuture;
 use overhand_sdk::{Error, Result};
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
 
 use crate::sync::spawn_detached;
 use crate::task::cancelled;
@@ -21,19 +20,15 @@ pub(super) fn spawn<T: Send + 'static>(
     runtime: &Handle,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> BoxFuture<'static, Result<T>> {
-    let (runtime, (sender, outcome)) = (runtime.clone(), oneshot::channel());
+    let runtime = runtime.clone();
     let subscriber = tracing::dispatcher::get_default(Clone::clone);
     let run = move || {
         let _subscribed = tracing::dispatcher::set_default(&subscriber);
-        let _ = sender.send(runtime.block_on(catching(work)));
+        runtime.block_on(catching(work))
     };
     let started =
         spawn_detached(std::thread::Builder::new().name("overhand-task".into()).stack_size(STACK_BYTES), run);
-    async move {
-        started?;
-        outcome.await.map_err(|_| cancelled())?
-    }
-    .boxed()
+    async move { started?.await.map_err(|_| cancelled())? }.boxed()
 }
 
 /// Turns a panic in a user's function, or in a decoder, into an error.

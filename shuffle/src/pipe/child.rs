@@ -12,10 +12,10 @@ use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::futures::future::try_join;
 use overhand_sdk::{BatchStream, Error, ErrorKind, Result};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use super::Pipe;
-use crate::sync::generate;
+use crate::sync::{generate, spawn_detached};
 use crate::task::cancelled;
 
 const KEPT_OF_STANDARD_ERROR: usize = 2048;
@@ -53,10 +53,7 @@ impl Drop for Running {
 fn on_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<impl Future<Output = Result<T>>> {
-    let (sender, outcome) = oneshot::channel();
-    crate::sync::spawn_detached(std::thread::Builder::new().name("overhand-pipe".into()), move || {
-        drop(sender.send(work()))
-    })?;
+    let outcome = spawn_detached(std::thread::Builder::new().name("overhand-pipe".into()), work)?;
     Ok(async { outcome.await.map_err(|_| Error::external("a thread of the pipe panicked")) })
 }
 
