@@ -15,19 +15,24 @@ FLAGS = {
     "sort": ["--sort-by", ",".join(ORDER)],
     "group": ["--group-by", "l_partkey,l_suppkey", "--agg", "sum(l_quantity) as q, count(*) as n"],
     "from CSV": [],
+    "from JSON": [],
+    "group from JSON": ["--group-by", "l_suppkey", "--agg", "sum(l_partkey) as q, count(*) as n"],
 }
 CHECKS = {
     "repartition": {},
     "sort": {"order": ", ".join(ORDER)},
     "group": {"expected": SQL["group"].replace("lineitem", "source")},
     "from CSV": {},
+    "from JSON": {},
+    "group from JSON": {"expected": SQL["group from JSON"].replace("lineitem", "source")},
 }
+EXTENSIONS = {"from CSV": "csv", "from JSON": "jsonl", "group from JSON": "jsonl"}
 CASES = {job: (job, AMPLE_MIB) for job in FLAGS} | {f"{job}, 256 MiB": (job, 256) for job in ["repartition", "sort"]}
 
 
 def measure(job, mib, engines, rounds):
     """Each engine's runs. One that fails has none."""
-    source = lineitem(1, "csv" if job == "from CSV" else "parquet")
+    source = lineitem(1, EXTENSIONS.get(job, "parquet"))
     output = WORK / ("out" if job == "repartition" else "out.parquet")
     runs = {engine: [] for engine in engines}
     for turn in range(rounds):

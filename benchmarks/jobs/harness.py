@@ -72,13 +72,14 @@ def fingerprint(relation, *parameters):
     """The same for the same rows in any order, whatever types hold their numbers."""
     columns = query(f"DESCRIBE FROM ({relation})", *parameters)
     is_number = lambda kind: kind.startswith(("DECIMAL", "DOUBLE")) or "INT" in kind
-    values = [f'"{name}"::DOUBLE' if is_number(kind) else f'"{name}"' for name, kind, *_ in columns]
+    # Some peers leave JSON's dates as text.
+    values = [f'"{name}"::{"DOUBLE" if is_number(kind) else "VARCHAR"}' for name, kind, *_ in columns]
     return query(f"SELECT count(*), sum(hash({', '.join(values)})) FROM ({relation})", *parameters)
 
 
 def check(output, source, expected="FROM source", order=None, together=None):
     """Fails unless `output` has the rows of `expected`, in `order`, with each `together` in one file."""
-    reader = "read_csv" if source.suffix == ".csv" else "read_parquet"
+    reader = {".csv": "read_csv", ".jsonl": "read_json"}.get(source.suffix, "read_parquet")
     rows = "read_parquet($1, hive_partitioning = false)"
     wanted = fingerprint(f"WITH source AS (FROM {reader}($1)) {expected}", source)
     if fingerprint(f"FROM {rows}", files_of(output)) != wanted:

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from functools import partial
 
 THREADS = 2
 ORDER = ["l_shipdate", "l_orderkey", "l_linenumber"]
@@ -11,11 +12,17 @@ SQL = {
     "sort": f"SELECT * FROM lineitem ORDER BY {', '.join(ORDER)}",
     "group": "SELECT l_partkey, l_suppkey, sum(l_quantity) AS q, count(*) AS n FROM lineitem GROUP BY 1, 2",
     "from CSV": "SELECT * FROM lineitem",
+    "from JSON": "SELECT * FROM lineitem",
+    "group from JSON": "SELECT l_suppkey, sum(l_partkey) AS q, count(*) AS n FROM lineitem GROUP BY 1",
 }
 
 
 def quoted(text):
     return "'" + text.replace("'", "''") + "'"
+
+
+def by_format(source, csv, json, parquet):
+    return {".csv": csv, ".jsonl": json}.get(os.path.splitext(source)[1], parquet)
 
 
 def on_duckdb(job, source, output, mib):
@@ -27,7 +34,7 @@ def on_duckdb(job, source, output, mib):
     by = ", PARTITION_BY (part)" if job == "repartition" else ""
 
     def run():
-        (connection.read_csv if job == "from CSV" else connection.read_parquet)(source).create_view("lineitem")
+        by_format(source, connection.read_csv, connection.read_json, connection.read_parquet)(source).create_view("lineitem")
         connection.execute(f"COPY ({SQL[job]}) TO {quoted(output)} (FORMAT parquet, COMPRESSION snappy{by})")
 
     return run
@@ -38,7 +45,7 @@ def on_polars(job, source, output, _mib):
     import polars as pl
 
     def run():
-        rows = pl.scan_csv(source, try_parse_dates=True) if job == "from CSV" else pl.scan_parquet(source)
+        rows = by_format(source, partial(pl.scan_csv, try_parse_dates=True), pl.scan_ndjson, pl.scan_parquet)(source)
         target = output
         if job == "repartition":
             rows = rows.with_columns(part=pl.col("l_partkey") % 200)
@@ -47,6 +54,8 @@ def on_polars(job, source, output, _mib):
             rows = rows.sort(ORDER)
         elif job == "group":
             rows = rows.group_by("l_partkey", "l_suppkey").agg(q=pl.col("l_quantity").sum(), n=pl.len())
+        elif job == "group from JSON":
+            rows = rows.group_by("l_suppkey").agg(q=pl.col("l_partkey").sum(), n=pl.len())
         rows.sink_parquet(target, compression="snappy", maintain_order=job == "sort", mkdir=True)
 
     return run
@@ -60,7 +69,8 @@ def on_datafusion(job, source, output, mib):
     by = "PARTITIONED BY (part)" if job == "repartition" else ""
 
     def run():
-        (context.register_csv if job == "from CSV" else context.register_parquet)("lineitem", source)
+        register_json = partial(context.register_json, file_extension=".jsonl")
+        by_format(source, context.register_csv, register_json, context.register_parquet)("lineitem", source)
         options = "OPTIONS ('format.compression' 'snappy')"
         context.sql(f"COPY ({SQL[job]}) TO {quoted(output)} STORED AS PARQUET {by} {options}").collect()
 
@@ -75,7 +85,8 @@ def on_spark(job, source, output, mib):
     spark = builder.config("spark.driver.memory", f"{mib}m").getOrCreate()
 
     def run():
-        rows = spark.read.csv(source, header=True, inferSchema=True) if job == "from CSV" else spark.read.parquet(source)
+        read_csv = partial(spark.read.csv, header=True, inferSchema=True)
+        rows = by_format(source, read_csv, spark.read.json, spark.read.parquet)(source)
         rows.createOrReplaceTempView("lineitem")
         rows = rows.repartition(200, "l_partkey") if job == "repartition" else spark.sql(SQL[job])
         rows.write.mode("overwrite").parquet(output, compression="snappy")

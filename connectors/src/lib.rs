@@ -1,4 +1,4 @@
-//! Sources and sinks: CSV, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore), and
+//! Sources and sinks: CSV, JSON, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore), and
 //! PostgreSQL. The features `s3`, `gcs`, `azure`, `http` and `postgres` are off by default.
 //!
 //! ```
@@ -18,16 +18,24 @@
 //! One file layer, [`FileSource`], does listing, globs, stores and commits. A [`FileFormat`]
 //! only decodes and encodes, so a format of your own gets all the rest.
 
+#[cfg(any(feature = "_text", feature = "ipc", feature = "parquet"))]
+mod columns;
 #[cfg(feature = "csv")]
 mod csv;
+#[cfg(any(feature = "ipc", feature = "parquet"))]
+mod damage;
 mod files;
 #[cfg(feature = "ipc")]
 mod ipc;
+#[cfg(feature = "json")]
+mod json;
 #[cfg(feature = "parquet")]
 mod parquet;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod sync;
+#[cfg(feature = "_text")]
+mod text;
 
 pub use bytes;
 pub use object_store;
@@ -39,6 +47,8 @@ pub use self::parquet::Parquet;
 pub use files::{FileDecoder, FileEncoder, FileFormat, FilePart, FileSource, StoredFile, Stores, Upload};
 #[cfg(feature = "ipc")]
 pub use ipc::ArrowIpc;
+#[cfg(feature = "json")]
+pub use json::{Json, JsonRecords};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 
@@ -60,6 +70,10 @@ pub fn registry_over(stores: Stores) -> Registry {
     let registry = registry.with(FileSource::new(ArrowIpc::stream()).with_stores(stores.clone()));
     #[cfg(feature = "ipc")]
     let registry = registry.with(FileSource::new(ArrowIpc::file()).with_stores(stores.clone()));
+    #[cfg(feature = "json")]
+    let registry = registry.with(FileSource::new(Json::array()).with_stores(stores.clone()));
+    #[cfg(feature = "json")]
+    let registry = registry.with(FileSource::new(Json::lines()).with_stores(stores.clone()));
     #[cfg(feature = "postgres")]
     let registry = registry.with(Postgres::default());
     #[cfg(feature = "parquet")]

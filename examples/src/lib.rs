@@ -17,11 +17,9 @@ pub mod tpch_queries;
 pub use json_lines::JsonLines;
 pub use tpch::Tpch;
 
-/// The built-in connectors, checkpoints, [`JsonLines`] and [`Tpch`].
+/// The built-in connectors, checkpoints and [`Tpch`].
 pub fn registry() -> overhand_sdk::Registry {
-    let stores = overhand_connectors::Stores::default();
-    let json_lines = overhand_connectors::FileSource::new(JsonLines::default()).with_stores(stores.clone());
-    let registry = overhand_connectors::registry_over(stores).with(json_lines).with(Tpch::default());
+    let registry = overhand_connectors::registry().with(Tpch::default());
     let checkpoints = overhand_shuffle::Checkpoints::new(&registry);
     registry.with(checkpoints)
 }

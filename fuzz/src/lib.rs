@@ -1,5 +1,7 @@
 //! What the fuzz targets share: real outputs to start from, and a limit on memory.
 
+pub mod text;
+
 use std::alloc::System;
 use std::sync::Arc;
 

@@ -4,6 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
 
+use crate::commit_gate::Pass;
 use crate::{
     Begin, CommitMessage, CommitOutcome, Error, ErrorKind, Result, SaveMode, Sink, TaskAttempt, WriteJob,
     column_index,
@@ -36,6 +37,7 @@ impl WriteJob {
             begin => return Ok(Written { begin, warnings: Vec::new() }),
         }
         let staged = catching(async { self.in_order(sink, stage.await?).await }).await;
+        let _pass = Pass::new(staged.is_ok()).map_err(not_committed)?;
         let ended = match staged {
             Ok(messages) => catching(sink.commit(self, messages)).await,
             Err(error) => Err(not_committed(error)),

@@ -40,6 +40,8 @@
 //! | be found by name, scheme or extension | [`DataSource`] |
 
 mod commit;
+#[doc(hidden)]
+pub mod commit_gate;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
@@ -47,6 +49,7 @@ mod expr;
 mod filter;
 mod folder;
 mod location;
+mod memory;
 mod names;
 #[doc(hidden)]
 pub mod numeric_text;
@@ -56,10 +59,14 @@ mod registry;
 mod scan;
 mod schema_text;
 mod sink;
+#[doc(hidden)]
+pub mod size;
 mod sort_key;
 mod source;
 mod statistics;
 mod store_error;
+#[doc(hidden)]
+pub mod types;
 mod value;
 
 pub use arrow;
@@ -73,7 +80,10 @@ pub use expr::{ArithmeticOp, CompareOp, Expr, Predicate, col, lit};
 pub use filter::Filter;
 pub use folder::{Folder, FolderSource, FolderWriter};
 pub use location::Location;
+pub use memory::{MemoryQuota, QuotaReservation};
 pub use names::column_index;
+#[doc(hidden)]
+pub use names::{is_slip_for, unknown_name};
 pub use options::Options;
 pub use registry::Registry;
 pub use scan::{
@@ -85,4 +95,5 @@ pub use sink::{Begin, CommitMessage, JobId, SaveMode, Sink, SinkWriter, TaskAtte
 pub use sort_key::SortKey;
 pub use source::{DataSource, Input, Output};
 pub use statistics::{ColumnStatistics, Estimate, Statistics};
+pub use types::type_name;
 pub use value::Value;

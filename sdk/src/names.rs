@@ -27,7 +27,8 @@ pub fn column_index(schema: &Schema, name: &str) -> Result<usize> {
     }
 }
 
-pub(crate) fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+/// The error for a `name` that is not among the `known` ones. It names the nearest.
+pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
     let known: Vec<&str> = known.into_iter().collect();
     let wanted = name.to_lowercase();
     let nearest = known
@@ -46,6 +47,17 @@ pub(crate) fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<
         None => format!("the {what}s are {}", known.join(", ")),
     };
     Error::invalid_argument(format!("there is no {what} `{name}`")).with_hint(hint)
+}
+
+/// Whether `typed` differs from `meant` by no more than letter case, separators and one wrong letter.
+pub fn is_slip_for(typed: &str, meant: &str) -> bool {
+    let [a, b] = [typed, meant].map(|name| name.to_lowercase().replace(['_', '-', ' '], ""));
+    let letters = |name: &str| name.replace(|own: char| own.is_ascii_digit(), "");
+    // `line1` and `line2` are two names.
+    a == b
+        || (a.len().max(b.len()) >= 4
+            && letters(&a) != letters(&b)
+            && strsim::damerau_levenshtein(&a, &b) == 1)
 }
 
 /// Jaro-Winkler forgives a cut-off ending, and edit distance a missing prefix. Both are too harsh

@@ -1,6 +1,6 @@
-//! Columns of numbers that are read as text, because no Arrow type holds them all.
+//! Columns of numbers that are read as text.
 //!
-//! Such a column can be shown and copied. As text, though, 9 is above 10 and 1.5 is not 1.50, so
+//! Most are so because no Arrow type holds them all. Such a column can be shown and copied. As text, though, 9 is above 10 and 1.5 is not 1.50, so
 //! whatever would compare its values refuses to.
 
 use arrow::datatypes::{DataType, Field, Schema};
@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use crate::{Error, Result};
 
 const KEY: &str = "overhand:numeric_text";
+const PADDED_KEY: &str = "overhand:padded_number";
 
 /// Says that `field` is such a column.
 pub fn mark(mut field: Field) -> Field {
@@ -34,4 +35,15 @@ pub fn refuse(field: &Field) -> Result<()> {
 /// An error if one of the columns `names` is such a column.
 pub fn refuse_among(schema: &Schema, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     names.into_iter().filter_map(|name| schema.field_with_name(name.as_ref()).ok()).try_for_each(refuse)
+}
+
+/// Says that `field` is text only to keep its leading zeros, as in the folder `month=03`. Beside a number, it is one.
+pub fn mark_padded(mut field: Field) -> Field {
+    field.metadata_mut().insert(PADDED_KEY.into(), "true".into());
+    field
+}
+
+/// Whether [`mark_padded`] made `field`.
+pub fn is_padded(field: &Field) -> bool {
+    field.data_type().is_string() && field.metadata().contains_key(PADDED_KEY)
 }

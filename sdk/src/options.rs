@@ -31,10 +31,16 @@ impl Options {
 
     /// The value of `key`, parsed. The error names the option.
     pub fn parse<T: FromStr<Err: fmt::Display>>(&self, key: &str) -> Result<Option<T>> {
-        self.get(key)
-            .map(str::parse)
-            .transpose()
-            .map_err(|why| Error::invalid_argument(format!("option `{key}`: {why}")))
+        let invalid = |why: T::Err| {
+            let expected = match std::any::type_name::<T>() {
+                "bool" => "true or false".to_owned(),
+                "u32" | "u64" | "usize" => "a whole number, not below 0".to_owned(),
+                name if name.contains("NonZero") => "at least 1, and whole".to_owned(),
+                _ => return Error::invalid_argument(format!("option `{key}`: {why}")),
+            };
+            Error::invalid_argument(format!("option `{key}` must be {expected}"))
+        };
+        self.get(key).map(str::parse).transpose().map_err(invalid)
     }
 
     /// Refuses any key outside `known`, and names the nearest known one.

@@ -1,5 +1,7 @@
 //! A connector's own data, in a form that can travel to another process.
 
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -7,12 +9,24 @@ use crate::{Error, ErrorKind, Result};
 
 /// JSON held as text, so that formats which do not describe themselves can carry it too.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Payload(String);
+#[serde(from = "String", into = "String")]
+pub(crate) struct Payload(Arc<str>);
+
+impl From<String> for Payload {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<Payload> for String {
+    fn from(payload: Payload) -> Self {
+        payload.0.as_ref().into()
+    }
+}
 
 impl Payload {
     pub(crate) fn encode(value: &impl Serialize) -> Result<Self> {
-        serde_json::to_string(value).map(Self).map_err(Error::external)
+        serde_json::to_string(value).map(Self::from).map_err(Error::external)
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, what: &str) -> Result<T> {

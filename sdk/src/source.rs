@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use crate::{Error, JobId, Location, Options, Result, SaveMode, Sink, Table};
+use crate::{Error, JobId, Location, MemoryQuota, Options, Result, SaveMode, Sink, Table};
 
 /// A kind of data that a [`Registry`](crate::Registry) can find by name, scheme or extension.
 #[async_trait]
@@ -89,6 +89,8 @@ pub struct Input {
     pub options: Options,
     /// The columns to read. By default the source finds them.
     pub schema: Option<SchemaRef>,
+    /// What its readers draw on. A session sets it.
+    pub memory: MemoryQuota,
 }
 
 /// Where to write, and how. Any path or text turns into one.
@@ -109,6 +111,8 @@ pub struct Output {
     pub key: Vec<String>,
     /// The write's id. By default one is drawn at random.
     pub id: Option<JobId>,
+    /// What its encoders draw on. A session sets it.
+    pub memory: MemoryQuota,
 }
 
 impl Input {
@@ -120,6 +124,7 @@ impl Input {
             format: None,
             options: Options::default(),
             schema: None,
+            memory: MemoryQuota::default(),
         }
     }
 
@@ -154,6 +159,7 @@ impl Output {
             partition_by: Vec::new(),
             key: Vec::new(),
             id: None,
+            memory: MemoryQuota::default(),
         }
     }
 

@@ -34,7 +34,7 @@ impl ShuffleDependency {
     /// A shuffle that only repartitions.
     pub fn new(schema: SchemaRef, partitioner: impl Partitioner + 'static) -> Self {
         Self {
-            schema,
+            schema: overhand_sdk::types::without_category_order(&schema),
             partitioner: Arc::new(partitioner),
             serializer: Serializer::default(),
             key_ordering: Vec::new(),

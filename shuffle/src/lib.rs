@@ -70,9 +70,9 @@ pub use adaptive::ShuffleSizes;
 pub use block::Serializer;
 pub use checkpoint::{CheckpointInfo, Checkpoints};
 pub use combine::{Accumulator, Aggregate, Aggregation, Aggregator, avg, count, count_rows, max, min, sum};
-#[doc(hidden)]
-pub use dataset::check_side_outputs;
 pub use dataset::{CheckpointReport, Dataset, JobReport, Progress, Session, SessionBuilder, ShuffleReport};
+#[doc(hidden)]
+pub use dataset::{bytes_for_tasks, check_side_outputs, max_tasks};
 pub use dependency::{HandleKind, ShuffleDependency, ShuffleHandle, WriterChoice};
 pub use history::{Event, History, JobLog, JobState, JobSummary, TaskRecord};
 pub use ids::{DatasetId, MapId, PartitionId, ShuffleId};

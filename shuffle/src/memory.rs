@@ -58,6 +58,8 @@ struct Usage {
     held: usize,
     peak: usize,
     consumers: usize,
+    /// The part of `held` that is not shared out.
+    set_aside: usize,
 }
 
 impl MemoryBudget {
@@ -76,6 +78,11 @@ impl MemoryBudget {
     /// Keeps an early consumer from taking the shares of those about to start.
     pub(crate) fn shared_by_at_least(self, least_shares: usize) -> Self {
         Self { least_shares, ..self }
+    }
+
+    /// A reservation that comes off the top: consumers share what it leaves.
+    pub(crate) fn set_aside(&self) -> Box<dyn Reservation> {
+        Box::new(Share { budget: self.clone(), held: 0, kind: Kind::SetAside })
     }
 
     /// The size of the budget.
@@ -97,23 +104,35 @@ impl MemoryBudget {
 impl MemoryPool for MemoryBudget {
     fn reserve(&self, _consumer: &str) -> Box<dyn Reservation> {
         lock(&self.usage).consumers += 1;
-        Box::new(Share { budget: self.clone(), held: 0, is_spare: false })
+        Box::new(Share { budget: self.clone(), held: 0, kind: Kind::Consumer })
     }
 
     fn reserve_spare(&self, _consumer: &str) -> Box<dyn Reservation> {
-        Box::new(Share { budget: self.clone(), held: 0, is_spare: true })
+        Box::new(Share { budget: self.clone(), held: 0, kind: Kind::Spare })
     }
 }
 
 struct Share {
     budget: MemoryBudget,
     held: usize,
-    is_spare: bool,
+    kind: Kind,
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Consumer,
+    Spare,
+    SetAside,
 }
 
 impl Share {
     fn fair(&self, usage: &Usage) -> usize {
-        self.budget.limit / if self.is_spare { 1 } else { usage.consumers.max(self.budget.least_shares) }
+        match self.kind {
+            Kind::Consumer => {
+                (self.budget.limit - usage.set_aside) / usage.consumers.max(self.budget.least_shares)
+            }
+            Kind::Spare | Kind::SetAside => self.budget.limit,
+        }
     }
 }
 
@@ -121,10 +140,13 @@ impl Reservation for Share {
     fn try_resize(&mut self, bytes: usize) -> bool {
         let mut usage = lock(&self.budget.usage);
         let (fair, total) = (self.fair(&usage), (usage.held - self.held).saturating_add(bytes));
-        let is_guaranteed = !self.is_spare && bytes <= MOST_GUARANTEED.min(fair / 4);
+        let is_guaranteed = self.kind == Kind::Consumer && bytes <= MOST_GUARANTEED.min(fair / 4);
         let granted = bytes <= self.held || is_guaranteed || (bytes <= fair && total <= self.budget.limit);
         if granted {
             self.held = bytes;
+            if self.kind == Kind::SetAside {
+                usage.set_aside = bytes;
+            }
             usage.held = total;
             usage.peak = usage.peak.max(total);
         }
@@ -144,7 +166,7 @@ impl Drop for Share {
     fn drop(&mut self) {
         let mut usage = lock(&self.budget.usage);
         usage.held -= self.held;
-        usage.consumers -= usize::from(!self.is_spare);
+        usage.consumers -= usize::from(self.kind == Kind::Consumer);
     }
 }
 

@@ -1,45 +1,55 @@
 //! CSV files as a table: its schema, its splits, and the reader of each.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
-use overhand_sdk::futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
-use overhand_sdk::{BatchStream, Error, Estimate, Options, Result, ScanRequest, async_trait, column_index};
+use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use overhand_sdk::{BatchStream, Error, Options, Result, ScanRequest, async_trait, unknown_name};
 
 use super::batches::Batches;
 use super::columns::{Converter, converter};
 use super::dialect::Dialect;
-use super::line::{name_line, name_line_after};
 use super::reader::{Head, Reader};
-use super::rejects::Rejects;
-use super::sample::Sample;
+use super::sample::{FileSample, Sample, Sampling};
 use super::splits::row_start;
+use crate::columns::convert::decoded_schema;
+use crate::columns::names::{names_of, positions_in};
 use crate::files::FILES_AT_ONCE;
-use crate::files::compression::Compression;
 use crate::sync::lock;
+use crate::text::line::{name_line, name_line_after};
+use crate::text::parse::Reading;
+use crate::text::parts_of;
+use crate::text::rejects::Rejects;
 use crate::{FileDecoder, FilePart, StoredFile};
-
-/// Each split costs a search, so those of a very large file are larger.
-const MOST_SPLITS: u64 = 4096;
-/// About how many times smaller gzip and zstd make CSV.
-const USUAL_COMPRESSION: u64 = 4;
 
 pub(super) struct CsvDecoder {
     table: Arc<Table>,
-    dialect: Arc<Dialect>,
     warnings: Vec<String>,
     bytes_per_row: Option<f64>,
-    /// Of the files that have several splits.
-    heads: Mutex<HashMap<String, Arc<Head>>>,
+    /// The files that have several splits.
+    opened: Mutex<HashMap<String, Arc<Opened>>>,
 }
 
 pub(super) struct Table {
-    pub(super) schema: SchemaRef,
-    pub(super) converters: Vec<Converter>,
+    schema: SchemaRef,
+    /// The same with no dictionaries or runs.
+    pub(super) decoded: SchemaRef,
+    sampling: Sampling,
     pub(super) is_inferred: bool,
+    /// Whether each file is sampled before it is read, to see how it spells its numbers and dates.
+    is_unusual: bool,
+    /// For each column, whether any bytes in it are spelled in hex.
+    is_hex: Vec<bool>,
     pub(super) rejects: Option<Rejects>,
+}
+
+/// How one file is read.
+pub(super) struct Opened {
+    head: Arc<Head>,
+    /// For each of the table's columns, its position in the file and what converts it.
+    pub(super) columns: Vec<Option<(usize, Converter)>>,
 }
 
 impl CsvDecoder {
@@ -48,70 +58,90 @@ impl CsvDecoder {
         options: &Options,
         given: Option<SchemaRef>,
     ) -> Result<Self> {
-        let (dialect, is_inferred) = (Arc::new(Dialect::new(options)?), given.is_none());
+        let (mut dialect, is_inferred) = (Dialect::new(options)?, given.is_none());
+        dialect.expected =
+            given.iter().flat_map(|given| given.fields()).map(|field| field.name().clone()).collect();
         let rejects = options.get("rejects").map(|path| Rejects::new(path, files)).transpose()?;
-        let sample = Sample::take(files, &dialect, rejects.is_some(), !is_inferred).await?;
-        let (found, first_file) = (sample.schema(), files.first().map_or("", StoredFile::name));
-        match &given {
-            Some(given) => check_given(given, &found, &dialect).map_err(|error| error.at(first_file))?,
-            None if found.fields().is_empty() => {
-                return Err(Error::invalid_data("the file is empty")
-                    .at(first_file)
-                    .with_hint("give a schema to read it as a table with no rows"));
-            }
-            None => {}
+        let (rows, dialect) = (dialect.text.sample_rows(files.len()), Arc::new(dialect));
+        let sampling = Sampling {
+            dialect: dialect.clone(),
+            rows,
+            skips_bad_rows: rejects.is_some(),
+            is_type_given: !is_inferred,
+        };
+        let (sample, first_file) =
+            (Sample::take(files, &sampling).await?, files.first().map_or("", StoredFile::name));
+        let found = Vec::from_iter(sample.names());
+        if found.is_empty() && is_inferred {
+            return Err(Error::invalid_data("the file is empty")
+                .at(first_file)
+                .with_hint("give a schema to read it as a table with no rows"));
         }
-        let schema = given.unwrap_or_else(|| Arc::new(found));
-        let converters = schema.fields().iter().zip(1..).map(|(field, number)| {
-            let name = if dialect.has_header() { field.name().clone() } else { format!("column_{number}") };
-            converter(field.data_type(), &sample.reading(&name, is_inferred))
-                .map_err(|error| error.at(format_args!("column `{}`", field.name())))
-        });
-        let converters = converters.collect::<Result<_>>()?;
+        let schema = given.unwrap_or_else(|| Arc::new(sample.schema(&dialect)));
+        dialect.text.check_text_columns(names_of(&schema.fields).into_iter())?;
+        let positions = match dialect.has_header() {
+            true => positions_in(&names_of(&schema.fields), &found),
+            false => (0..schema.fields().len()).map(|at| (at < found.len()).then_some(at)).collect(),
+        };
+        let (decoded, usual) = (decoded_schema(&schema), Reading::usual(&dialect.text, is_inferred));
+        let (mut warnings, mut is_unusual, mut is_hex) = (sample.warnings.clone(), false, Vec::new());
+        for (field, at) in decoded.fields().iter().zip(positions) {
+            let (name, data_type) = (field.name(), field.data_type());
+            if at.is_none()
+                && dialect.has_header()
+                && !found.is_empty()
+                && !sample.untrimmed_names.contains(name)
+            {
+                return Err(missing_column(name, &found).at(first_file));
+            }
+            drop(converter(field, &usual, false).map_err(|error| error.at(format_args!("column `{name}`")))?);
+            let [has_hex, has_text] = at.map(|at| sample.spellings_of_bytes(at)).unwrap_or_default();
+            is_hex.push(dialect.is_hex.unwrap_or(!has_text));
+            if data_type.is_binary() && has_hex && !has_text && dialect.is_hex.is_none() {
+                warnings.push(format!(
+                    "{first_file}: column `{name}` is read as hex, as Overhand writes bytes; set the option bytes=hex or bytes=text"
+                ));
+            }
+            let at = at.filter(|_| !dialect.text.is_text_column(name));
+            is_unusual |= !data_type.is_string() && at.is_some_and(|at| sample.is_unusual(at));
+            warnings.extend(at.and_then(|at| sample.warning(at, data_type, is_inferred)));
+        }
         let (rows, bytes) = sample.size;
         Ok(Self {
-            warnings: sample
-                .warnings
-                .iter()
-                .cloned()
-                .chain(sample.doubts().filter(|_| is_inferred))
-                .collect(),
+            table: Arc::new(Table { schema, decoded, sampling, is_inferred, is_unusual, is_hex, rejects }),
+            warnings,
             bytes_per_row: (rows > 0).then(|| bytes as f64 / rows as f64),
-            table: Arc::new(Table { schema, converters, is_inferred, rejects }),
-            dialect,
-            heads: Mutex::default(),
+            opened: Mutex::default(),
         })
     }
 
-    async fn head_of(&self, file: &StoredFile) -> Result<Arc<Head>> {
-        let heads = || lock(&self.heads);
-        let known = heads().get(file.name()).cloned();
-        match known {
-            Some(head) => Ok(head),
-            None => {
-                let head = Reader::open(file, &self.dialect).await.map_err(|error| name_line(error, 0))?.head;
-                heads().insert(file.name().to_owned(), head.clone());
-                Ok(head)
-            }
-        }
+    async fn opened(&self, file: &StoredFile) -> Result<Arc<Opened>> {
+        let known = lock(&self.opened).get(file.name()).cloned();
+        let opened = match known {
+            Some(opened) => return Ok(opened),
+            None => self.table.open(file).await?.0,
+        };
+        lock(&self.opened).insert(file.name().to_owned(), opened.clone());
+        Ok(opened)
     }
 
     /// Where each split starts, unless the file can be read only from its start.
     async fn row_starts(&self, file: &StoredFile) -> Result<Option<Vec<u64>>> {
-        let count = file.size().div_ceil(self.dialect.split_bytes).min(MOST_SPLITS);
+        let dialect = &self.table.sampling.dialect;
+        let count = dialect.text.splits_for(file.size());
         // Rejects need their lines, and the search knows no escapes.
         if count < 2
             || self.table.rejects.is_some()
-            || self.dialect.escape.is_some()
+            || dialect.escape.is_some()
             || file.is_compressed().await?
         {
             return Ok(None);
         }
-        lock(&self.heads).remove(file.name());
-        let head = self.head_of(file).await?;
+        lock(&self.opened).remove(file.name());
+        let head = self.opened(file).await?.head.clone();
         let Some(first) = head.rows_start.filter(|first| *first < file.size()) else { return Ok(None) };
-        let (shape, step) = (head.shape(&self.dialect), (file.size() - first).div_ceil(count));
-        let reach = step.max(2 * self.dialect.max_row_bytes as u64);
+        let (shape, step) = (head.shape(dialect), (file.size() - first).div_ceil(count));
+        let reach = step.max(2 * dialect.text.max_row_bytes as u64);
         let offsets = (1..count).map(|number| first + number * step);
         let search = |offset: u64| row_start(file, offset..file.size().min(offset + reach), shape);
         let found: Vec<_> = stream::iter(offsets).map(search).buffered(FILES_AT_ONCE).try_collect().await?;
@@ -122,36 +152,67 @@ impl CsvDecoder {
     }
 }
 
-fn check_given(given: &Schema, found: &Schema, dialect: &Dialect) -> Result<()> {
-    for field in given.fields().iter().filter(|_| dialect.has_header() && !found.fields().is_empty()) {
-        column_index(found, field.name()).map_err(|error| {
-            let nearest = error.hint().unwrap_or_default();
-            let hint = format!("{nearest}; if the file has no header, set the option header=false");
-            error.with_hint(hint)
-        })?;
-    }
-    Ok(())
+fn missing_column(name: &str, found: &[&str]) -> Error {
+    let error = unknown_name("column", name, found.iter().copied());
+    let hint = format!(
+        "{}; if the file has no header, set the option header=false",
+        error.hint().unwrap_or_default()
+    );
+    error.with_hint(hint)
 }
 
 impl Table {
-    /// For each column, its position in a file that starts with `head`.
-    fn sources(&self, head: &Head, dialect: &Dialect) -> Result<Vec<Option<usize>>> {
-        let (found, expected) = (head.names.len(), self.schema.fields().len());
-        if !self.is_inferred && !dialect.has_header() {
-            if found != expected && found > 0 {
-                return Err(Error::invalid_data(format!(
-                    "its rows have {found} fields, but the schema has {expected} columns"
-                )));
-            }
-            return Ok((0..expected).map(Some).collect());
-        }
-        let mut by_name: HashMap<&String, usize> = head.names.iter().zip(0..).collect();
-        let sources = self.schema.fields().iter().map(|field| by_name.remove(field.name())).collect();
-        match by_name.keys().min().filter(|_| self.is_inferred) {
-            Some(unknown) => Err(crate::files::unsampled_column(unknown)),
-            None => Ok(sources),
-        }
+    /// How to read `file`, and a reader that stands at its first row.
+    async fn open(&self, file: &StoredFile) -> Result<(Arc<Opened>, Reader)> {
+        let open = || Reader::open(file, &self.sampling.dialect);
+        let opened = async {
+            let sample = if self.is_unusual { Some(self.sampling.file(open().await?).await?) } else { None };
+            let reader = open().await?;
+            let columns = self.columns(&reader.head, sample.as_ref())?;
+            Ok((Arc::new(Opened { head: reader.head.clone(), columns }), reader))
+        };
+        opened.await.map_err(|error| name_line(error, 0))
     }
+
+    fn columns(&self, head: &Head, sample: Option<&FileSample>) -> Result<Vec<Option<(usize, Converter)>>> {
+        let dialect = &self.sampling.dialect;
+        let usual = Reading::usual(&dialect.text, self.is_inferred);
+        let column = |(at, source): (usize, Option<usize>)| {
+            let Some(source) = source else { return Ok(None) };
+            let own = sample.map(|sample| sample.reading(source, dialect, &usual));
+            Ok(Some((
+                source,
+                converter(self.decoded.field(at), own.as_ref().unwrap_or(&usual), self.is_hex[at])?,
+            )))
+        };
+        sources(&self.schema, self.is_inferred, head, dialect)?.into_iter().enumerate().map(column).collect()
+    }
+}
+
+/// For each column, its position in a file that starts with `head`.
+fn sources(schema: &Schema, is_inferred: bool, head: &Head, dialect: &Dialect) -> Result<Vec<Option<usize>>> {
+    let (found, expected) = (head.names.len(), schema.fields().len());
+    if !is_inferred && !dialect.has_header() {
+        if found != expected && found > 0 {
+            return Err(Error::invalid_data(format!(
+                "its rows have {found} fields, but the schema has {expected} columns"
+            )));
+        }
+        return Ok((0..expected).map(|at| (found > 0).then_some(at)).collect());
+    }
+    let names = Vec::from_iter(head.names.iter().map(String::as_str));
+    let mut sources = positions_in(&names_of(&schema.fields), &names);
+    if !is_inferred {
+        // A given name may have the spaces that the header has.
+        for (source, field) in sources.iter_mut().zip(schema.fields()).filter(|(source, _)| source.is_none())
+        {
+            *source = head.first_fields[..found].iter().position(|name| name == field.name());
+        }
+    } else if sources.iter().flatten().count() < found {
+        let unknown = (0..found).find(|at| !sources.contains(&Some(*at))).unwrap_or(0);
+        return Err(crate::files::unsampled_column(names[unknown]));
+    }
+    Ok(sources)
 }
 
 #[async_trait]
@@ -165,53 +226,34 @@ impl FileDecoder for CsvDecoder {
     }
 
     async fn parts(&self, file: &StoredFile, _request: &ScanRequest) -> Result<Vec<FilePart>> {
-        let starts = self.row_starts(file).await?;
-        let is_plain = starts.is_some() || Compression::of_name(file.name()).is_none();
-        let part = |ends: &[u64]| {
-            let (mut part, bytes) = (FilePart::new(ends[0]..ends[1]), ends[1] - ends[0]);
-            part.statistics.bytes =
-                Estimate::Estimated(if is_plain { bytes } else { bytes.saturating_mul(USUAL_COMPRESSION) });
-            let rows =
-                self.bytes_per_row.filter(|_| is_plain).map(|each| (bytes as f64 / each).round() as u64);
-            part.statistics.rows = rows.map_or(Estimate::Unknown, Estimate::Estimated);
-            part
-        };
-        Ok(starts.unwrap_or(vec![0, file.size()]).windows(2).map(part).collect())
+        Ok(parts_of(file, self.row_starts(file).await?, self.bytes_per_row))
     }
 
     async fn read(&self, file: &StoredFile, part: Range<u64>, request: &ScanRequest) -> Result<BatchStream> {
-        let (file, start, dialect) = (file.clone(), part.start, self.dialect.clone());
-        let reader = match part == (0..file.size()) {
-            true => {
-                let file = file.clone();
-                async move { Reader::open(&file, &dialect).await.map_err(|error| name_line(error, 0)) }
-                    .boxed()
-            }
-            false => {
-                std::future::ready(Ok(Reader::of_stretch(&file, part, &dialect, self.head_of(&file).await?)))
-                    .boxed()
-            }
-        };
-        let (table, request) = (self.table.clone(), request.clone());
-        let batches = move |reader: Reader| async move {
-            let sources = table.sources(&reader.head, &reader.dialect)?;
-            let batches = Batches {
-                table,
-                reader,
-                file: file.name().to_owned(),
-                request,
-                sources,
-                ready: VecDeque::new(),
+        let (table, file, request, start) = (self.table.clone(), file.clone(), request.clone(), part.start);
+        let mut stretch = None;
+        if part != (0..file.size()) {
+            let opened = self.opened(&file).await?;
+            stretch = Some((
+                opened.clone(),
+                Reader::of_stretch(&file, part, &table.sampling.dialect, opened.head.clone()),
+            ));
+        }
+        let batches = async move {
+            let (opened, reader) = match stretch {
+                Some(stretch) => stretch,
+                None => table.open(&file).await?,
             };
+            let batches = Batches::new(table, opened, reader, file.name().to_owned(), request);
             Ok(stream::try_unfold((batches, file), move |(mut batches, file)| async move {
                 match batches.next().await {
                     Ok(batch) => Ok(batch.map(|batch| (batch, (batches, file)))),
                     Err(error) => {
-                        Err(name_line_after(error, &file, start, &batches.reader.head.clone()).await?)
+                        Err(name_line_after(error, &file, start, batches.reader.head.line_end).await?)
                     }
                 }
             }))
         };
-        Ok(reader.and_then(batches).try_flatten_stream().boxed())
+        Ok(batches.try_flatten_stream().boxed())
     }
 }

@@ -1,14 +1,15 @@
 //! How a CSV file is written, as far as options say.
 
-use encoding_rs::Encoding;
 use overhand_sdk::{Error, Options, Result};
 
-use super::spelling::Numbers;
+use crate::text::settings::Settings;
+use crate::text::spelling::Numbers;
 
 pub(super) const READ_OPTIONS: &[&str] = &[
     "delimiter",
     "quote",
     "escape",
+    "comment",
     "header",
     "null",
     "skip_lines",
@@ -16,7 +17,10 @@ pub(super) const READ_OPTIONS: &[&str] = &[
     "decimal",
     "thousands",
     "date_format",
+    "text_columns",
+    "bytes",
     "trim",
+    "trailing_delimiter",
     "ragged",
     "skip_empty_rows",
     "rejects",
@@ -26,11 +30,17 @@ pub(super) const READ_OPTIONS: &[&str] = &[
 ];
 pub(super) const WRITE_OPTIONS: &[&str] = &["delimiter", "quote", "header", "null", "escape_formulas"];
 
-const DEFAULT_INFER_ROWS: usize = 20_000;
 const DEFAULT_MAX_ROW_BYTES: usize = 4 << 20;
-/// Positions in a block are 32 bits wide, and a block may be twice its longest row.
-const MOST_MAX_ROW_BYTES: usize = 512 << 20;
-const DEFAULT_SPLIT_BYTES: u64 = 32 << 20;
+
+/// What tells fields and rows apart.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Syntax {
+    pub(super) delimiter: u8,
+    pub(super) quote: Option<u8>,
+    pub(super) escape: Option<u8>,
+    pub(super) comment: Option<u8>,
+    pub(super) trims: bool,
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Dialect {
@@ -38,24 +48,26 @@ pub(super) struct Dialect {
     pub(super) delimiter: Option<u8>,
     /// `None` takes quotes as ordinary text.
     pub(super) quote: Option<u8>,
-    /// What may stand before a quote inside quotes, beside another quote.
+    /// What makes a quote, a delimiter, a line end or itself ordinary text.
     pub(super) escape: Option<u8>,
+    /// What starts a line that is no row.
+    pub(super) comment: Option<u8>,
     /// `None` expects a header, and refuses a first line that does not look like one.
     pub(super) header: Option<bool>,
     /// What stands for null, unquoted, beside an empty field.
     pub(super) null: String,
-    pub(super) skip_lines: usize,
-    /// A byte-order mark overrules it.
-    pub(super) encoding: &'static Encoding,
-    /// `None` finds the decimal mark in the sample.
-    pub(super) numbers: Option<Numbers>,
-    pub(super) date_format: Option<String>,
+    /// `None` looks for a title above the header.
+    pub(super) skip_lines: Option<usize>,
     pub(super) trims: bool,
     pub(super) pads: bool,
     pub(super) skips_empty_rows: bool,
-    pub(super) infer_rows: usize,
-    pub(super) max_row_bytes: usize,
-    pub(super) split_bytes: u64,
+    /// Whether a delimiter at the end of every line starts no column.
+    pub(super) drops_trailing_delimiter: bool,
+    /// Whether bytes are written in hex. `None` finds that in each column.
+    pub(super) is_hex: Option<bool>,
+    /// The columns of a given schema.
+    pub(super) expected: Vec<String>,
+    pub(super) text: Settings,
 }
 
 impl Dialect {
@@ -69,21 +81,16 @@ impl Dialect {
         if delimiter.is_some() && delimiter == quote {
             return Err(invalid("the options `delimiter` and `quote` must differ"));
         }
-        let encoding =
-            Encoding::for_label_no_replacement(options.get("encoding").unwrap_or("utf-8").as_bytes());
+        let mut text = Settings::new(options, DEFAULT_MAX_ROW_BYTES)?;
+        text.numbers = Numbers::of_marks(character(options, "decimal")?, character(options, "thousands")?)?;
         Ok(Self {
             delimiter,
             quote,
             escape: character(options, "escape")?.filter(|escape| Some(*escape) != quote),
+            comment: character(options, "comment")?,
             header: options.parse("header")?,
             null: options.get("null").unwrap_or_default().to_owned(),
-            skip_lines: options.parse("skip_lines")?.unwrap_or(0),
-            encoding: encoding.ok_or_else(|| {
-                invalid("option `encoding` names none that is known")
-                    .with_hint("use a name such as windows-1252, iso-8859-2, shift_jis, gbk or utf-16le")
-            })?,
-            numbers: Numbers::of_marks(character(options, "decimal")?, character(options, "thousands")?)?,
-            date_format: options.get("date_format").map(str::to_owned),
+            skip_lines: options.parse("skip_lines")?,
             trims: options.parse("trim")?.unwrap_or(false),
             pads: match options.get("ragged") {
                 None | Some("error") => false,
@@ -91,16 +98,19 @@ impl Dialect {
                 Some(_) => return Err(invalid("option `ragged` must be error or pad")),
             },
             skips_empty_rows: options.parse("skip_empty_rows")?.unwrap_or(false),
-            infer_rows: match options.get("infer_rows") {
-                Some("all") => usize::MAX,
-                _ => options.parse("infer_rows")?.unwrap_or(DEFAULT_INFER_ROWS),
+            drops_trailing_delimiter: options.parse("trailing_delimiter")?.unwrap_or(true),
+            is_hex: match options.get("bytes") {
+                None => None,
+                Some(spelling @ ("hex" | "text")) => Some(spelling == "hex"),
+                Some(_) => return Err(invalid("option `bytes` must be hex or text")),
             },
-            max_row_bytes: match options.parse("max_row_bytes")?.unwrap_or(DEFAULT_MAX_ROW_BYTES) {
-                bytes @ 1..=MOST_MAX_ROW_BYTES => bytes,
-                _ => return Err(invalid("option `max_row_bytes` must be from 1 to 536870912")),
-            },
-            split_bytes: options.parse("split_bytes")?.unwrap_or(DEFAULT_SPLIT_BYTES).max(1),
+            expected: Vec::new(),
+            text,
         })
+    }
+
+    pub(super) fn syntax(&self, delimiter: u8) -> Syntax {
+        Syntax { delimiter, quote: self.quote, escape: self.escape, comment: self.comment, trims: self.trims }
     }
 
     pub(super) fn has_header(&self) -> bool {

@@ -2,13 +2,14 @@
 
 use bytes::Bytes;
 use overhand_sdk::arrow::array::{Array, RecordBatch};
-use overhand_sdk::arrow::datatypes::{DataType, SchemaRef};
-use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
-use overhand_sdk::{Error, Options, Result};
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::{Error, Options, Result, type_name};
 
 use super::dialect::Dialect;
-use super::spelling::is_null_spelling;
 use crate::FileEncoder;
+use crate::columns::convert::{adapt, decoded_schema};
+use crate::text::format::Formatter;
+use crate::text::spelling::is_null_spelling;
 
 /// What makes a spreadsheet run a cell, by OWASP's list.
 const FORMULA_STARTS: [char; 11] = ['=', '+', '-', '@', '\t', '\r', '\n', '＝', '＋', '－', '＠'];
@@ -26,12 +27,16 @@ pub(super) struct CsvEncoder {
 impl CsvEncoder {
     pub(super) fn new(options: &Options, usual_delimiter: u8, schema: &SchemaRef) -> Result<Self> {
         let dialect = Dialect::new(options)?;
+        let schema = decoded_schema(schema);
         if schema.fields().is_empty() {
             return Err(Error::unsupported("CSV cannot hold rows with no columns"));
         }
         if let Some(field) = schema.fields().iter().find(|field| field.data_type().is_nested()) {
-            let message = format!("CSV cannot hold `{}`, of type {}", field.name(), field.data_type());
-            return Err(Error::unsupported(message).with_hint("leave that column out, or write Parquet"));
+            let message =
+                format!("CSV cannot hold `{}`, of type {}", field.name(), type_name(field.data_type()));
+            return Err(
+                Error::unsupported(message).with_hint("leave that column out, or write JSON or Parquet")
+            );
         }
         let quote =
             dialect.quote.ok_or_else(|| Error::invalid_argument("writing CSV needs a quote character"))?;
@@ -91,32 +96,28 @@ impl CsvEncoder {
     }
 }
 
-fn is_text(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => is_text(values),
-        DataType::RunEndEncoded(_, values) => is_text(values.data_type()),
-        other => other.is_string(),
-    }
-}
-
 impl FileEncoder for CsvEncoder {
     fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes> {
-        let options = FormatOptions::new().with_display_error(false);
-        let columns = batch.columns().iter().map(|column| {
+        let batch = adapt(batch, &decoded_schema(batch.schema_ref()))?;
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let columns = columns.map(|(field, column)| {
             Ok((
-                ArrayFormatter::try_new(column, &options)?,
+                field.name(),
+                Formatter::new(field, column)?,
                 column.logical_nulls(),
-                is_text(column.data_type()),
+                column.data_type().is_string(),
             ))
         });
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         for row in 0..batch.num_rows() {
-            for ((formatter, nulls, is_text), at) in columns.iter().zip(1..) {
+            for ((name, formatter, nulls, is_text), at) in columns.iter().zip(1..) {
                 if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
                     self.text.push_str(&self.null);
                 } else {
                     let start = self.text.len();
-                    formatter.value(row).write(&mut self.text)?;
+                    formatter
+                        .write(row, &mut self.text)
+                        .map_err(|error| error.at(format_args!("column `{name}`")))?;
                     self.finish_field(start, *is_text);
                 }
                 self.end_field(at == columns.len());

@@ -2,11 +2,9 @@
 //! anything unusual in it, such as a blank line, a ragged row or a stray quote.
 
 use bytes::Bytes;
-use wide::u8x16;
 
 use super::rows::{Rows, Shape};
-
-const LANES: usize = 64;
+use crate::text::masks::{LANES, positions, running_parity};
 
 /// Every whole row of `block`, or `None` if the general tokenizer must read it.
 pub(super) fn tokenize(block: &Bytes, shape: Shape) -> Option<Rows> {
@@ -23,7 +21,16 @@ pub(super) fn tokenize(block: &Bytes, shape: Shape) -> Option<Rows> {
     let used = *starts.last()? as usize;
     simdutf8::basic::from_utf8(&block[..used]).ok()?;
     let has_carriage_returns = found.has_carriage_returns;
-    Some(Rows { text: block.clone(), starts, has_carriage_returns, used, ..Rows::default() })
+    let rows = Rows { text: block.clone(), starts, has_carriage_returns, used, ..Rows::default() };
+    let all = 0..rows.len(shape.width);
+    let any = |column: usize, test: &dyn Fn(&[u8]) -> bool| {
+        let cells = rows.cells(shape, column, all.clone());
+        all.clone().any(|row| test(cells.raw(row).0))
+    };
+    let has_comment = shape.dialect.comment.is_some_and(|mark| any(0, &|field| field.first() == Some(&mark)));
+    let has_spare_value =
+        (shape.width - shape.spare..shape.width).any(|column| any(column, &|field| !field.is_empty()));
+    (!has_comment && !has_spare_value).then_some(rows)
 }
 
 #[derive(Default)]
@@ -73,18 +80,4 @@ fn find_fields(block: &[u8], delimiter: u8, quote: Option<u8>) -> Option<(Vec<u3
     }
     starts.truncate(len);
     Some((starts, found))
-}
-
-/// A bit for each byte of `chunk` that is `wanted`.
-#[inline(always)]
-fn positions(chunk: &[u8; LANES], wanted: u8) -> u64 {
-    let quarter =
-        |bytes: &[u8; 16]| u64::from(u8x16::from_array(*bytes).simd_eq(u8x16::splat(wanted)).to_bitmask());
-    chunk.as_chunks().0.iter().enumerate().fold(0, |bits, (at, bytes)| bits | quarter(bytes) << (16 * at))
-}
-
-/// Each bit says whether an odd number of `bits` is set up to and including it.
-#[inline(always)]
-fn running_parity(bits: u64) -> u64 {
-    [1, 2, 4, 8, 16, 32].into_iter().fold(bits, |bits, shift| bits ^ bits << shift)
 }

@@ -2,10 +2,10 @@
 //!
 //! | step | files |
 //! | --- | --- |
-//! | bytes to blocks of UTF-8 | `text`, `reader`, `sniff`, `splits` |
-//! | blocks to fields | `fast`, and `general` where it gives up; both give `rows` |
-//! | choosing types | `sample`, `infer`, `spelling` |
-//! | fields to batches | `columns`, `quick`, `batches`, `rejects` |
+//! | finding the table in a file | `reader`, `sniff`, `preamble`, `splits` |
+//! | blocks to fields | `fast`, and `general` on `records` where it gives up; both give `rows` |
+//! | choosing types | `sample`, `header` |
+//! | fields to batches | `columns`, `batches` |
 
 mod batches;
 mod columns;
@@ -14,19 +14,16 @@ mod dialect;
 mod encoder;
 mod fast;
 mod general;
-mod infer;
-mod line;
-mod quick;
+mod header;
+mod preamble;
 mod reader;
-mod rejects;
+mod records;
 mod rows;
 mod sample;
 mod sniff;
-mod spelling;
 mod splits;
 #[cfg(test)]
 mod tests;
-mod text;
 
 use std::sync::Arc;
 

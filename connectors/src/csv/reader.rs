@@ -4,20 +4,16 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::{Error, ErrorKind, Result};
 
 use super::dialect::Dialect;
-use super::general::{self, Records, line_end_at};
+use super::records::{Records, line_end_at};
 use super::rows::{Rows, Shape};
-use super::text::{Chunks, as_utf8};
-use super::{fast, sniff};
+use super::{fast, general, preamble, sniff};
 use crate::StoredFile;
-
-/// A block has at least this much text, unless the file ends.
-const LEAST_BLOCK: usize = 200 << 10;
-const MOST_COLUMNS: usize = 100_000;
+use crate::text::MAX_COLUMNS;
+use crate::text::blocks::Blocks;
+use crate::text::encoding::as_utf8;
 
 /// What the start of a file says.
 #[derive(Clone, Default)]
@@ -25,34 +21,37 @@ pub(super) struct Head {
     pub(super) delimiter: u8,
     /// The header's names, or `column_1` and so on. Empty for an empty file.
     pub(super) names: Vec<String>,
-    /// The first line's fields as they stand.
+    /// The fields of each row: more than there are names, where each line ends with a delimiter.
+    fields: usize,
+    /// The first line's fields as they stand, and its number.
     pub(super) first_fields: Vec<String>,
+    pub(super) first_line: u64,
+    /// Whether a title or the like was found above it.
+    pub(super) has_preamble: bool,
     /// What lines are counted by.
-    line_end: u8,
+    pub(super) line_end: u8,
     /// Where in the file the rows start, if it is stored as UTF-8.
     pub(super) rows_start: Option<u64>,
+}
+
+impl Head {
+    pub(super) fn shape<'a>(&self, dialect: &'a Dialect) -> Shape<'a> {
+        Shape {
+            dialect,
+            delimiter: self.delimiter,
+            width: self.fields,
+            spare: self.fields - self.names.len(),
+        }
+    }
 }
 
 pub(super) struct Reader {
     pub(super) dialect: Arc<Dialect>,
     pub(super) head: Arc<Head>,
-    chunks: Chunks,
-    is_at_end: bool,
-    /// The text from the start of the latest block on.
-    block: Bytes,
-    /// How much of `block` has been returned as rows.
-    used: usize,
-    bytes_passed: u64,
-    /// A place in `block`, and the lines that the reader has passed up to it.
-    counted: (usize, u64),
+    pub(super) text: Blocks,
 }
 
 impl Reader {
-    fn new(chunks: Chunks, dialect: &Arc<Dialect>, head: Arc<Head>) -> Self {
-        let (chunks, dialect, block) = (chunks.fuse().boxed(), dialect.clone(), Bytes::new());
-        Self { dialect, head, chunks, is_at_end: false, block, used: 0, bytes_passed: 0, counted: (0, 0) }
-    }
-
     /// Reads the whole rows in `bytes` of a file that is stored as UTF-8.
     pub(super) fn of_stretch(
         file: &StoredFile,
@@ -60,175 +59,130 @@ impl Reader {
         dialect: &Arc<Dialect>,
         head: Arc<Head>,
     ) -> Self {
-        Self::new(file.stream(bytes), dialect, head)
+        let mut text = Blocks::new(file.stream(bytes), dialect.text.max_row_bytes, file.memory());
+        text.line_end = head.line_end;
+        Self { dialect: dialect.clone(), head, text }
     }
 
     /// Reads all of `file`, and stands at its first row.
     pub(super) async fn open(file: &StoredFile, dialect: &Arc<Dialect>) -> Result<Self> {
-        let text = as_utf8(file.unpacked().await?, dialect.encoding).await?;
-        let mut reader = Self::new(text.chunks, dialect, Arc::default());
-        reader.advance().await?;
-        let first_end = memchr::memchr2(b'\r', b'\n', &reader.block);
-        let is_return = first_end
-            .is_some_and(|at| reader.block[at] == b'\r' && line_end_at(&reader.block, at) == Some(1));
-        let mut head = Head { line_end: if is_return { b'\r' } else { b'\n' }, ..Head::default() };
-        reader.head = Arc::new(head.clone());
-        // Excel's own way to name the delimiter.
-        let declared = match &reader.block[..] {
-            [b's', b'e', b'p', b'=', delimiter @ ..=0x7F, b'\r' | b'\n', ..] => Some(*delimiter),
-            _ => None,
-        };
-        for _ in 0..dialect.skip_lines.max(declared.is_some().into()) {
-            if !reader.skip_line().await? {
-                break;
-            }
+        let decoded = as_utf8(file.unpacked().await?, dialect.text.encoding).await?;
+        let mut text = Blocks::new(decoded.chunks, dialect.text.max_row_bytes, file.memory());
+        text.advance().await?;
+        let first_end = memchr::memchr2(b'\r', b'\n', &text.block);
+        if first_end.is_some_and(|at| text.block[at] == b'\r' && line_end_at(&text.block, at) == Some(1)) {
+            text.line_end = b'\r';
         }
-        reader.advance().await?;
-        head.delimiter = dialect
-            .delimiter
-            .or(declared)
-            .unwrap_or_else(|| sniff::delimiter_of(&reader.block, dialect.quote));
-        head.first_fields = reader.first_fields(head.delimiter).await?;
-        head.names = names_of(&head.first_fields, dialect.has_header());
-        head.rows_start = text.stored_from.map(|start| start + reader.bytes_used());
+        let mut head = Head { line_end: text.line_end, ..Head::default() };
+        let mut reader = Self { dialect: dialect.clone(), head: Arc::default(), text };
+        reader.find_table(&mut head).await?;
+        reader.read_first_line(&mut head).await?;
+        head.rows_start = decoded.stored_from.map(|start| start + reader.text.bytes_used());
         Ok(Self { head: Arc::new(head), ..reader })
     }
 
-    /// Drops what was used, and takes in text until the block is larger than what was left of it.
-    async fn advance(&mut self) -> Result<()> {
-        let lines = self.line_at(self.used) - 1;
-        self.block.advance(self.used);
-        (self.counted, self.bytes_passed) = ((0, lines), self.bytes_used());
-        let was_stuck = std::mem::take(&mut self.used) == 0;
-        let wanted = if was_stuck { LEAST_BLOCK.max(2 * self.block.len()) } else { LEAST_BLOCK };
-        let (mut len, mut pieces) = (self.block.len(), vec![std::mem::take(&mut self.block)]);
-        while len < wanted && !self.is_at_end {
-            let piece = self.chunks.try_next().await?;
-            self.is_at_end = piece.is_none();
-            len += piece.as_ref().map_or(0, Bytes::len);
-            pieces.extend(piece);
+    /// Finds the delimiter, and passes what stands above the table.
+    async fn find_table(&mut self, head: &mut Head) -> Result<()> {
+        // Excel's own way to name the delimiter.
+        let declared = match self.text.rest() {
+            [b's', b'e', b'p', b'=', delimiter @ ..=0x7F, b'\r' | b'\n', ..] => Some(*delimiter),
+            _ => None,
+        };
+        for _ in 0..self.dialect.skip_lines.unwrap_or(0).max(declared.is_some().into()) {
+            if !self.skip_line().await? {
+                break;
+            }
         }
-        pieces.retain(|piece| !piece.is_empty());
-        self.block = if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() };
+        self.text.advance().await?;
+        let (text, known) = (&mut self.text, self.dialect.delimiter.or(declared));
+        head.delimiter = known.unwrap_or_else(|| sniff::delimiter_of(&text.block, &self.dialect));
+        if let Some(header) =
+            preamble::find(&text.block, text.is_last, &self.dialect, head.delimiter, known.is_some())
+        {
+            ((text.used, head.delimiter), head.has_preamble) = (header, true);
+            text.advance().await?;
+        }
         Ok(())
     }
 
     /// For when the block holds no whole row. The file's end must not have been reached.
     async fn grow(&mut self) -> Result<()> {
-        if self.block.len() - self.used > self.dialect.max_row_bytes.saturating_add(2) {
-            return Err(self.too_long(self.used));
-        }
-        self.advance().await
+        if self.text.grow().await? { Ok(()) } else { Err(self.too_long(self.text.used)) }
     }
 
     fn too_long(&mut self, at: usize) -> Error {
-        let message = format!("the row is longer than {} bytes", self.dialect.max_row_bytes);
+        let message = format!("the row is longer than {} bytes", self.dialect.text.max_row_bytes);
         let error = Error::new(ErrorKind::ResourceExhausted, message).with_hint(
             "look for a quote that is never closed, or set an option: quote=none if quotes are ordinary text here, \
              or max_row_bytes if the row is meant",
         );
-        self.locate(error, at)
-    }
-
-    fn locate(&mut self, error: Error, at: usize) -> Error {
-        super::line::AtLine::wrap(error, self.line_at(at))
-    }
-
-    /// The line of a place in the block, counted from where this reader began.
-    pub(super) fn line_at(&mut self, place: usize) -> u64 {
-        let (from, lines) = self.counted;
-        let count = |range: Range<usize>| self.head.count_lines(&self.block[range]);
-        self.counted =
-            (place, if place >= from { lines + count(from..place) } else { lines - count(place..from) });
-        self.counted.1 + 1
+        self.text.locate(error, at)
     }
 
     async fn skip_line(&mut self) -> Result<bool> {
         loop {
-            let end = memchr::memchr2(b'\r', b'\n', &self.block[self.used..]).map(|at| self.used + at);
-            match end.filter(|end| end + 1 < self.block.len() || self.is_at_end) {
-                None if !self.is_at_end => self.grow().await?,
+            let (rest, is_last) = (self.text.rest(), self.text.is_last);
+            match memchr::memchr2(b'\r', b'\n', rest).filter(|end| end + 1 < rest.len() || is_last) {
+                None if !is_last => self.grow().await?,
                 end => {
-                    self.used =
-                        end.map_or(self.block.len(), |end| end + line_end_at(&self.block, end).unwrap_or(0));
+                    self.text.used += end.map_or(rest.len(), |end| end + line_end_at(rest, end).unwrap_or(0));
                     return Ok(end.is_some());
                 }
             }
         }
     }
 
-    async fn first_fields(&mut self, delimiter: u8) -> Result<Vec<String>> {
+    async fn read_first_line(&mut self, head: &mut Head) -> Result<()> {
         loop {
-            let (block, dialect) = (self.block.clone(), self.dialect.clone());
-            let mut records = Records::new(&block, self.is_at_end, &dialect, delimiter);
-            let Some(place) = records.next().await? else {
-                self.used = records.used;
-                if self.is_at_end {
-                    return Ok(Vec::new());
+            let (block, dialect) = (self.text.block.clone(), self.dialect.clone());
+            let mut records = Records::new(&block, self.text.is_last, dialect.syntax(head.delimiter));
+            let Some(place) = records.next() else {
+                self.text.used = records.used;
+                if self.text.is_last {
+                    return Ok(());
                 }
                 self.grow().await?;
                 continue;
             };
-            if let Some(fault) = records.fault(place.clone()) {
-                return Err(self.locate(fault, place.start));
+            if let Some(fault) = general::fault(&records, &block[place.clone()], &dialect) {
+                return Err(self.text.locate(fault, place.start));
             }
-            if records.fields.len() > MOST_COLUMNS {
-                return Err(Error::unsupported(format!("it has over {MOST_COLUMNS} columns"))
+            self.text.used = if dialect.has_header() { records.used } else { 0 };
+            (head.first_fields, head.first_line) = (records.texts(), self.text.line_at(place.start));
+            let (columns, fields) = sniff::columns_and_fields(&mut records, &dialect);
+            if fields > MAX_COLUMNS {
+                return Err(Error::unsupported(format!("it has over {MAX_COLUMNS} columns"))
                     .with_hint("check its delimiter and line ends"));
             }
-            self.used = if dialect.has_header() { records.used } else { 0 };
-            return Ok(records
-                .fields
-                .iter()
-                .map(|field| String::from_utf8_lossy(field).into_owned())
-                .collect());
+            (head.names, head.fields) =
+                (names_of(&head.first_fields[..columns], dialect.has_header()), fields);
+            return Ok(());
         }
     }
 
-    /// The next rows. Their places are in [`block`](Self::block), until the next call.
+    /// The next rows. Their places are in the block of [`text`](Self::text), until the next call.
     pub(super) async fn next(&mut self) -> Result<Option<Rows>> {
         let (dialect, head) = (self.dialect.clone(), self.head.clone());
-        let shape = head.shape(&dialect);
-        self.advance().await?;
-        while !self.block.is_empty() && shape.width > 0 {
-            let rows = match fast::tokenize(&self.block, shape).filter(|rows| rows.used > 0) {
-                Some(rows) => rows,
-                None => general::tokenize(&self.block, self.is_at_end, shape).await?,
-            };
+        let (shape, longest) = (head.shape(&dialect), dialect.text.max_row_bytes);
+        self.text.advance().await?;
+        while !self.text.block.is_empty() && shape.width > 0 {
+            let rows = fast::tokenize(&self.text.block, shape).filter(|rows| rows.used > 0);
+            let rows = rows.unwrap_or_else(|| general::tokenize(&self.text.block, self.text.is_last, shape));
             if rows.used == 0 {
                 self.grow().await?;
                 continue;
             }
-            if rows.used > dialect.max_row_bytes {
+            if rows.used > longest {
                 let places = (0..rows.len(shape.width)).map(|row| rows.place(row, shape.width));
                 let mut places = places.chain(rows.bad.iter().map(|bad| bad.place.clone()));
-                if let Some(long) = places.find(|place| place.len() > dialect.max_row_bytes) {
+                if let Some(long) = places.find(|place| place.len() > longest) {
                     return Err(self.too_long(long.start as usize));
                 }
             }
-            self.used = rows.used;
+            self.text.used = rows.used;
             return Ok(Some(rows));
         }
         Ok(None)
-    }
-
-    pub(super) fn block(&self) -> &[u8] {
-        &self.block
-    }
-
-    /// The bytes of text that have been returned as rows, or skipped.
-    pub(super) fn bytes_used(&self) -> u64 {
-        self.bytes_passed + self.used as u64
-    }
-}
-
-impl Head {
-    pub(super) fn shape<'a>(&self, dialect: &'a Dialect) -> Shape<'a> {
-        Shape { dialect, delimiter: self.delimiter, width: self.names.len() }
-    }
-
-    pub(super) fn count_lines(&self, text: &[u8]) -> u64 {
-        memchr::memchr_iter(self.line_end, text).count() as u64
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct Shape<'a> {
     pub(super) delimiter: u8,
     /// The fields of each row.
     pub(super) width: usize,
+    /// How many of them are no column, but what follows a delimiter at the end of each line.
+    pub(super) spare: usize,
 }
 
 #[derive(Default)]

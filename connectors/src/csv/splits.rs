@@ -15,7 +15,7 @@ use crate::StoredFile;
 const FIRST_READ: u64 = 16 << 10;
 const LARGEST_READ: u64 = 1 << 20;
 
-/// As csv-async moves.
+/// As [`Records`](super::records::Records) moves.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     RowStart,
@@ -23,11 +23,19 @@ enum State {
     Bare,
     Quoted,
     AfterQuote,
+    Comment,
 }
 
 impl State {
     fn after(self, byte: u8, shape: Shape) -> Self {
         match (self, Some(byte) == shape.dialect.quote) {
+            (Self::Comment, _) if byte != b'\n' && byte != b'\r' => Self::Comment,
+            (Self::RowStart, _) if Some(byte) == shape.dialect.comment => Self::Comment,
+            (Self::RowStart | Self::FieldStart, _)
+                if shape.dialect.syntax(shape.delimiter).is_padding(byte) =>
+            {
+                Self::FieldStart
+            }
             (Self::Quoted, true) => Self::AfterQuote,
             (Self::Quoted, false) | (Self::RowStart | Self::FieldStart | Self::AfterQuote, true) => {
                 Self::Quoted
@@ -92,7 +100,7 @@ fn follow(live: &mut Vec<Assumption>, byte: u8, end: u64, shape: Shape) -> Optio
     if byte == b'\n' && live.iter().all(|assumption| assumption.state == State::RowStart) {
         return Some(end);
     }
-    let longest = shape.dialect.max_row_bytes as u64;
+    let longest = shape.dialect.text.max_row_bytes as u64;
     live.retain(|assumption| assumption.state != State::Quoted || end - assumption.latest_row <= longest + 1);
     match live.as_slice() {
         [only] => only.first_row,

@@ -7,8 +7,10 @@ use overhand_sdk::arrow::datatypes::{Date32Type, Decimal128Type};
 use overhand_sdk::futures::executor::block_on;
 
 use super::dialect::Dialect;
+use super::records::Records;
 use super::rows::{Rows, Shape};
-use super::{fast, general, quick};
+use super::{fast, general};
+use crate::text::quick;
 
 fn fields(rows: &Rows, shape: Shape) -> Vec<Option<String>> {
     let columns: Vec<_> =
@@ -17,8 +19,23 @@ fn fields(rows: &Rows, shape: Shape) -> Vec<Option<String>> {
     (0..rows.len(shape.width)).flat_map(row).collect()
 }
 
+fn assert_same_records(text: &[u8], dialect: &Dialect) {
+    let mut theirs =
+        csv_async::AsyncReaderBuilder::new().has_headers(false).flexible(true).create_reader(text);
+    let (mut ours, mut record) =
+        (Records::new(text, true, dialect.syntax(b',')), csv_async::ByteRecord::new());
+    while block_on(theirs.read_byte_record(&mut record)).unwrap() {
+        assert!(
+            ours.next().is_some() && ours.values().map(|(value, _)| value).eq(&record),
+            "{:?}",
+            text.escape_ascii()
+        );
+    }
+    assert_eq!(ours.next(), None);
+}
+
 #[test]
-fn the_fast_tokenizer_agrees_with_csv_async_or_gives_up() {
+fn the_tokenizers_agree_with_each_other_and_with_csv_async() {
     let values = [
         "",
         "a",
@@ -35,7 +52,7 @@ fn the_fast_tokenizer_agrees_with_csv_async_or_gives_up() {
         (Arc::new(Dialect::new(&Default::default()).unwrap()), fastrand::Rng::with_seed(7));
     let mut accepted = 0;
     for _ in 0..3000 {
-        let shape = Shape { dialect: &dialect, delimiter: b',', width: random.usize(1..4) };
+        let shape = Shape { dialect: &dialect, delimiter: b',', width: random.usize(1..4), spare: 0 };
         let mut text = Vec::new();
         for _ in 0..random.usize(1..20) {
             let row: Vec<&str> = (0..shape.width).map(|_| values[random.usize(..values.len())]).collect();
@@ -45,8 +62,9 @@ fn the_fast_tokenizer_agrees_with_csv_async_or_gives_up() {
             text.insert(random.usize(..text.len()), b"\",\r\nx\xFF"[random.usize(..6)]);
         }
         text.truncate(text.len() - random.usize(..3).min(text.len()));
+        assert_same_records(&text, &dialect);
         let Some(rows) = fast::tokenize(&text.clone().into(), shape) else { continue };
-        let reference = block_on(general::tokenize(&text[..rows.used], true, shape)).unwrap();
+        let reference = general::tokenize(&text[..rows.used], true, shape);
         let shown = String::from_utf8_lossy(&text);
         assert_eq!((fields(&rows, shape), 0), (fields(&reference, shape), reference.bad.len()), "{shown:?}");
         accepted += 1;

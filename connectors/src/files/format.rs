@@ -8,7 +8,8 @@ use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{
-    BatchStream, Error, Estimate, Expr, Options, Result, ScanRequest, Statistics, Support, Table, async_trait,
+    BatchStream, Error, Estimate, Expr, MemoryQuota, Options, Result, ScanRequest, Statistics, Support,
+    Table, async_trait,
 };
 
 use super::table::FileTable;
@@ -71,10 +72,11 @@ pub trait FileFormat: Send + Sync + 'static {
         let decoder = self.decoder(parts, options, Some(schema.clone())).await?;
         let mut batches = Table::new(FileTable::of_files(parts, decoder)).scan().build()?.stream().await?;
         let mut encoder = self.encoder(options, schema)?;
+        encoder.draw_on(out.memory());
         while let Some(batch) = batches.try_next().await? {
-            out.write(encoder.encode(&batch)?).await?;
+            out.encode(&mut *encoder, &batch).await?;
         }
-        out.write(encoder.finish()?).await
+        out.encode_end(encoder).await
     }
 }
 
@@ -127,6 +129,15 @@ impl FilePart {
 pub trait FileEncoder: Send {
     /// Takes rows, and returns the bytes that are ready, which may be none.
     fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes>;
+
+    /// Tells it where to ask before it holds much. It is called before any rows come.
+    fn draw_on(&mut self, _memory: &MemoryQuota) {}
+
+    /// More bytes, where they were too many to return at once. It is called until it has none: after each
+    /// [`encode`](Self::encode), and with `is_at_end` before [`finish`](Self::finish). Leaving it out costs only memory.
+    fn drain(&mut self, _is_at_end: bool) -> Result<Option<Bytes>> {
+        Ok(None)
+    }
 
     /// The rest of the file.
     fn finish(self: Box<Self>) -> Result<Bytes>;

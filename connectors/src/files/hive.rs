@@ -9,7 +9,7 @@ use overhand_sdk::arrow::compute::kernels::cast_utils::Parser;
 use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
 use overhand_sdk::arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Schema};
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
-use overhand_sdk::{Error, Result};
+use overhand_sdk::{Error, Result, numeric_text, type_name};
 use percent_encoding::percent_decode_str;
 
 use super::place::last_name;
@@ -130,19 +130,28 @@ struct Key {
 impl Keys {
     /// Every column that `paths` of folders name, with the type that all of its values have.
     pub(super) fn infer<'a>(paths: impl Iterator<Item = &'a str>) -> Self {
-        let mut found: Vec<(Cow<str>, Option<DataType>)> = Vec::new();
+        let mut found: Vec<(Cow<str>, Option<DataType>, bool)> = Vec::new();
         for (name, value) in paths.flat_map(pairs) {
-            let own = value.as_deref().map(type_of);
-            match found.iter_mut().find(|(known, _)| *known == name) {
-                None => found.push((name, own)),
-                Some((_, known @ None)) => *known = own,
-                Some((_, known)) if own.is_some() && *known != own => *known = Some(DataType::Utf8),
-                Some(_) => {}
+            let (own, is_number) =
+                (value.as_deref().map(type_of), value.is_none_or(|value| value.parse::<i64>().is_ok()));
+            match found.iter_mut().find(|(known, ..)| *known == name) {
+                None => found.push((name, own, is_number)),
+                Some((_, known, are_numbers)) => {
+                    *are_numbers &= is_number;
+                    *known = match (known.take(), own) {
+                        (Some(known), Some(own)) if known != own => Some(DataType::Utf8),
+                        (known, own) => known.or(own),
+                    };
+                }
             }
         }
-        let key = |(name, data_type): (Cow<str>, Option<DataType>)| Key {
-            field: Arc::new(Field::new(name, data_type.unwrap_or(DataType::Utf8), true)),
-            is_inferred: true,
+        let key = |(name, data_type, are_numbers): (Cow<str>, Option<DataType>, bool)| {
+            let is_padded = are_numbers && data_type == Some(DataType::Utf8);
+            let field = Field::new(name, data_type.unwrap_or(DataType::Utf8), true);
+            Key {
+                field: Arc::new(if is_padded { numeric_text::mark_padded(field) } else { field }),
+                is_inferred: true,
+            }
         };
         Self(found.into_iter().map(key).collect())
     }
@@ -202,8 +211,11 @@ impl Key {
             cast_with_options(&StringArray::from(vec![value]), to, &strict).ok().filter(|_| is_like_sample);
         cast.ok_or_else(|| {
             let (name, value) = (self.field.name(), value.unwrap_or_default().escape_debug());
-            Error::invalid_data(format!("the folder's `{name}` is `{value}`, which is no value of type {to}"))
-                .with_hint("set the option sample_folders=all, or give a schema with another type")
+            Error::invalid_data(format!(
+                "the folder's `{name}` is `{value}`, which is no value of type {}",
+                type_name(to)
+            ))
+            .with_hint("set the option sample_folders=all, or give a schema with another type")
         })
     }
 }

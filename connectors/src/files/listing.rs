@@ -1,21 +1,24 @@
 //! Finding the files that a location names, one level of folders at a time.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{Error, ErrorKind, JobId, Location, Options, Result};
+use overhand_sdk::{Error, ErrorKind, JobId, Location, MemoryQuota, Options, Result};
 
 use super::hive::{folders_of_file, is_partition_folder, pairs};
 use super::log::{LOG_FOLDER, LogState, STAGING_FOLDER, legacy};
 use super::place::{Place, PlaceKind, folders_of};
 use super::stored::Version;
-use super::{FILES_AT_ONCE, StoredFile, Stores, foreign};
+use super::{FILES_AT_ONCE, StoredFile, Stores, foreign, local};
 
 const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 /// Links can make folders nest without end.
 const MOST_DEPTH: usize = 32;
+/// What a file takes while its table is opened and planned, beside the copies of its path, as measured.
+const BYTES_PER_FILE: u64 = 400;
 
 /// A file, a folder, or the folder in which a glob starts.
 #[derive(Clone)]
@@ -42,6 +45,8 @@ pub(super) struct Listing {
     /// The folders below the root in which a write has staged files, or has a journal.
     pub(super) written_within: Vec<String>,
     pub(super) undecided_elsewhere: Vec<Undecided>,
+    /// What lies among the files and cannot be opened, each with the reason.
+    pub(super) unreadable: Vec<(String, &'static str)>,
 }
 
 /// A commit that is under way in the log of a partition folder of the root, or of the table around it.
@@ -64,6 +69,14 @@ pub(super) struct Walk {
 impl Listing {
     pub(super) fn of_file(file: &StoredFile) -> Self {
         Self { files: vec![(String::new(), file.version().clone())], ..Self::default() }
+    }
+
+    /// Leaving such a file out would lose its rows in silence.
+    pub(super) fn refuse_unreadable(&self, root: &Root) -> Result<()> {
+        let Some((path, why)) = self.unreadable.first() else { return Ok(()) };
+        let error =
+            Error::invalid_data(*why).at(format_args!("{}/{path}", root.place.name.trim_end_matches('/')));
+        Err(error.with_hint("rename or remove it, or choose the other files with a glob"))
     }
 
     /// A folder that names other columns may hold only what a write has not committed, or has removed.
@@ -112,17 +125,27 @@ pub(super) async fn find(
     location: &Location,
     options: &Options,
     sample: usize,
+    memory: &MemoryQuota,
 ) -> Result<(Root, Listing)> {
+    let resolve = |location: &Location| {
+        Ok::<_, Error>(Place { memory: memory.clone(), ..stores.resolve(location, options)? })
+    };
     let text = location.as_str();
     let glob_start = text.find(GLOB_CHARACTERS);
     let ignores_foreign_logs = options.parse("ignore_log")?.unwrap_or(false);
-    match stores.resolve(location, options) {
+    match resolve(location) {
         Ok(place) => {
             let (file, root) = (file_at(&place).await?, Root { place, glob: None, ignores_foreign_logs });
             let listing = match file {
+                // Azure and Hadoop mark a folder with an empty object of its own name.
+                Some(file) if file.size() == 0 && matches!(root.place.kind, PlaceKind::Store) => {
+                    let within = root.sample(sample).await.ok().filter(|listing| !listing.files.is_empty());
+                    within.unwrap_or_else(|| Listing::of_file(&file))
+                }
                 Some(file) => Listing::of_file(&file),
                 None => root.sample(sample).await?,
             };
+            listing.refuse_unreadable(&root)?;
             if !listing.files.is_empty() {
                 return Ok((root, listing));
             }
@@ -135,7 +158,7 @@ pub(super) async fn find(
         return Err(missing("there is no such file, nor a folder with files in it"));
     };
     let (folder, pattern) = text.split_at(text[..glob_start].rfind('/').map_or(0, |slash| slash + 1));
-    let place = stores.resolve(&if folder.is_empty() { "." } else { folder }.into(), options)?;
+    let place = resolve(&if folder.is_empty() { "." } else { folder }.into())?;
     let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
     let glob = glob.map_err(|why| {
         Error::invalid_argument(format!("this is no valid glob: {}", why.kind())).at(location)
@@ -143,6 +166,7 @@ pub(super) async fn find(
     let depth = if pattern.contains("**") { MOST_DEPTH } else { pattern.matches('/').count() };
     let root = Root { place, glob: Some((glob.compile_matcher(), depth)), ignores_foreign_logs };
     let listing = root.sample(sample).await?;
+    listing.refuse_unreadable(&root)?;
     if listing.files.is_empty() { Err(missing("no file matches this glob")) } else { Ok((root, listing)) }
 }
 
@@ -155,6 +179,11 @@ impl From<Place> for Root {
 impl Root {
     pub(super) fn file(&self, path: &str, version: &Version) -> Result<StoredFile> {
         Ok(StoredFile::new(self.place.child(path)?, version.clone()))
+    }
+
+    /// `error`, with the name of what lies at `path`.
+    pub(super) fn at(&self, path: &str, error: Error) -> Error {
+        error.at(self.place.child(path).map_or(path.into(), |own| own.name))
     }
 
     /// Enters at most `most` partition folders of each level, evenly spread, unless they hold nothing
@@ -178,6 +207,11 @@ impl Root {
         Ok(listing)
     }
 
+    /// About how much memory so many of its files take, with paths like `example`.
+    pub(super) fn memory_for(&self, files: usize, example: &str) -> u64 {
+        files as u64 * (BYTES_PER_FILE + 2 * (self.place.name.len() + 2 * example.len()) as u64)
+    }
+
     /// A glob takes the files that it matches, and all in the folders that it matches.
     fn takes(&self, path: &str) -> bool {
         let Some((glob, _)) = &self.glob else { return true };
@@ -187,6 +221,7 @@ impl Root {
     /// Lists the chosen folders. Only [`snapshot`](Self::snapshot) knows which of their files hold rows.
     pub(super) async fn walk(&self, choose: Choice<'_>) -> Result<Walk> {
         let (mut walk, mut level) = (Walk::default(), vec![String::new()]);
+        let mut memory = self.place.memory.reservation();
         for depth in 0..=MOST_DEPTH {
             let lists = level.into_iter().map(|path| async move {
                 let folder = self.place.child(&path)?;
@@ -194,17 +229,37 @@ impl Root {
                 if !self.ignores_foreign_logs {
                     foreign::check_listed(&folder, &found).await?;
                 }
-                Ok::<_, Error>((path, found))
+                let unreadable = folder
+                    .local()
+                    .map(local::unlisted_in)
+                    .transpose()
+                    .map_err(|error| folder.failed_locally(error))?;
+                Ok::<_, Error>((path, found, unreadable.unwrap_or_default()))
             });
             let (mut lists, mut folders) = (stream::iter(lists).buffered(FILES_AT_ONCE), Vec::new());
-            while let Some((folder, found)) = lists.try_next().await? {
+            while let Some((folder, found, unreadable)) = lists.try_next().await? {
                 let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+                let (files, example) =
+                    (walk.listing.files.len() + found.objects.len(), found.objects.first());
+                let example = format!(
+                    "{prefix}{}",
+                    example.and_then(|meta| meta.location.filename()).unwrap_or_default()
+                );
+                let room =
+                    memory.grow_to(self.memory_for(files, &example), format_args!("a list of {files} files"));
+                room.map_err(|error| error.at(&self.place.name))?;
+                let unreadable = unreadable.into_iter().filter(|(name, _)| !is_hidden(name));
+                let unreadable = unreadable.map(|(name, why)| (format!("{prefix}{name}"), why));
+                walk.listing.unreadable.extend(unreadable.filter(|(path, _)| self.takes(path)));
+                let subfolders: HashSet<_> = found.common_prefixes.iter().collect();
                 for meta in found.objects {
                     let name = meta.location.filename().unwrap_or_default();
                     let path = format!("{prefix}{name}");
                     // Consoles and Hadoop mark a folder with an empty object.
                     let is_marker = meta.size == 0
-                        && (meta.location == self.place.child(&folder)?.path || name.ends_with("_$folder$"));
+                        && (meta.location == self.place.child(&folder)?.path
+                            || subfolders.contains(&meta.location)
+                            || name.ends_with("_$folder$"));
                     if legacy::is_journal(name) {
                         walk.listing.legacy_journals.push((path, meta));
                     } else if !is_hidden(name) && !is_marker && self.takes(&path) {

@@ -64,3 +64,25 @@ pub(super) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     let entries = unless_missing(fs::read_dir(folder))?.into_iter().flatten();
     entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
 }
+
+/// What `object_store` leaves out of a folder's listing without a word, each with the reason.
+pub(super) fn unlisted_in(folder: &Path) -> io::Result<Vec<(String, &'static str)>> {
+    let mut unlisted = Vec::new();
+    for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        let (name, is_link) = (
+            entry.file_name().to_string_lossy().into_owned(),
+            entry.file_type().is_ok_and(|kind| kind.is_symlink()),
+        );
+        let is_numbered = name
+            .split_once('#')
+            .is_some_and(|(_, rest)| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_digit()));
+        if is_link && !entry.path().exists() {
+            unlisted.push((name, "this link leads nowhere"));
+        } else if is_numbered && entry.path().is_file() {
+            unlisted
+                .push((name, "a name that ends in # and digits marks a file that is still being written"));
+        }
+    }
+    Ok(unlisted)
+}

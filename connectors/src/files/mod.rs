@@ -23,9 +23,12 @@ mod upload;
 
 use std::sync::Arc;
 
-use overhand_sdk::{DataSource, Error, Input, Location, Options, Output, Result, Sink, Table, async_trait};
+use overhand_sdk::{
+    DataSource, Error, Input, Location, MemoryQuota, Options, Output, Result, Sink, Table, async_trait,
+};
 
 pub use format::{FileDecoder, FileEncoder, FileFormat, FilePart};
+use place::Place;
 pub use stored::StoredFile;
 #[cfg(feature = "parquet")]
 pub(crate) use stored::Version;
@@ -79,12 +82,31 @@ impl FileSource {
 }
 
 /// For a file that has a column which the table lacks. Reading on would silently drop it.
-#[cfg(any(feature = "csv", feature = "parquet"))]
+#[cfg(any(feature = "_text", feature = "ipc", feature = "parquet"))]
 pub(crate) fn unsampled_column(name: &str) -> Error {
     Error::invalid_data(format!(
         "it has a column `{name}`, which the files that gave the table its schema lack"
     ))
     .with_hint("set the option sample_folders=all, or give a schema")
+}
+
+/// A warning if any of `files` have no bytes, and the others. Hadoop's tools leave such files among their parts.
+/// If all are empty they stay, to be refused.
+#[cfg(any(feature = "ipc", feature = "parquet"))]
+pub(crate) fn without_empty(files: &[StoredFile]) -> (Option<String>, Vec<&StoredFile>) {
+    let (empty, others): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.size() == 0);
+    if others.is_empty() {
+        return (None, empty);
+    }
+    let warn = |file: &&StoredFile| {
+        let more =
+            if empty.len() > 1 { format!(", as have {} more", empty.len() - 1) } else { String::new() };
+        format!(
+            "{}: it has no bytes{more}, and gives no rows; if a write was cut off, get the file again",
+            file.name()
+        )
+    };
+    (empty.first().map(warn), others)
 }
 
 fn has_extension(format: &dyn FileFormat, path: &str) -> bool {
@@ -115,7 +137,7 @@ impl DataSource for FileSource {
     }
 
     async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {
-        let (_, listing) = listing::find(&self.stores, location, options, 1).await?;
+        let (_, listing) = listing::find(&self.stores, location, options, 1, &MemoryQuota::default()).await?;
         Ok(listing.files.iter().any(|(path, _)| has_extension(&*self.format, path)))
     }
 
@@ -126,7 +148,8 @@ impl DataSource for FileSource {
         };
         let mut roots = Vec::new();
         for location in input.locations() {
-            let (root, listing) = listing::find(&self.stores, location, &input.options, sample).await?;
+            let (root, listing) =
+                listing::find(&self.stores, location, &input.options, sample, &input.memory).await?;
             self.refuse_strangers(location, &listing)?;
             roots.push((root, listing));
         }
@@ -135,7 +158,10 @@ impl DataSource for FileSource {
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
-        let target = self.stores.resolve(&output.location, &output.options)?;
+        let target = Place {
+            memory: output.memory.clone(),
+            ..self.stores.resolve(&output.location, &output.options)?
+        };
         Ok(Arc::new(sink::FileSink::new(
             self.format.clone(),
             output,

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_sdk::{Error, ErrorKind, MemoryQuota, Result};
 
 use super::store_error::store_error;
 use super::{FILES_AT_ONCE, local};
@@ -32,6 +32,8 @@ pub(super) struct Place {
     /// How messages call it.
     pub(super) name: String,
     pub(super) kind: PlaceKind,
+    /// What those who read or write there draw on.
+    pub(super) memory: MemoryQuota,
 }
 
 #[derive(Clone)]
@@ -60,6 +62,7 @@ impl Place {
         let joined = Path::parse(format!("{}/{path}", self.path).trim_start_matches('/'));
         Ok(Self {
             store: self.store.clone(),
+            memory: self.memory.clone(),
             path: joined.map_err(|error| Error::invalid_argument(error.to_string()))?,
             name: match self.name.as_str() {
                 "." => path.to_owned(),
@@ -73,6 +76,7 @@ impl Place {
         let folder = self.local().and_then(LocalPath::parent);
         Self {
             store: self.store.clone(),
+            memory: self.memory.clone(),
             path: self.path.parent().unwrap_or_default(),
             name: self
                 .name

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use object_store::{GetOptions, GetResult, ObjectMeta};
 use overhand_sdk::futures::stream::{self, BoxStream};
 use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
-use overhand_sdk::{Error, Result, ScanMetrics};
+use overhand_sdk::{Error, MemoryQuota, Result, ScanMetrics};
 use serde::{Deserialize, Serialize};
 
 use super::background::{self, Started};
@@ -74,6 +74,16 @@ impl StoredFile {
     /// Its length in bytes.
     pub fn size(&self) -> u64 {
         self.version.size
+    }
+
+    /// Where a decoder asks before it holds much of it.
+    pub fn memory(&self) -> &MemoryQuota {
+        &self.place.memory
+    }
+
+    #[cfg(any(feature = "json", feature = "parquet"))]
+    pub(crate) fn is_local(&self) -> bool {
+        self.place.local().is_some()
     }
 
     pub(super) fn place(&self) -> &Place {

@@ -7,7 +7,7 @@ use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::path::Path;
-use overhand_sdk::{Error, Location, Options, Result};
+use overhand_sdk::{Error, Location, MemoryQuota, Options, Result};
 
 use super::cloud;
 use super::lost_update::Overwrites;
@@ -69,7 +69,13 @@ impl Stores {
             #[cfg(feature = "http")]
             (_, Some("http" | "https")) => {
                 let store = cloud::web(text, options)?;
-                return Ok(Place { store, path: Path::default(), name, kind: PlaceKind::Web });
+                return Ok(Place {
+                    store,
+                    path: Path::default(),
+                    name,
+                    kind: PlaceKind::Web,
+                    memory: MemoryQuota::default(),
+                });
             }
             (_, Some(scheme)) => {
                 let (bucket, key) =
@@ -79,7 +85,7 @@ impl Stores {
         };
         let path = Path::parse(key.trim_end_matches('/'));
         let path = path.map_err(|_| Error::invalid_argument("this is no valid path"))?;
-        Ok(Place { store, path, name, kind: PlaceKind::Store })
+        Ok(Place { store, path, name, kind: PlaceKind::Store, memory: MemoryQuota::default() })
     }
 }
 
@@ -92,7 +98,13 @@ fn local(path: &LocalPath, name: String) -> Result<Place> {
     let local = resolved(path)?;
     let path =
         Path::from_absolute_path(&local).map_err(|error| Error::invalid_argument(error.to_string()))?;
-    Ok(Place { store: Arc::new(LocalFileSystem::new()), path, name, kind: PlaceKind::Local(local) })
+    Ok(Place {
+        store: Arc::new(LocalFileSystem::new()),
+        path,
+        name,
+        kind: PlaceKind::Local(local),
+        memory: MemoryQuota::default(),
+    })
 }
 
 /// An absolute path with no `..`, though its last names may not exist yet.

@@ -1,16 +1,15 @@
 //! Some files and their decoder, as a table. The columns that folders name are added here.
 
-use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::array::{Array, RecordBatch, RecordBatchOptions, UInt32Array};
 use overhand_sdk::arrow::compute::take;
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
 use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
-    BatchStream, Error, Estimate, Expr, Options, Predicate, Result, ScanPlan, ScanPlanner, ScanRequest,
-    Split, Statistics, Support, Value, async_trait, column_index,
+    BatchStream, Error, Estimate, Expr, JobId, Options, Predicate, QuotaReservation, Result, ScanPlan,
+    ScanPlanner, ScanRequest, Split, Statistics, Support, Value, async_trait, column_index,
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,10 +19,16 @@ use super::lost_update::Overwrites;
 use super::place::PlaceKind;
 use super::stored::Version;
 use super::{FILES_AT_ONCE, FileDecoder, FileFormat, FilePart, StoredFile};
+use crate::sync::lock;
+
+/// Splits keep their columns' figures until those take about this much. The plan's own are always whole.
+const MAX_COLUMN_STATISTICS_BYTES: usize = 4 << 20;
 
 pub(super) struct FileTable {
     /// A root with unlisted folders is listed again for each scan, as far as its filters allow.
-    roots: Vec<(Root, Listing)>,
+    roots: Vec<(Root, Arc<Listing>)>,
+    /// For the listings and the splits of the largest plan.
+    memory: Mutex<QuotaReservation>,
     keys: Keys,
     schema: SchemaRef,
     decoder: Arc<dyn FileDecoder>,
@@ -34,13 +39,9 @@ pub(super) struct FileTable {
     overwrites: Overwrites,
 }
 
+/// Its root, its path, its version and its part. There may be very many, so it has no names.
 #[derive(Serialize, Deserialize)]
-struct FileSplit {
-    root: usize,
-    path: String,
-    version: Version,
-    part: Range<u64>,
-}
+struct FileSplit(usize, String, Version, (u64, u64));
 
 impl FileTable {
     pub(super) async fn open(
@@ -72,7 +73,7 @@ impl FileTable {
         let schema = given.unwrap_or_else(|| {
             let mut fields = in_files(&decoder.schema(), &keys);
             fields.extend(keys.fields().cloned());
-            Arc::new(Schema::new(fields))
+            Arc::new(Schema::new_with_metadata(fields, decoder.schema().metadata().clone()))
         });
         // A web address may differ only in its query, which must not be kept.
         let version = roots.iter().all(|(root, _)| !matches!(root.place.kind, PlaceKind::Web)).then(|| {
@@ -83,7 +84,9 @@ impl FileTable {
             let settings = format.read_options().iter().chain(&["hive"]).map(|key| (key, options.get(key)));
             // How text is read is guessed from the sample, even from files that a filter then rules out.
             let sample = files.iter().filter(|_| format.is_compressed_whole());
-            let sample = Vec::from_iter(sample.map(|file| (file.name(), file.version())));
+            let sample = sample.fold(JobId(0), |digest, file| {
+                JobId::named(&serde_json::json!([digest.0, file.name(), file.version()]).to_string())
+            });
             serde_json::json!([format.name(), Vec::from_iter(places), Vec::from_iter(settings), sample])
                 .to_string()
         });
@@ -93,7 +96,11 @@ impl FileTable {
     fn of_roots(roots: Vec<(Root, Listing)>, decoder: Arc<dyn FileDecoder>) -> Self {
         let planned_at = roots.iter().map(|(_, listing)| listing.log.version.into()).collect();
         let (keys, overwrites) = Default::default();
-        Self { roots, keys, schema: decoder.schema(), decoder, version: None, planned_at, overwrites }
+        let memory = Mutex::new(
+            roots.first().map(|(root, _)| root.place.memory.clone()).unwrap_or_default().reservation(),
+        );
+        let roots = roots.into_iter().map(|(root, listing)| (root, Arc::new(listing))).collect();
+        Self { roots, memory, keys, schema: decoder.schema(), decoder, version: None, planned_at, overwrites }
     }
 
     pub(super) fn watched_by(self, overwrites: Overwrites) -> Self {
@@ -123,49 +130,87 @@ impl FileTable {
         Ok(inner)
     }
 
-    /// The files of one root that `filters` allow, each with the row of its folders' values.
-    async fn files_of(&self, root: usize, filters: &[Predicate]) -> Result<Vec<(FileSplit, RecordBatch)>> {
+    /// The files of one root, in the folders that `filters` allow.
+    async fn files_of(&self, root: usize, filters: &[Predicate]) -> Result<Arc<Listing>> {
         let (source, opened) = &self.roots[root];
-        let at =
-            |path: &str, error: Error| error.at(source.place.child(path).map_or(path.into(), |own| own.name));
         let choose = |folders: &[String]| -> Result<Vec<bool>> {
             let allows = |path: &String| {
-                self.keys.row_of(path).and_then(|row| passes(&row, filters)).map_err(|error| at(path, error))
+                self.keys
+                    .row_of(path)
+                    .and_then(|row| passes(&row, filters))
+                    .map_err(|error| source.at(path, error))
             };
             folders.iter().map(allows).collect()
         };
-        let listing =
-            if opened.unlisted.is_empty() { opened.clone() } else { source.snapshot(&choose).await? };
+        let listing = if opened.unlisted.is_empty() {
+            opened.clone()
+        } else {
+            Arc::new(source.snapshot(&choose).await?)
+        };
+        listing.refuse_unreadable(source)?;
         if let Some(overwrite) = listing.log.reshaped_since(&opened.log) {
             let error = Error::invalid_data(format!("{overwrite} replaced the table after it was opened"));
             return Err(error.at(&source.place.name).with_hint("run the job again, to read the new rows"));
         }
         self.planned_at[root].store(listing.log.version, Ordering::Relaxed);
-        let mut wanted = Vec::new();
-        for (path, version) in listing.files {
-            let row = self.keys.row_of_file(&path).map_err(|error| at(&path, error))?;
-            if passes(&row, filters)? {
-                wanted.push((FileSplit { root, path, version, part: 0..0 }, row));
-            }
-        }
-        Ok(wanted)
+        Ok(listing)
     }
 
-    async fn splits_of(&self, whole: FileSplit, row: RecordBatch, inner: &ScanRequest) -> Result<Vec<Split>> {
-        let file = self.roots[whole.root].0.file(&whole.path, &whole.version)?.counting(&inner.metrics);
+    /// The splits of one file, or none if its folders do not pass `filters`.
+    async fn splits_of(
+        &self,
+        root: usize,
+        (path, version): &(String, Version),
+        filters: &[Predicate],
+        inner: &ScanRequest,
+    ) -> Result<Vec<Split>> {
+        let source = &self.roots[root].0;
+        let row = self.keys.row_of_file(path).map_err(|error| source.at(path, error))?;
+        if !passes(&row, filters)? {
+            return Ok(Vec::new());
+        }
+        let file = source.file(path, version)?.counting(&inner.metrics);
         let parts = match self.decoder.parts(&file, inner).await {
             Ok(parts) => parts,
-            Err(error) => {
-                return Err(self.roots[whole.root].0.blame(&whole.path, error.at(file.name())).await);
-            }
+            Err(error) => return Err(source.blame(path, error.at(file.name())).await),
         };
-        let split = |mut part: FilePart| {
-            describe_constants(&row, &mut part.statistics);
-            let (path, version) = (whole.path.clone(), whole.version.clone());
-            Ok(Split::new(&FileSplit { root: whole.root, path, version, part: part.range })?
-                .with_statistics(part.statistics))
+        let split = |FilePart { range, mut statistics }| {
+            describe_constants(&row, &mut statistics);
+            let content = FileSplit(root, path.clone(), version.clone(), (range.start, range.end));
+            Ok(Split::new(&content)?.with_statistics(statistics))
         };
         parts.into_iter().map(split).collect()
+    }
+}
+
+/// Gathers splits, and keeps the memory of their figures bounded.
+#[derive(Default)]
+struct Splits {
+    all: Vec<Split>,
+    total: Option<Statistics>,
+    figure_bytes: usize,
+}
+
+impl Splits {
+    fn push(&mut self, split: Split) {
+        /// A node of the map, which has room for about six.
+        const BYTES_PER_NODE: usize = 1800;
+        self.total = Some(Statistics::sum(self.total.iter().chain([split.statistics()])));
+        self.figure_bytes += split.statistics().columns.len().div_ceil(6) * BYTES_PER_NODE;
+        let mut figures = Statistics::default();
+        (figures.rows, figures.bytes) = (split.statistics().rows, split.statistics().bytes);
+        self.all.push(if self.figure_bytes > MAX_COLUMN_STATISTICS_BYTES {
+            split.with_statistics(figures)
+        } else {
+            split
+        });
+    }
+
+    fn into_plan(mut self) -> ScanPlan {
+        self.all.shrink_to_fit();
+        let mut plan = ScanPlan::new(self.all);
+        plan.statistics = self.total.unwrap_or(plan.statistics);
+        plan
     }
 }
 
@@ -246,18 +291,26 @@ impl ScanPlanner for FileTable {
         let on_keys = request.filters.iter().filter(|filter| self.is_on_keys(filter));
         let on_keys: Vec<_> =
             on_keys.map(|filter| Predicate::new(filter.clone(), &self.schema)).collect::<Result<_>>()?;
-        let (inner, mut files) = (self.within_files(request)?, Vec::new());
-        for root in 0..self.roots.len() {
-            files.extend(self.files_of(root, &on_keys).await?);
+        let (inner, mut splits, mut bytes) = (self.within_files(request)?, Splits::default(), 0);
+        for (at, (root, _)) in self.roots.iter().enumerate() {
+            let listing = self.files_of(at, &on_keys).await?;
+            let (files, example) = (listing.files.len(), listing.files.first().map_or("", |(path, _)| path));
+            bytes += root.memory_for(files, example);
+            let room = lock(&self.memory).grow_to(bytes, format_args!("a list of {files} files"));
+            room.map_err(|error| error.at(&root.place.name))?;
+            let of_file = |file: usize| self.splits_of(at, &listing.files[file], &on_keys, &inner);
+            let mut found = stream::iter(0..files).map(of_file).buffered(FILES_AT_ONCE);
+            while let Some(own) = found.try_next().await? {
+                own.into_iter().for_each(|split| splits.push(split));
+            }
         }
-        let splits = stream::iter(files).map(|(whole, row)| self.splits_of(whole, row, &inner));
-        let mut plan = ScanPlan::new(splits.buffered(FILES_AT_ONCE).try_concat().await?);
+        let mut plan = splits.into_plan();
         plan.version = self.version.clone();
         Ok(plan)
     }
 
     async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream> {
-        let FileSplit { root, path, version, part } = split.content()?;
+        let FileSplit(root, path, version, (start, end)) = split.content()?;
         let found = self.roots.get(root).zip(self.planned_at.get(root));
         let ((root, _), planned_at) =
             found.ok_or_else(|| Error::invalid_argument("this split is another table's"))?;
@@ -265,7 +318,7 @@ impl ScanPlanner for FileTable {
         let file = root.file(&path, &version)?.counting(&request.metrics);
         let (name, row, schema) =
             (file.name().to_owned(), self.keys.row_of_file(&path)?, request.schema.clone());
-        let batches = self.decoder.read(&file, part, &self.within_files(request)?).await;
+        let batches = self.decoder.read(&file, start..end, &self.within_files(request)?).await;
         let complete = move |batch: Result<RecordBatch>| match row.num_columns() {
             0 => batch,
             _ => with_constants(&batch?, &row, &schema),

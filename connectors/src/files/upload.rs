@@ -6,13 +6,15 @@ use std::io::Write;
 
 use bytes::Bytes;
 use object_store::{MultipartUpload, ObjectStoreExt, PutPayloadMut};
-use overhand_sdk::Result;
+use overhand_sdk::arrow::array::RecordBatch;
+use overhand_sdk::size::slices;
+use overhand_sdk::{MemoryQuota, Result};
 
 use super::background::{self, Started};
 use super::compression::{Compression, Packer};
-use super::local;
 use super::place::Place;
 use super::store_error::store_error;
+use super::{FileEncoder, local};
 
 /// The smallest part that cloud stores take.
 const MIN_PART_BYTES: usize = 5 << 20;
@@ -73,6 +75,31 @@ impl Upload {
             None => bytes,
         };
         self.store(bytes).await
+    }
+
+    pub(crate) fn memory(&self) -> &MemoryQuota {
+        &self.place.memory
+    }
+
+    /// Appends what `encoder` makes of `batch`, a bounded slice at a time.
+    pub(super) async fn encode(&mut self, encoder: &mut dyn FileEncoder, batch: &RecordBatch) -> Result<()> {
+        for slice in slices(batch) {
+            self.write(encoder.encode(&slice?)?).await?;
+            self.drain(encoder, false).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn encode_end(&mut self, mut encoder: Box<dyn FileEncoder>) -> Result<()> {
+        self.drain(&mut *encoder, true).await?;
+        self.write(encoder.finish()?).await
+    }
+
+    async fn drain(&mut self, encoder: &mut dyn FileEncoder, is_at_end: bool) -> Result<()> {
+        while let Some(bytes) = encoder.drain(is_at_end)? {
+            self.write(bytes).await?;
+        }
+        Ok(())
     }
 
     /// The bytes stored so far.

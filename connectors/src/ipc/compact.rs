@@ -10,10 +10,12 @@ use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, MutableArrayData, UInt64Array, make_array, new_empty_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, concat, take};
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field};
 use arrow::row::{RowConverter, SortField};
-use overhand_sdk::{Error, Result};
+use overhand_sdk::types::{children, map_children};
+use overhand_sdk::{Error, Result, type_name};
 
+const BYTES_PER_KEY: u64 = 64;
 const WRITE_A_STREAM: &str = "write a stream, as .arrows, where dictionaries change";
 
 /// What becomes of a dictionary array, given its field.
@@ -22,7 +24,7 @@ pub(super) type OnDictionary<'a> = &'a mut dyn FnMut(&Field, ArrayRef) -> Result
 /// `column` with only the bytes of its own rows. Each dictionary in it goes to `on_dictionary`, depth first.
 pub(super) fn compact(field: &Field, column: &ArrayRef, on_dictionary: OnDictionary) -> Result<ArrayRef> {
     let mut data = column.to_data();
-    if !children_of(field.data_type()).is_empty() {
+    if !children(field.data_type()).is_empty() {
         let mut copy = MutableArrayData::new(vec![&data], false, data.len());
         copy.try_extend(0, 0, data.len())?;
         data = copy.freeze();
@@ -39,56 +41,24 @@ pub(super) fn compact_alone(field: &Field, column: &ArrayRef) -> Result<ArrayRef
 }
 
 fn compact_leaves(field: &Field, data: ArrayData, on_dictionary: OnDictionary) -> Result<ArrayData> {
-    let fields = children_of(data.data_type());
+    let fields = children(data.data_type());
     match data.data_type() {
         DataType::Utf8View => Ok(make_array(data).as_string_view().gc().into_data()),
         DataType::BinaryView => Ok(make_array(data).as_binary_view().gc().into_data()),
         DataType::Dictionary(..) => on_dictionary(field, make_array(data)),
         _ if fields.is_empty() => Ok(data),
         data_type => {
-            let children = fields.iter().zip(data.child_data());
-            let children = children.map(|(field, child)| compact_leaves(field, child.clone(), on_dictionary));
-            let children = children.collect::<Result<Vec<_>>>()?;
-            let data_type = with_children(data_type, &children);
-            Ok(data.into_builder().data_type(data_type).child_data(children).build()?)
+            let within = fields.iter().zip(data.child_data());
+            let within = within.map(|(field, child)| compact_leaves(field, child.clone(), on_dictionary));
+            let within = within.collect::<Result<Vec<_>>>()?;
+            let mut types = within.iter().map(ArrayData::data_type);
+            let data_type = map_children(data_type, |field| {
+                Arc::new(
+                    field.as_ref().clone().with_data_type(types.next().unwrap_or(field.data_type()).clone()),
+                )
+            });
+            Ok(data.into_builder().data_type(data_type).child_data(within).build()?)
         }
-    }
-}
-
-fn children_of(data_type: &DataType) -> Vec<FieldRef> {
-    use DataType as T;
-    match data_type {
-        T::List(item) | T::LargeList(item) | T::ListView(item) | T::LargeListView(item) => vec![item.clone()],
-        T::FixedSizeList(item, _) | T::Map(item, _) => vec![item.clone()],
-        T::Struct(fields) => fields.to_vec(),
-        T::Union(variants, _) => variants.iter().map(|(_, field)| field.clone()).collect(),
-        T::RunEndEncoded(ends, values) => vec![ends.clone(), values.clone()],
-        _ => Vec::new(),
-    }
-}
-
-/// `data_type`, with the types that `children` have.
-fn with_children(data_type: &DataType, children: &[ArrayData]) -> DataType {
-    use DataType as T;
-    let typed = |at: usize, field: &FieldRef| {
-        Arc::new(field.as_ref().clone().with_data_type(children[at].data_type().clone()))
-    };
-    match data_type {
-        T::List(item) => T::List(typed(0, item)),
-        T::LargeList(item) => T::LargeList(typed(0, item)),
-        T::ListView(item) => T::ListView(typed(0, item)),
-        T::LargeListView(item) => T::LargeListView(typed(0, item)),
-        T::FixedSizeList(item, size) => T::FixedSizeList(typed(0, item), *size),
-        T::Map(entry, is_sorted) => T::Map(typed(0, entry), *is_sorted),
-        T::Struct(fields) => {
-            T::Struct(fields.iter().enumerate().map(|(at, field)| typed(at, field)).collect())
-        }
-        T::Union(variants, mode) => T::Union(
-            variants.iter().enumerate().map(|(at, (id, field))| (id, typed(at, field))).collect(),
-            *mode,
-        ),
-        T::RunEndEncoded(ends, values) => T::RunEndEncoded(ends.clone(), typed(1, values)),
-        flat => flat.clone(),
     }
 }
 
@@ -99,6 +69,8 @@ pub(super) struct Dictionary {
     /// Gives each value bytes to look it up by.
     converter: Option<RowConverter>,
     keys: HashMap<Box<[u8]>, u64>,
+    /// What it holds, with the copies that writing it will take.
+    pub(super) bytes: u64,
 }
 
 impl Dictionary {
@@ -136,6 +108,7 @@ impl Dictionary {
             let next = self.keys.len() as u64;
             let key = *self.keys.entry(row.as_ref().into()).or_insert(next);
             fresh.extend((key == next).then_some(*old));
+            self.bytes += u64::from(key == next) * (4 * row.as_ref().len() as u64 + BYTES_PER_KEY);
             new_keys.push(key);
         }
         if !fresh.is_empty() {
@@ -146,7 +119,10 @@ impl Dictionary {
         cast_with_options(&UInt64Array::from_iter((0..keys.len()).map(new_key)), keys.data_type(), &strict)
             .map(|keys| keys.to_data())
             .map_err(|_| {
-                refused(&format!("has more values than keys of type {} can count", keys.data_type()))
+                refused(&format!(
+                    "has more values than keys of type {} can count",
+                    type_name(keys.data_type())
+                ))
             })
     }
 

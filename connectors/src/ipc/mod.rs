@@ -1,29 +1,28 @@
 //! Arrow IPC: the stream format, and the file format that is also called Feather.
 
 mod compact;
+mod read;
 mod write;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::buffer::Buffer;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use arrow::error::ArrowError;
-use arrow::ipc::convert::fb_to_schema;
-use arrow::ipc::reader::{self, StreamDecoder, read_footer_length};
-use arrow::ipc::{Block, MetadataVersion, root_as_footer};
-use bytes::Bytes;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::size::slices;
+use overhand_sdk::types::{check_nesting, describe_columns};
 use overhand_sdk::{BatchStream, Error, Options, Result, ScanRequest, async_trait};
 
+use crate::columns::convert::adapt_in_parts;
+use crate::columns::merge::GivenCheck;
+use crate::columns::metadata;
+use crate::columns::names::{names_of, positions_in};
 use crate::files::FILES_AT_ONCE;
 use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile};
+use read::Reader;
 use write::{IpcFileEncoder, IpcStreamEncoder};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
-/// The footer's length, and the magic again.
-const TRAILER_LEN: u64 = 10;
 
 /// Arrow IPC. Either kind reads both streams and files, which their first bytes tell apart.
 #[derive(Debug, Clone)]
@@ -57,25 +56,46 @@ impl FileFormat for ArrowIpc {
         &self,
         files: &[StoredFile],
         _: &Options,
-        _: Option<SchemaRef>,
+        given: Option<SchemaRef>,
     ) -> Result<Arc<dyn FileDecoder>> {
-        let schema = schema_of(files[0].clone()).await.map_err(|error| error.at(files[0].name()))?;
-        let mut others =
-            stream::iter(Vec::from_iter(files[1..].iter().cloned().map(schema_of))).buffered(FILES_AT_ONCE);
-        for file in &files[1..] {
-            // A damaged file is left to the scan, whose filters may rule it out.
-            if let Some(Ok(own)) = others.next().await {
-                check_columns(&own, &schema).map_err(|error| error.at(file.name()))?;
+        let (empty, files) = crate::files::without_empty(files);
+        let schema_of = |at: usize| {
+            let file = files[at];
+            async move {
+                Reader::open(file).await.map(|reader| reader.schema).map_err(|error| error.at(file.name()))
+            }
+        };
+        let mut schemas = stream::iter(0..files.len()).map(schema_of).buffered(FILES_AT_ONCE);
+        let (mut check, mut first) = (given.clone().map(GivenCheck::new), None::<SchemaRef>);
+        for file in &files {
+            // A later file that is damaged is left to the scan, whose filters may rule it out.
+            let own = match schemas.next().await {
+                Some(own) if first.is_none() => own?,
+                Some(Ok(own)) => own,
+                _ => continue,
+            };
+            match (&mut check, first.get_or_insert_with(|| own.clone())) {
+                (Some(check), _) => check.add(file.name(), &own)?,
+                (None, first) => check_columns(&own, first).map_err(|error| error.at(file.name()))?,
             }
         }
-        // Another file may have nulls where the first has none.
-        let loosened =
-            |field: &Arc<Field>| field.as_ref().clone().with_nullable(field.is_nullable() || files.len() > 1);
-        let fields: Vec<_> = schema.fields().iter().map(loosened).collect();
-        Ok(Arc::new(IpcDecoder(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))))
+        let schema = match (check, first) {
+            (Some(check), _) => check.finish()?,
+            (None, first) => {
+                let first = first.unwrap_or_else(|| Schema::empty().into());
+                // Another file may have nulls where the first has none.
+                let loosened = |field: &Arc<Field>| {
+                    field.as_ref().clone().with_nullable(field.is_nullable() || files.len() > 1)
+                };
+                let fields = Vec::from_iter(first.fields().iter().map(loosened));
+                Arc::new(metadata::as_read(Schema::new_with_metadata(fields, first.metadata().clone())))
+            }
+        };
+        Ok(Arc::new(IpcDecoder { schema, is_given: given.is_some(), warnings: Vec::from_iter(empty) }))
     }
 
     fn encoder(&self, _: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
+        let schema = &check_nesting(schema).map(|()| metadata::to_write(schema))?;
         Ok(match self.writes_streams {
             true => Box::new(IpcStreamEncoder::new(schema)?),
             false => Box::new(IpcFileEncoder::new(schema)?),
@@ -83,126 +103,60 @@ impl FileFormat for ArrowIpc {
     }
 }
 
-struct IpcDecoder(SchemaRef);
+struct IpcDecoder {
+    schema: SchemaRef,
+    is_given: bool,
+    warnings: Vec<String>,
+}
 
 #[async_trait]
 impl FileDecoder for IpcDecoder {
     fn schema(&self) -> SchemaRef {
-        self.0.clone()
+        self.schema.clone()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
     }
 
     async fn read(&self, file: &StoredFile, _: Range<u64>, request: &ScanRequest) -> Result<BatchStream> {
-        let (own, batches) = open(file).await?;
-        check_columns(&own, &self.0)?;
-        let wanted = request.columns.clone();
-        Ok(batches.map(move |batch| Ok(batch?.project(&wanted)?)).boxed())
+        if file.size() == 0 {
+            return Ok(stream::empty().boxed());
+        }
+        let (reader, wanted) = (Reader::open(file).await?, request.schema.clone());
+        if !self.is_given {
+            check_columns(&reader.schema, &self.schema)?;
+        }
+        // The columns that this file has, by their positions in it, and under the table's names.
+        let positions = positions_in(&names_of(&self.schema.fields), &names_of(&reader.schema.fields));
+        let present =
+            request.columns.iter().filter_map(|at| Some((positions[*at]?, self.schema.field(*at).name())));
+        let (sources, fields): (Vec<_>, Vec<_>) =
+            present.map(|(at, name)| (at, reader.schema.field(at).clone().with_name(name))).unzip();
+        let renamed = Arc::new(Schema::new(fields));
+        let batches = reader.batches().map(move |batch| {
+            let (batch, wanted) = (batch?, wanted.clone());
+            let columns = sources.iter().map(|at| batch.column(*at).clone()).collect();
+            let batch = write::batch_of(&renamed, columns, batch.num_rows())?;
+            let parts = stream::iter(slices(&batch)).map(move |slice| adapt_in_parts(&slice?, &wanted));
+            Ok::<_, Error>(parts.map_ok(|parts| stream::iter(parts).map(Ok)).try_flatten())
+        });
+        Ok(batches.try_flatten().boxed())
     }
 }
 
 fn check_columns(own: &Schema, first: &Schema) -> Result<()> {
-    let columns = |schema: &Schema| -> Vec<_> {
-        schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect()
+    let columns = |schema: &Schema| {
+        Vec::from_iter(schema.fields().iter().map(|field| format!("{} {}", field.name(), field.data_type())))
     };
     if columns(own) == columns(first) {
         return Ok(());
     }
-    let message =
-        format!("its columns are {:?}, but the first file's are {:?}", columns(own), columns(first));
-    Err(Error::invalid_data(message).with_hint("read the files one at a time"))
-}
-
-/// Arrow panics on metadata that does not fit the body, where an error is due.
-fn guarded<T>(decode: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(decode)) {
-        Ok(decoded) => decoded.map_err(|error| Error::from(error).at(NOT_IPC)),
-        Err(_) => Err(Error::invalid_data(NOT_IPC)),
+    let (mut ours, mut theirs) = (describe_columns(own.fields()), describe_columns(first.fields()));
+    if ours == theirs {
+        (ours, theirs) = (columns(own).join(", "), columns(first).join(", "));
     }
-}
-
-const NOT_IPC: &str = "this is not one whole Arrow IPC stream or file";
-
-async fn has_footer(file: &StoredFile) -> Result<bool> {
-    Ok(file.read(0..file.size().min(FILE_MAGIC.len() as u64)).await? == FILE_MAGIC)
-}
-
-/// Reads no more than it must.
-async fn schema_of(file: StoredFile) -> Result<SchemaRef> {
-    if has_footer(&file).await? {
-        return Ok(read_footer(&file).await?.schema);
-    }
-    let (mut chunks, mut decoder) = (file.unpacked().await?, StreamDecoder::new());
-    while decoder.schema().is_none()
-        && let Some(chunk) = chunks.try_next().await?
-    {
-        guarded(|| decoder.decode(&mut chunk.into()))?;
-    }
-    decoder.schema().ok_or_else(|| Error::invalid_data(NOT_IPC))
-}
-
-async fn open(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
-    if has_footer(file).await? { open_file(file).await } else { open_stream(file).await }
-}
-
-async fn open_stream(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
-    let start = (file.unpacked().await?.fuse(), StreamDecoder::new(), Buffer::default());
-    let next = async |(mut chunks, mut decoder, mut chunk): (stream::Fuse<_>, StreamDecoder, Buffer)| loop {
-        if let Some(batch) = guarded(|| decoder.decode(&mut chunk))? {
-            return Ok::<_, Error>((Some(batch), (chunks, decoder, chunk)));
-        }
-        let arrived: Option<Result<Bytes>> = chunks.next().await;
-        match arrived {
-            Some(bytes) => chunk = bytes?.into(),
-            None => return guarded(|| decoder.finish()).map(|()| (None, (chunks, decoder, chunk))),
-        }
-    };
-    let (first, state) = next(start).await?;
-    let schema = state.1.schema().ok_or_else(|| Error::invalid_data(NOT_IPC))?;
-    let rest = stream::try_unfold(state, move |state| async move {
-        next(state).await.map(|(batch, state)| batch.map(|batch| (batch, state)))
-    });
-    Ok((schema, stream::iter(first.map(Ok)).chain(rest).boxed()))
-}
-
-struct Footer {
-    schema: SchemaRef,
-    version: MetadataVersion,
-    dictionaries: Vec<Block>,
-    batches: Vec<Block>,
-}
-
-async fn read_footer(file: &StoredFile) -> Result<Footer> {
-    let cut_off = || Error::invalid_data(NOT_IPC);
-    let end = file.size().checked_sub(TRAILER_LEN).ok_or_else(cut_off)?;
-    let trailer = file.read(end..file.size()).await?.as_ref().try_into().map_err(|_| cut_off())?;
-    let start = end.checked_sub(guarded(|| read_footer_length(trailer))? as u64).ok_or_else(cut_off)?;
-    let bytes = file.read(start..end).await?;
-    let footer = root_as_footer(&bytes).map_err(|_| cut_off())?;
-    let stored = footer.schema().filter(|schema| schema.endianness().equals_to_target_endianness());
-    let schema = Arc::new(guarded(|| Ok(stored.map(fb_to_schema)))?.ok_or_else(cut_off)?);
-    let dictionaries = footer.dictionaries().iter().flatten().copied().collect();
-    let batches = footer.recordBatches().iter().flatten().copied().collect();
-    Ok(Footer { schema, version: footer.version(), dictionaries, batches })
-}
-
-async fn open_file(file: &StoredFile) -> Result<(SchemaRef, BatchStream)> {
-    let Footer { schema, version, dictionaries, batches } = read_footer(file).await?;
-    let mut decoder = reader::FileDecoder::new(schema.clone(), version);
-    for block in dictionaries {
-        let bytes = read_block(file, block).await?;
-        guarded(|| decoder.read_dictionary(&block, &bytes))?;
-    }
-    let shared = Arc::new((file.clone(), decoder));
-    let batches = stream::iter(batches.into_iter().map(Ok)).try_filter_map(move |block| {
-        let shared = shared.clone();
-        async move {
-            let bytes = read_block(&shared.0, block).await?;
-            guarded(|| shared.1.read_record_batch(&block, &bytes))
-        }
-    });
-    Ok((schema, batches.boxed()))
-}
-
-async fn read_block(file: &StoredFile, block: Block) -> Result<Buffer> {
-    let len = (block.bodyLength() as u64).saturating_add(block.metaDataLength() as u64);
-    Ok(file.read(block.offset() as u64..(block.offset() as u64).saturating_add(len)).await?.into())
+    let message = format!("its columns are ({ours}), but the first file's are ({theirs})");
+    Err(Error::invalid_data(message)
+        .with_hint("give a schema with the columns to read, or read the files one at a time"))
 }

@@ -12,7 +12,7 @@ use arrow::ipc::writer::{
 use arrow::ipc::{Block, Footer, FooterArgs, MetadataVersion};
 use bytes::Bytes;
 use flatbuffers::FlatBufferBuilder;
-use overhand_sdk::Result;
+use overhand_sdk::{MemoryQuota, QuotaReservation, Result};
 
 use super::FILE_MAGIC;
 use super::compact::{Dictionary, compact, compact_alone};
@@ -21,7 +21,7 @@ use crate::FileEncoder;
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 
 /// `rows` rows of `columns`, under the names of `schema`.
-fn batch_of(schema: &Schema, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub(super) fn batch_of(schema: &Schema, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let typed = |(field, column): (&Arc<Field>, &ArrayRef)| {
         field.as_ref().clone().with_data_type(column.data_type().clone())
     };
@@ -63,13 +63,22 @@ pub(super) struct IpcFileEncoder {
     ready: Vec<u8>,
     /// The bytes before `ready`.
     sent: usize,
+    memory: QuotaReservation,
 }
 
 impl IpcFileEncoder {
     pub(super) fn new(schema: &SchemaRef) -> Result<Self> {
         let start = std::mem::take(FileWriter::try_new(Vec::new(), schema)?.get_mut());
         let (dictionaries, batches, context) = Default::default();
-        Ok(Self { schema: schema.clone(), dictionaries, batches, context, ready: start, sent: 0 })
+        Ok(Self {
+            schema: schema.clone(),
+            dictionaries,
+            batches,
+            context,
+            ready: start,
+            sent: 0,
+            memory: MemoryQuota::default().reservation(),
+        })
     }
 
     fn messages(&mut self, batch: &RecordBatch) -> Result<(Vec<EncodedData>, EncodedData)> {
@@ -112,11 +121,17 @@ impl FileEncoder for IpcFileEncoder {
         let columns = self.schema.fields().iter().zip(batch.columns());
         let columns =
             columns.map(|(field, column)| compact(field, column, &mut keys_of)).collect::<Result<_>>()?;
+        let held = self.dictionaries.iter().map(|dictionary| dictionary.bytes).sum();
+        self.memory.grow_to(held, "holding an Arrow file's dictionaries, as a stream need not,")?;
         let (_, message) = self.messages(&batch_of(batch.schema_ref(), columns, batch.num_rows())?)?;
         let block = self.append(message)?;
         self.batches.push(block);
         self.sent += self.ready.len();
         Ok(std::mem::take(&mut self.ready).into())
+    }
+
+    fn draw_on(&mut self, memory: &MemoryQuota) {
+        self.memory = memory.reservation();
     }
 
     fn finish(mut self: Box<Self>) -> Result<Bytes> {

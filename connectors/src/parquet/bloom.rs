@@ -4,27 +4,32 @@ use std::collections::HashMap;
 
 use overhand_sdk::arrow::datatypes::{DataType, Schema, TimeUnit};
 use overhand_sdk::{CompareOp, Filter, Result, Value};
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::Type;
 use parquet::bloom_filter::Sbbf;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::chunks::Chunks;
+use super::footer::Footer;
 use super::statistics::converter;
 use super::{guarded, parquet_error};
 use crate::StoredFile;
 
+/// Several are read at once. A row group whose filter is larger is just read.
+const MAX_BLOOM_BYTES: u64 = 8 << 20;
+
 /// False only if the bloom filters of `group` prove that no row passes `filter`.
 pub(super) async fn may_match(
     file: &StoredFile,
-    footer: &ArrowReaderMetadata,
+    footer: &Footer,
     group: usize,
     filter: &Filter,
     tested: &Schema,
 ) -> Result<bool> {
     let mut blooms = HashMap::new();
     for field in tested.fields().iter().filter(|field| looks_up(filter, field.name())) {
-        let Some(leaf) = converter(footer, field).and_then(|own| own.parquet_column_index()) else {
+        let Some(leaf) = converter(footer, field)
+            .and_then(|(own, is_rebased)| own.parquet_column_index().filter(|_| !is_rebased))
+        else {
             continue;
         };
         let chunk = footer.metadata().row_group(group).column(leaf);
@@ -34,6 +39,9 @@ pub(super) async fn may_match(
         // Old writers leave the length out. A filter larger than its column is not worth reading.
         let len =
             chunk.bloom_filter_length().map_or(chunk.compressed_size().max(4096), i64::from).unsigned_abs();
+        if len > MAX_BLOOM_BYTES {
+            continue;
+        }
         let bytes =
             Chunks::open(file, Vec::from_iter(Some(start..file.size().min(start.saturating_add(len)))))
                 .await?;
@@ -79,6 +87,7 @@ fn stored_bytes(value: &Value, data_type: &DataType, chunk: &ColumnChunkMetaData
         (Value::Text(text), _) if chunk.column_type() == Type::BYTE_ARRAY => {
             return Some(text.clone().into());
         }
+        (_, DataType::Timestamp(..)) if chunk.column_type() != Type::INT64 => return None,
         (Value::Binary(bytes), _) => return Some(bytes.clone()),
         (Value::Date(days), DataType::Date32) => (*days).into(),
         (Value::Timestamp(nanos), DataType::Timestamp(unit, _)) => match unit {

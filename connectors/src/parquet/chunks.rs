@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use overhand_sdk::futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
-use overhand_sdk::{Error, Result, ScanMetrics};
+use overhand_sdk::{Error, MemoryQuota, QuotaReservation, Result, ScanMetrics};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
@@ -27,9 +27,7 @@ pub(super) fn fetch_joined(
     mut ranges: Vec<Range<u64>>,
 ) -> Started<Vec<(Range<u64>, Bytes)>> {
     // In a lookup, what lies between the few wanted pages would be most of the bytes.
-    let wanted =
-        ranges.iter().fold(0_u64, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)));
-    let widest_gap = JOINED_GAP.min(wanted / 16);
+    let widest_gap = JOINED_GAP.min(total_len(&ranges) / 16);
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, joined| {
         let is_near = next.start <= joined.end.saturating_add(widest_gap);
@@ -61,7 +59,7 @@ enum Source {
     /// Read a page at a time, so that memory does not follow the row group's size.
     Local(File, ScanMetrics),
     /// Each range's start and bytes, in order.
-    Fetched(Vec<(u64, Bytes)>),
+    Fetched(Vec<(u64, Bytes)>, #[expect(dead_code, reason = "it is held, not read")] QuotaReservation),
 }
 
 impl Chunks {
@@ -74,13 +72,61 @@ impl Chunks {
 
     /// At least `ranges` of any file.
     pub(super) async fn open(file: &StoredFile, ranges: Vec<Range<u64>>) -> Result<Self> {
-        if let Some(local) = Self::local(file).await? {
-            return Ok(local);
+        match Self::local(file).await? {
+            Some(local) => Ok(local),
+            None => Self::fetch(file, ranges)?.await,
         }
-        let fetched =
-            fetch_joined(file, ranges).await?.into_iter().map(|(range, bytes)| (range.start, bytes));
-        Ok(Self { size: file.size(), source: Arc::new(Source::Fetched(fetched.collect())) })
     }
+
+    /// Whether twice these `ranges` fit in the budget. A task fetches one row group while it decodes another.
+    pub(super) fn fit_in_memory(file: &StoredFile, ranges: &[Range<u64>]) -> bool {
+        file.memory().limit().is_none_or(|limit| total_len(ranges) <= MemoryQuota::FREE_BYTES.max(limit / 4))
+    }
+
+    /// Starts to fetch `ranges` of a file on a store: into memory, or else to the same places in a temporary file.
+    pub(super) fn fetch(file: &StoredFile, ranges: Vec<Range<u64>>) -> Result<Started<Self>> {
+        let (file, size) = (file.clone(), file.size());
+        if Self::fit_in_memory(&file, &ranges) {
+            let mut memory = file.memory().reservation();
+            memory.grow_to(total_len(&ranges), "fetching a row group")?;
+            let hold = move |fetched: Vec<(Range<u64>, Bytes)>| {
+                let fetched = fetched.into_iter().map(|(range, bytes)| (range.start, bytes)).collect();
+                Self { size, source: Arc::new(Source::Fetched(fetched, memory)) }
+            };
+            return Ok(fetch_joined(&file, ranges).map_ok(hold).boxed());
+        }
+        let copy = async move {
+            let spool = tempfile::tempfile()?;
+            for range in ranges {
+                let (mut position, mut pieces) = (range.start, file.stream(range));
+                while let Some(piece) = pieces.try_next().await? {
+                    spool.write_all_at(&piece, position)?;
+                    position += piece.len() as u64;
+                }
+            }
+            Ok(Self { size, source: Arc::new(Source::Local(spool, ScanMetrics::default())) })
+        };
+        Ok(copy.boxed())
+    }
+
+    /// Bytes that have been read before, and so do not count again.
+    pub(super) fn read_again(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let len = range.end.saturating_sub(range.start) as usize;
+        match &*self.source {
+            Source::Local(file, _) => {
+                let mut bytes = vec![0; len];
+                file.read_exact_at(&mut bytes, range.start).map(|()| bytes.into())
+            }
+            Source::Fetched(ranges, _) => {
+                let rest = fetched_from(ranges, range.start);
+                Ok(rest.slice(..len.min(rest.len())))
+            }
+        }
+    }
+}
+
+pub(super) fn total_len(ranges: &[Range<u64>]) -> u64 {
+    ranges.iter().fold(0, |sum, range| sum.saturating_add(range.end.saturating_sub(range.start)))
 }
 
 fn fetched_from(ranges: &[(u64, Bytes)], start: u64) -> Bytes {
@@ -114,7 +160,7 @@ impl ChunkReader for Chunks {
                 metrics.add_bytes_read(len as u64);
                 Ok(bytes.into())
             }
-            Source::Fetched(ranges) => Some(fetched_from(ranges, start))
+            Source::Fetched(ranges, _) => Some(fetched_from(ranges, start))
                 .filter(|rest| len <= rest.len())
                 .map(|rest| rest.slice(..len))
                 .ok_or_else(past_end),
@@ -133,7 +179,7 @@ impl Read for ReadFrom {
             Source::Local(file, metrics) => {
                 file.read_at(buffer, self.position).inspect(|len| metrics.add_bytes_read(*len as u64))?
             }
-            Source::Fetched(ranges) => fetched_from(ranges, self.position).as_ref().read(buffer)?,
+            Source::Fetched(ranges, _) => fetched_from(ranges, self.position).as_ref().read(buffer)?,
         };
         self.position += len as u64;
         Ok(len)

@@ -1,47 +1,70 @@
 //! Parquet files as a table: its schema, and the row groups that a scan needs.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use overhand_sdk::arrow::datatypes::{SchemaRef, TimeUnit};
+use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::types::without_category_order;
 use overhand_sdk::{BatchStream, Error, Estimate, Expr, Result, ScanRequest, Support, async_trait};
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::footers::Footers;
-use super::row_group::{self, Tests, decoded_size, projection};
+use super::row_group::{self, Tests, decoded_size};
+use super::settings::Settings;
 use super::statistics::column_statistics;
-use super::{bloom, guarded, schema, types};
-use crate::files::FILES_AT_ONCE;
+use super::{bloom, guarded};
+use crate::columns::merge::{GivenCheck, Merged, check_covered};
+use crate::files::{FILES_AT_ONCE, without_empty};
 use crate::{FileDecoder, FilePart, StoredFile};
 
 pub(super) struct ParquetDecoder {
     schema: SchemaRef,
     is_inferred: bool,
     footers: Footers,
+    warnings: Vec<String>,
 }
 
 impl ParquetDecoder {
     pub(super) async fn open(
         files: &[StoredFile],
-        int96_unit: TimeUnit,
+        settings: Settings,
         given: Option<SchemaRef>,
     ) -> Result<Self> {
-        let (footers, is_inferred) = (Footers::new(int96_unit), given.is_none());
-        let known = &footers;
-        let read = |at: usize| async move {
-            known.of(&files[at], false).await.map_err(|error| error.at(files[at].name()))
+        let memory = files.first().map(|file| file.memory().clone()).unwrap_or_default();
+        let (footers, is_inferred, (empty, files)) =
+            (Footers::new(settings, &memory), given.is_none(), without_empty(files));
+        let (mut merged, mut check, mut ordered) = (Merged::default(), given.map(GivenCheck::new), None);
+        let read = |at: usize| {
+            let (file, footers) = (files[at], &footers);
+            async move {
+                footers
+                    .of(file, false)
+                    .await
+                    .map(|held| (file.name(), held))
+                    .map_err(|error| error.at(file.name()))
+            }
         };
-        let found: Vec<_> =
-            stream::iter(0..files.len()).map(read).buffered(FILES_AT_ONCE).try_collect().await?;
-        let schemas = files.iter().map(StoredFile::name).zip(found.iter().map(ArrowReaderMetadata::schema));
-        let schema = match given {
-            Some(given) => schema::check_given(&given, schemas).map(|()| given)?,
-            None => Arc::new(schema::merge(schemas)?),
-        };
-        Ok(Self { schema, is_inferred, footers })
+        let mut found = stream::iter(0..files.len()).map(read).buffered(at_once(files.first().copied()));
+        while let Some((file, held)) = found.try_next().await? {
+            match &mut check {
+                Some(check) => check.add(file, &held.footer.schema)?,
+                None => merged.add(file, &held.footer.schema)?,
+            }
+            ordered = ordered.or(held.footer.ordered.first().map(|column| {
+                format!("{file}: column `{column}` has ordered categories, and their order is not kept: its values sort as they are spelled; to keep it, store its codes too")
+            }));
+        }
+        drop(found);
+        let schema =
+            check.map_or_else(|| Ok(without_category_order(&merged.schema().into())), GivenCheck::finish)?;
+        let warnings = empty.into_iter().chain(ordered).chain(merged.warnings).collect();
+        Ok(Self { schema, is_inferred, footers, warnings })
     }
+}
+
+/// A disk answers at once, and each footer that waits its turn takes memory.
+fn at_once(file: Option<&StoredFile>) -> usize {
+    if file.is_some_and(StoredFile::is_local) { 1 } else { FILES_AT_ONCE }
 }
 
 #[async_trait]
@@ -50,17 +73,25 @@ impl FileDecoder for ParquetDecoder {
         self.schema.clone()
     }
 
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
+    }
+
     fn support(&self, _filter: &Expr) -> Support {
         Support::Inexact
     }
 
     async fn parts(&self, file: &StoredFile, request: &ScanRequest) -> Result<Vec<FilePart>> {
-        let footer = &self.footers.of(file, false).await?;
-        if self.is_inferred {
-            schema::check_covered(&self.schema, footer.schema())?;
+        if file.size() == 0 {
+            return Ok(Vec::new());
         }
-        let mask = projection(footer, &request.schema);
-        types::refuse_intervals(footer, &mask)?;
+        let held = self.footers.of(file, false).await?;
+        let footer = &held.footer.named_as(&self.schema);
+        if self.is_inferred {
+            check_covered(&self.schema, &footer.schema)?;
+        }
+        let roots = footer.roots_of(&request.schema);
+        let mask = footer.check_readable(&roots).map(|()| footer.mask(&roots))?;
         let describe = |(group, at): (&RowGroupMetaData, u64)| {
             let mut part = FilePart::new(at..at + 1);
             part.statistics.rows = Estimate::Exact(group.num_rows().max(0).unsigned_abs());
@@ -91,7 +122,14 @@ impl FileDecoder for ParquetDecoder {
     }
 
     async fn read(&self, file: &StoredFile, part: Range<u64>, request: &ScanRequest) -> Result<BatchStream> {
-        let footer = self.footers.of(file, !request.filters.is_empty()).await?;
-        row_group::read(file, footer, part.start as usize, request).await
+        let held = self.footers.of(file, !request.filters.is_empty()).await?;
+        let footer = held.footer.named_as(&self.schema);
+        if footer.risks_overflow {
+            row_group::check_nanoseconds(file, &footer, &self.footers.settings, part.start as usize, request)
+                .await?;
+        }
+        let batches = row_group::read(file, footer, part.start as usize, request).await?;
+        // The footer's memory is in use for as long as its rows are read.
+        Ok(batches.inspect(move |_| _ = &held).boxed())
     }
 }

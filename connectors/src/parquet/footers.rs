@@ -1,110 +1,119 @@
-//! Reading footers, and keeping them for the scans of one table.
+//! Keeping footers for the scans of one table, as far as memory allows.
 
-use std::collections::HashMap;
-use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
 
-use overhand_sdk::arrow::datatypes::TimeUnit;
-use overhand_sdk::{Error, ErrorKind, Result};
-use parquet::DecodeResult;
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
-use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::{
-    FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, ParquetMetaDataReader,
-};
+use overhand_sdk::{MemoryQuota, QuotaReservation, Result};
 
-use super::{guarded, parquet_error, repair, types};
+use super::footer::{Footer, page_index_range, read_metadata, with_page_index};
+use super::settings::Settings;
 use crate::StoredFile;
 use crate::files::Version;
 use crate::sync::lock;
 
-/// Most footers are within this, and then take one request.
-const FOOTER_GUESS: u64 = 64 << 10;
+/// The first footers get this much or a sixteenth of the budget, and so do the latest.
+const MIN_CACHE_BYTES: u64 = 4 << 20;
+const CACHE_BYTES_WITHOUT_BUDGET: u64 = 256 << 20;
+/// How much larger a page index is once it is decoded.
+const PAGE_INDEX_GROWTH: u64 = 4;
 
-pub(super) async fn read_footer(file: &StoredFile, page_index: PageIndexPolicy) -> Result<ParquetMetaData> {
-    let decoder = ParquetMetaDataPushDecoder::try_new(file.size())
-        .map_err(|error| not_parquet(parquet_error(error)))?;
-    let tail = Range { start: file.size().saturating_sub(FOOTER_GUESS), end: file.size() };
-    decode(file, decoder.with_page_index_policy(page_index), vec![tail]).await
-}
-
-/// The footer of a file that anyone may have written, without its page index.
-async fn read_foreign_footer(file: &StoredFile) -> Result<ParquetMetaData> {
-    let footer = match read_footer(file, PageIndexPolicy::Skip).await {
-        Err(error) if error.kind() == ErrorKind::InvalidData => {
-            without_foreign_fields(file).await.ok_or(error)?
-        }
-        footer => footer?,
-    };
-    repair::with_sound_numbers(footer).map_err(parquet_error)
-}
-
-async fn without_foreign_fields(file: &StoredFile) -> Option<ParquetMetaData> {
-    let end = file.size().checked_sub(FOOTER_SIZE as u64)?;
-    let tail = FooterTail::try_from(&*file.read(end..file.size()).await.ok()?).ok()?;
-    let mut thrift = Vec::from(file.read(end.checked_sub(tail.metadata_length() as u64)?..end).await.ok()?);
-    repair::hide_foreign_fields(&mut thrift)?;
-    guarded(|| ParquetMetaDataReader::decode_metadata(&thrift).map_err(parquet_error)).ok()
-}
-
-fn not_parquet(error: Error) -> Error {
-    error.at("this is not a Parquet file, or is cut off").with_hint("check the file, or name its real format")
-}
-
-async fn decode(
-    file: &StoredFile,
-    mut decoder: ParquetMetaDataPushDecoder,
-    mut wanted: Vec<Range<u64>>,
-) -> Result<ParquetMetaData> {
-    loop {
-        for range in wanted {
-            decoder.push_range(range.clone(), file.read(range).await?).map_err(parquet_error)?;
-        }
-        wanted = match guarded(|| decoder.try_decode().map_err(parquet_error)).map_err(not_parquet)? {
-            DecodeResult::Data(metadata) => return Ok(metadata),
-            DecodeResult::NeedsData(ranges) => ranges,
-            DecodeResult::Finished => return Err(Error::invalid_data("it has no Parquet footer")),
-        };
-    }
-}
+/// A file, and whether the footer has been given its page index. That is read only once a filter could use it.
+type Key = (String, Version, bool);
 
 pub(super) struct Footers {
-    int96_unit: TimeUnit,
-    known: Mutex<HashMap<(String, Version), Footer>>,
+    pub(super) settings: Settings,
+    cache: Mutex<Cache>,
 }
 
-#[derive(Clone)]
-struct Footer {
-    plain: ArrowReaderMetadata,
-    /// Read only once a filter could use it.
-    with_page_index: Option<ArrowReaderMetadata>,
+pub(super) struct Held {
+    pub(super) footer: Footer,
+    bytes: u64,
+    _memory: QuotaReservation,
+}
+
+/// Files are gone through in the same order each time, so a full cache keeps the first ones: pushing them out would
+/// leave none for the next pass.
+struct Cache {
+    all: HashMap<Key, Arc<Held>>,
+    first_bytes: u64,
+    max_first_bytes: u64,
+    latest: VecDeque<Key>,
+    latest_bytes: u64,
+    memory: QuotaReservation,
+}
+
+impl Cache {
+    fn insert(&mut self, key: Key, held: Arc<Held>) {
+        let bytes = held.bytes;
+        if self.all.insert(key.clone(), held).is_some() {
+            return;
+        }
+        let total = self.first_bytes + bytes;
+        if total <= self.max_first_bytes && self.memory.grow_to(total, "footers").is_ok() {
+            self.first_bytes = total;
+            return;
+        }
+        self.latest.push_back(key);
+        self.latest_bytes += bytes;
+        while self.latest.len() > 1 && self.latest_bytes > self.max_first_bytes {
+            let oldest = self.latest.pop_front().and_then(|key| self.all.remove(&key));
+            self.latest_bytes -= oldest.map_or(0, |oldest| oldest.bytes);
+        }
+    }
 }
 
 impl Footers {
-    pub(super) fn new(int96_unit: TimeUnit) -> Self {
-        Self { int96_unit, known: Mutex::default() }
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<(String, Version), Footer>> {
-        lock(&self.known)
-    }
-
-    pub(super) async fn of(&self, file: &StoredFile, with_page_index: bool) -> Result<ArrowReaderMetadata> {
-        let key = (file.name().to_owned(), file.version().clone());
-        let typed = |footer| guarded(|| types::typed(footer, self.int96_unit));
-        let known = self.known().get(&key).cloned();
-        let mut footer = match known {
-            Some(footer) => footer,
-            None => Footer { plain: typed(read_foreign_footer(file).await?)?, with_page_index: None },
+    pub(super) fn new(settings: Settings, memory: &MemoryQuota) -> Self {
+        let max_first_bytes =
+            memory.limit().map_or(CACHE_BYTES_WITHOUT_BUDGET, |limit| MIN_CACHE_BYTES.max(limit / 16));
+        let (all, latest) = Default::default();
+        let cache = Cache {
+            all,
+            first_bytes: 0,
+            max_first_bytes,
+            latest,
+            latest_bytes: 0,
+            memory: memory.reservation(),
         };
-        if with_page_index && footer.with_page_index.is_none() {
-            let metadata = Arc::unwrap_or_clone(footer.plain.metadata().clone());
-            let decoder = ParquetMetaDataPushDecoder::try_new_with_metadata(file.size(), metadata)
-                .map_err(parquet_error)?;
-            let decoder = decoder.with_page_index_policy(PageIndexPolicy::Optional);
-            footer.with_page_index = Some(typed(decode(file, decoder, Vec::new()).await?)?);
+        Self { settings, cache: Mutex::new(cache) }
+    }
+
+    pub(super) async fn of(&self, file: &StoredFile, wants_page_index: bool) -> Result<Arc<Held>> {
+        let key = |has_page_index| (file.name().to_owned(), file.version().clone(), has_page_index);
+        let known = |has_page_index| lock(&self.cache).all.get(&key(has_page_index)).cloned();
+        if let Some(held) = known(wants_page_index) {
+            return Ok(held);
         }
-        self.known().insert(key, footer.clone());
-        Ok(footer.with_page_index.filter(|_| with_page_index).unwrap_or(footer.plain))
+        let keep = |has_page_index, metadata, bytes, memory| -> Result<Arc<Held>> {
+            let held = Arc::new(Held {
+                footer: Footer::new(Arc::new(metadata), &self.settings)?,
+                bytes,
+                _memory: memory,
+            });
+            lock(&self.cache).insert(key(has_page_index), held.clone());
+            Ok(held)
+        };
+        let plain = match known(false) {
+            Some(plain) => plain,
+            None => {
+                let mut memory = file.memory().reservation();
+                let (metadata, bytes) = read_metadata(file, &mut memory).await?;
+                keep(false, metadata, bytes, memory)?
+            }
+        };
+        let Some(index) = page_index_range(plain.footer.metadata()).filter(|_| wants_page_index) else {
+            return Ok(plain);
+        };
+        let (bytes, mut memory) = (
+            plain.bytes + (index.end - index.start).saturating_mul(PAGE_INDEX_GROWTH),
+            file.memory().reservation(),
+        );
+        if memory.grow_to(bytes, "its page index").is_err() {
+            return Ok(plain);
+        }
+        match with_page_index(file, plain.footer.metadata()).await? {
+            Some(metadata) => keep(true, metadata, bytes, memory),
+            None => Ok(plain),
+        }
     }
 }

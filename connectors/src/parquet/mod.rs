@@ -1,25 +1,33 @@
 //! Parquet.
 
+mod bands;
+mod batches;
 mod bloom;
+mod calendar;
 mod chunks;
 mod decoder;
+mod footer;
 mod footers;
 mod join;
+mod meter;
 mod pages;
 mod repair;
 mod row_group;
-mod schema;
+mod settings;
 mod statistics;
+mod thrift;
+mod trust;
 mod types;
 mod write;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::arrow::error::ArrowError;
 use overhand_sdk::{Error, ErrorKind, Options, Result, async_trait};
 use parquet::errors::ParquetError;
 
+use crate::damage::{damaged, guarded};
 use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile, Upload};
 
 /// The Parquet format. Each row group is a split. Scans skip what statistics, bloom filters and the
@@ -39,7 +47,7 @@ impl FileFormat for Parquet {
     }
 
     fn read_options(&self) -> &[&'static str] {
-        &["int96_unit"]
+        settings::OPTIONS
     }
 
     fn write_options(&self) -> &[&'static str] {
@@ -52,7 +60,7 @@ impl FileFormat for Parquet {
         options: &Options,
         schema: Option<SchemaRef>,
     ) -> Result<Arc<dyn FileDecoder>> {
-        Ok(Arc::new(decoder::ParquetDecoder::open(files, types::int96_unit(options)?, schema).await?))
+        Ok(Arc::new(decoder::ParquetDecoder::open(files, settings::Settings::new(options)?, schema).await?))
     }
 
     fn encoder(&self, options: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
@@ -85,7 +93,15 @@ fn parquet_error(error: ParquetError) -> Error {
     }
 }
 
-/// The `parquet` crate panics on some damaged files, where an error is due.
-fn guarded<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(Error::invalid_data("the file is damaged")))
+/// As [`parquet_error`], for what Arrow's reader has wrapped.
+fn read_error(error: ArrowError) -> Error {
+    match error {
+        ArrowError::ParquetError(why) if why.contains("CRC checksum") => {
+            damaged("a page does not match its checksum")
+        }
+        ArrowError::ParquetError(why) if !why.contains("NYI") => {
+            damaged(why.trim_start_matches("Parquet error: "))
+        }
+        other => other.into(),
+    }
 }

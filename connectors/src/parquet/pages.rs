@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use overhand_sdk::arrow::datatypes::Schema;
 use overhand_sdk::{Estimate, Filter, Statistics};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, RowSelection, RowSelector};
+use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 
+use super::footer::Footer;
 use super::statistics::page_statistics;
 
 /// The rows of `group` that may pass `filter`, whose columns are `tested`. `None` if any may.
 pub(super) fn selection(
-    footer: &ArrowReaderMetadata,
+    footer: &Footer,
     group: usize,
     filter: &Filter,
     tested: &Schema,

@@ -1,7 +1,11 @@
 //! Footers that stray from the format in ways that other readers forgive.
 
+use std::ops::Range;
+
 use parquet::errors::Result;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
+
+use super::thrift::{BINARY, I32, LIST, STRUCT, Thrift};
 
 /// Old writers left the file's row count at zero, for which the crate reads no rows. Some give the
 /// offset 0 for a dictionary page that is not there.
@@ -12,7 +16,9 @@ pub(super) fn with_sound_numbers(footer: ParquetMetaData) -> Result<ParquetMetaD
         file.version(),
         rows,
         file.created_by().map(String::from),
-        file.key_value_metadata().cloned(),
+        file.key_value_metadata().map(|pairs| {
+            pairs.iter().filter(|pair| pair.key.bytes().any(|byte| byte != DROPPED)).cloned().collect()
+        }),
         file.schema_descr_ptr(),
         file.column_orders().cloned(),
     );
@@ -24,85 +30,74 @@ pub(super) fn with_sound_numbers(footer: ParquetMetaData) -> Result<ParquetMetaD
     Ok(ParquetMetaData::new(file, groups))
 }
 
-/// The ids of the fields that lead from a footer to a chunk's `bloom_filter_length`.
-const BLOOM_FILTER_LENGTH: [u64; 4] = [4, 1, 3, 15];
-const MOST_DEPTH: usize = 16;
+/// Stands for a key of the file's metadata whose pair is not text.
+const DROPPED: u8 = 0;
 
-/// The types of Thrift's compact protocol.
-mod wire {
-    pub(super) const TRUE: u8 = 1;
-    pub(super) const FALSE: u8 = 2;
-    pub(super) const BYTE: u8 = 3;
-    pub(super) const I16: u8 = 4;
-    pub(super) const I32: u8 = 5;
-    pub(super) const I64: u8 = 6;
-    pub(super) const DOUBLE: u8 = 7;
-    pub(super) const BINARY: u8 = 8;
-    pub(super) const LIST: u8 = 9;
-    pub(super) const STRUCT: u8 = 12;
+/// What a footer holds, as far as decoding it could do harm.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) fields: u64,
+    pub(super) chunks: u64,
+    /// The most groups that a column lies in. The crate follows them by recursion.
+    pub(super) depth: usize,
 }
 
-/// Dremio's files have a list under the id that the format later gave to a number, and the crate
-/// reads it as that number. This gives it an id that the crate skips. `None` if `thrift` is damaged.
-pub(super) fn hide_foreign_fields(thrift: &mut [u8]) -> Option<()> {
-    Walk { thrift, at: 0 }.value(wire::STRUCT, Some(&BLOOM_FILTER_LENGTH), MOST_DEPTH)
+/// Surveys a footer, and mends in place what the crate would refuse. `None` if it is damaged.
+pub(super) fn survey_and_mend(footer: &mut [u8]) -> Option<Survey> {
+    let (mut survey, mut open_groups, mut mends) = (Survey::default(), Vec::<u64>::new(), Vec::new());
+    let bytes = &*footer;
+    Thrift::new(bytes).fields(|thrift, id, kind| match (id, kind) {
+        (2, LIST) => thrift.structs(|thrift| {
+            let mut children = 0;
+            thrift.fields(|thrift, id, kind| match (id, kind) {
+                (5, I32) => thrift.count().map(|count| children = count),
+                _ => thrift.skip(kind),
+            })?;
+            (survey.fields, survey.depth) = (survey.fields + 1, survey.depth.max(open_groups.len()));
+            open_groups.last_mut().into_iter().for_each(|left| *left -= 1);
+            open_groups.push(children);
+            while open_groups.pop_if(|left| *left == 0).is_some() {}
+            Some(())
+        }),
+        (4, LIST) => thrift.structs(|thrift| {
+            thrift.fields(|thrift, id, kind| match (id, kind) {
+                (1, LIST) => thrift
+                    .structs(|thrift| column_chunk(thrift, bytes, &mut mends).map(|()| survey.chunks += 1)),
+                _ => thrift.skip(kind),
+            })
+        }),
+        (5, LIST) => thrift.structs(|thrift| key_and_value(thrift, &mut mends)),
+        _ => thrift.skip(kind),
+    })?;
+    mends.into_iter().for_each(|(place, byte)| footer[place].fill(byte));
+    open_groups.is_empty().then_some(survey)
 }
 
-struct Walk<'a> {
-    thrift: &'a mut [u8],
-    at: usize,
+/// Dremio's files have a list under the id that the format later gave to `bloom_filter_length`, and the crate reads it
+/// as that number. This gives it an id that the crate skips.
+fn column_chunk(thrift: &mut Thrift, bytes: &[u8], mends: &mut Vec<(Range<usize>, u8)>) -> Option<()> {
+    thrift.fields(|thrift, id, kind| match (id, kind) {
+        (3, STRUCT) => thrift.fields(|thrift, id, kind| {
+            let head = bytes[thrift.at - 1];
+            if id == 15 && kind != I32 && head & 15 == kind && head >> 4 > 0 {
+                mends.push((thrift.at - 1..thrift.at, head | 0xF0));
+            }
+            thrift.skip(kind)
+        }),
+        _ => thrift.skip(kind),
+    })
 }
 
-impl Walk<'_> {
-    fn byte(&mut self) -> Option<u8> {
-        self.skip(1).map(|()| self.thrift[self.at - 1])
-    }
-
-    fn skip(&mut self, len: u64) -> Option<()> {
-        self.at = self.at.checked_add(len.try_into().ok()?).filter(|end| *end <= self.thrift.len())?;
-        Some(())
-    }
-
-    fn varint(&mut self) -> Option<u64> {
-        let len = self.thrift[self.at..].iter().take(10).position(|byte| *byte < 0x80)? + 1;
-        let digits = self.thrift[self.at..][..len].iter().rev();
-        self.at += len;
-        Some(digits.fold(0, |number, byte| number << 7 | u64::from(byte & 0x7F)))
-    }
-
-    /// `path` is what is left of the way to the field, if this value lies on it.
-    fn value(&mut self, kind: u8, path: Option<&[u64]>, depth: usize) -> Option<()> {
-        match kind {
-            wire::TRUE | wire::FALSE | wire::BYTE => self.skip(1),
-            wire::I16 | wire::I32 | wire::I64 => self.varint().map(drop),
-            wire::DOUBLE => self.skip(8),
-            wire::BINARY => self.varint().and_then(|len| self.skip(len)),
-            wire::LIST => {
-                let (head, depth) = (self.byte()?, depth.checked_sub(1)?);
-                let len = if head >> 4 == 15 { self.varint()? } else { u64::from(head >> 4) };
-                (0..len).try_for_each(|_| self.value(head & 15, path, depth))
-            }
-            wire::STRUCT => self.fields(path, depth.checked_sub(1)?),
-            _ => None,
-        }
-    }
-
-    fn fields(&mut self, path: Option<&[u64]>, depth: usize) -> Option<()> {
-        let mut id = 0_u64;
-        loop {
-            let head = self.byte()?;
-            let (step, kind) = (u64::from(head >> 4), head & 15);
-            if head == 0 {
-                return Some(());
-            }
-            id = if step == 0 { self.varint()? / 2 } else { id.saturating_add(step) };
-            let rest = path.and_then(|path| path.strip_prefix(&[id]));
-            if rest.is_some_and(<[u64]>::is_empty) && kind != wire::I32 && step > 0 {
-                self.thrift[self.at - 1] |= 0xF0;
-            }
-            if kind != wire::TRUE && kind != wire::FALSE {
-                self.value(kind, rest, depth)?;
-            }
-        }
-    }
+/// pyarrow stores any bytes there, and the crate takes only text.
+fn key_and_value(thrift: &mut Thrift, mends: &mut Vec<(Range<usize>, u8)>) -> Option<()> {
+    let (mut places, mut is_text) = (Vec::new(), true);
+    thrift.fields(|thrift, _, kind| match kind {
+        BINARY => thrift.binary().map(|bytes| {
+            is_text &= str::from_utf8(bytes).is_ok();
+            places.push((thrift.at - bytes.len()..thrift.at, DROPPED));
+        }),
+        _ => thrift.skip(kind),
+    })?;
+    mends.extend(places.into_iter().filter(|_| !is_text));
+    Some(())
 }

@@ -5,28 +5,32 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
+use overhand_sdk::arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
+use overhand_sdk::arrow::compute::cast;
+use overhand_sdk::arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef, TimeUnit};
 use overhand_sdk::arrow::error::ArrowError;
-use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use overhand_sdk::size::{BATCH_BYTES, BATCH_ROWS, slices};
 use overhand_sdk::{
     BatchStream, CompareOp, Error, Expr, Filter, Predicate, Result, ScanRequest, batch_stream,
 };
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowPredicateFn, ArrowReaderBuilder, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowFilter,
-};
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderBuilder, RowFilter};
 use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
+use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use super::chunks::{Chunks, byte_range, fetch_joined};
-use super::{guarded, pages, parquet_error, schema};
+use super::batches;
+use super::chunks::{Chunks, byte_range, fetch_joined, total_len};
+use super::footer::Footer;
+use super::meter::LARGE_VALUE_BYTES;
+use super::settings::Settings;
+use super::{guarded, pages, parquet_error};
 use crate::StoredFile;
+use crate::columns::convert::{adapt, adapt_in_parts, decoded_schema};
+use crate::damage::damaged;
 use crate::files::background::Started;
-
-const BATCH_ROWS: u64 = 8192;
-const BATCH_BYTES: u64 = 4 << 20;
 
 /// What a request's filters test.
 pub(super) struct Tests {
@@ -46,13 +50,7 @@ impl Tests {
     }
 }
 
-pub(super) fn projection(footer: &ArrowReaderMetadata, wanted: &Schema) -> ProjectionMask {
-    let names: BTreeSet<&String> = wanted.fields().iter().map(|field| field.name()).collect();
-    let roots = footer.schema().fields().iter().enumerate().filter(|(_, field)| names.contains(field.name()));
-    ProjectionMask::roots(footer.parquet_schema(), roots.map(|(at, _)| at))
-}
-
-fn chunks_in<'a>(
+pub(super) fn chunks_in<'a>(
     group: &'a RowGroupMetaData,
     mask: &'a ProjectionMask,
 ) -> impl Iterator<Item = &'a ColumnChunkMetaData> {
@@ -72,114 +70,217 @@ pub(super) fn decoded_size(group: &RowGroupMetaData, mask: &ProjectionMask) -> u
     chunks_in(group, mask).map(size).fold(0, u64::saturating_add)
 }
 
+/// One row group, and what is wanted of it.
+#[derive(Clone)]
+pub(super) struct Wanted {
+    pub(super) footer: Footer,
+    pub(super) group: usize,
+    /// The positions of the file's columns that are decoded.
+    pub(super) roots: Vec<usize>,
+    pub(super) filters: Vec<Expr>,
+    pub(super) tests: Arc<Tests>,
+    pub(super) limit: Option<usize>,
+    /// Whether the filters' columns are decoded first, and the others only for rows that pass.
+    pub(super) tests_first: bool,
+}
+
 pub(super) async fn read(
     file: &StoredFile,
-    footer: ArrowReaderMetadata,
+    footer: Footer,
     at: usize,
     request: &ScanRequest,
 ) -> Result<BatchStream> {
     let group = footer.metadata().row_groups().get(at);
-    let group = group.ok_or_else(|| Error::invalid_argument(format!("it has no row group {at}")))?;
-    let rows = group.num_rows().unsigned_abs();
-    let batches = match Chunks::local(file).await? {
-        Some(chunks) => {
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, footer.clone());
-            let mut reader = Some(guarded(|| {
-                configure(builder, &footer, at, request, Reach::Local)?.build().map_err(parquet_error)
-            })?);
-            batch_stream(std::iter::from_fn(move || {
-                let mut own = reader.take()?;
-                let next = guarded(|| Ok(own.next().transpose()?)).transpose()?;
-                reader = next.is_ok().then_some(own);
-                Some(next)
-            }))
-        }
-        None => {
-            let builder = ParquetPushDecoderBuilder::new_with_metadata(footer.clone());
-            fetching(
-                file,
-                guarded(|| {
-                    configure(builder, &footer, at, request, Reach::Remote)?.build().map_err(parquet_error)
-                })?,
-            )?
-        }
-    };
-    let expected =
-        request.filters.is_empty().then(|| request.limit.map_or(rows, |limit| rows.min(limit as u64)));
-    let (schema, mut seen) = (request.schema.clone(), 0);
-    let mut finish = move |batch: Option<RecordBatch>| {
-        seen += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
-        if seen > rows || (batch.is_none() && expected.is_some_and(|expected| seen != expected)) {
-            return Err(Error::invalid_data("it holds another number of rows than its footer says"));
-        }
-        batch.map(|batch| schema::adapt(&batch, &schema)).transpose()
-    };
-    let batches = batches.map_ok(Some).chain(stream::iter([Ok(None)]));
-    let batches = batches.try_filter_map(move |batch| std::future::ready(finish(batch)));
-    Ok(batches.map_err(move |error| error.at(format_args!("row group {at}"))).boxed())
-}
-
-#[derive(PartialEq)]
-enum Reach {
-    Local,
-    Remote,
-}
-
-/// Whether it pays to decode the tested columns twice, in the hope of skipping the others. Skipping
-/// scattered rows costs about as much as decoding them, so few must pass or the tests must be cheap.
-fn testing_first_pays(footer: &ArrowReaderMetadata, at: usize, wanted: &Schema, tests: &Tests) -> bool {
-    const CHEAP_SHARE: u64 = 8;
-    /// A column that takes this much for each value has thousands of distinct ones.
-    const RARE_BITS: i64 = 12;
-    let group = footer.metadata().row_group(at);
-    let size = |columns: &Schema| decoded_size(group, &projection(footer, columns));
-    let picks_rare_values = |term: &Filter| {
-        let (Filter::Compare(name, CompareOp::Eq, _) | Filter::In(name, _)) = term else { return false };
-        let is_rare = |chunk: &ColumnChunkMetaData| {
-            chunk.uncompressed_size().saturating_mul(8) >= chunk.num_values().saturating_mul(RARE_BITS)
-        };
-        group.columns().iter().any(|chunk| chunk.column_descr().name() == name && is_rare(chunk))
-    };
-    size(&tests.columns).saturating_mul(CHEAP_SHARE) <= size(wanted)
-        || matches!(&tests.simple, Filter::And(terms) if terms.iter().any(picks_rare_values))
-}
-
-fn configure<T>(
-    builder: ArrowReaderBuilder<T>,
-    footer: &ArrowReaderMetadata,
-    at: usize,
-    request: &ScanRequest,
-    reach: Reach,
-) -> Result<ArrowReaderBuilder<T>> {
-    let (group, mask, tests) =
-        (footer.metadata().row_group(at), projection(footer, &request.schema), Tests::of(request));
-    chunks_in(group, &mask).try_for_each(|chunk| byte_range(chunk).map(drop))?;
-    let batch_rows =
-        BATCH_BYTES.saturating_mul(group.num_rows().unsigned_abs()) / decoded_size(group, &mask).max(1);
-    let mut builder = builder
-        .with_row_groups(vec![at])
-        .with_projection(mask)
-        .with_batch_size(batch_rows.clamp(1, BATCH_ROWS) as usize);
-    if let Some(limit) = request.limit {
-        builder = builder.with_limit(limit);
-    }
-    if let Some(rows) = pages::selection(footer, at, &tests.simple, &tests.columns) {
-        builder = builder.with_row_selection(rows);
-    }
+    let rows = group
+        .ok_or_else(|| Error::invalid_argument(format!("it has no row group {at}")))?
+        .num_rows()
+        .unsigned_abs();
+    let (roots, tests) = (footer.roots_of(&request.schema), Arc::new(Tests::of(request)));
     // Where no other column is wanted, the SDK's own pass over the rows is enough.
     let has_others =
         !request.filters.is_empty() && tests.columns.fields().len() < request.schema.fields().len();
-    if has_others && (reach == Reach::Remote || testing_first_pays(footer, at, &request.schema, &tests)) {
-        let predicate = Predicate::new(Expr::And(request.filters.clone()), &tests.columns)?;
-        let mask = projection(footer, &tests.columns);
-        let passes = move |batch: RecordBatch| {
-            let passing = schema::adapt(&batch, &tests.columns).and_then(|batch| predicate.evaluate(&batch));
-            passing.map_err(|error| ArrowError::ExternalError(error.into()))
+    let mut wanted = Wanted {
+        footer,
+        group: at,
+        roots,
+        filters: request.filters.clone(),
+        tests,
+        limit: request.limit,
+        tests_first: has_others,
+    };
+    let decoded =
+        decode(file, &mut wanted).await.map_err(|error| error.at(format_args!("row group {at}")))?;
+    let expected =
+        request.filters.is_empty().then(|| request.limit.map_or(rows, |limit| rows.min(limit as u64)));
+    let (schema, wanted, mut seen) = (request.schema.clone(), Arc::new(wanted), 0);
+    let finish = move |batch: Result<Option<RecordBatch>>| {
+        let batch = batch?;
+        seen += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+        if seen > rows || (batch.is_none() && expected.is_some_and(|expected| seen != expected)) {
+            return Err(damaged("it holds another number of rows than its footer says"));
+        }
+        let (schema, wanted) = (schema.clone(), wanted.clone());
+        let convert = move |slice: Result<RecordBatch>| {
+            guarded(|| adapt_in_parts(&wanted.footer.interpret(&slice?, &wanted.roots)?, &schema))
         };
-        builder =
-            builder.with_row_filter(RowFilter::new(vec![Box::new(ArrowPredicateFn::new(mask, passes))]));
+        let parts = stream::iter(batch.into_iter().flat_map(|batch| slices(&batch))).map(convert);
+        Ok(parts.map_ok(|parts| stream::iter(parts).map(Ok)).try_flatten())
+    };
+    let batches = decoded.map_ok(Some).chain(stream::iter([Ok(None)])).map(finish).try_flatten();
+    Ok(batches.map_err(move |error: Error| error.at(format_args!("row group {at}"))).boxed())
+}
+
+/// The batches as the crate decodes them. From a store, the first bytes are asked for at once.
+async fn decode(file: &StoredFile, wanted: &mut Wanted) -> Result<BatchStream> {
+    let (mask, memory) = (wanted.footer.mask(&wanted.roots), file.memory().clone());
+    let ranges = chunks_in(wanted.metadata(), &mask).map(byte_range).collect::<Result<Vec<_>>>()?;
+    if let Some(chunks) = Chunks::local(file).await? {
+        wanted.tests_first = wanted.tests_first && wanted.testing_first_pays();
+        return Ok(batch_stream(batches::decode(chunks, wanted.clone(), &memory)?));
     }
-    Ok(builder)
+    // Only this decoder fetches just the pages that a filter leaves. It cannot be metered.
+    let has_large_values = |chunk: &ColumnChunkMetaData| {
+        let bytes = chunk
+            .uncompressed_size()
+            .max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0))
+            .unsigned_abs();
+        bytes > 8 * BATCH_BYTES as u64
+            && bytes > wanted.metadata().num_rows().unsigned_abs() * LARGE_VALUE_BYTES / 4
+    };
+    let fits = Chunks::fit_in_memory(file, &ranges);
+    if !wanted.filters.is_empty() && fits && !chunks_in(wanted.metadata(), &mask).any(has_large_values) {
+        let mut held = memory.reservation();
+        held.grow_to(total_len(&ranges), "fetching a row group")?;
+        let builder = ParquetPushDecoderBuilder::new_with_metadata(wanted.footer.reader.clone());
+        let decoder = guarded(|| {
+            wanted.configure(builder, wanted.average_batch_rows(), || ())?.build().map_err(parquet_error)
+        })?;
+        return Ok(fetching(file, decoder)?.inspect(move |_| _ = &held).boxed());
+    }
+    wanted.tests_first = wanted.tests_first && wanted.testing_first_pays();
+    let wanted = wanted.clone();
+    let decode = move |chunks| std::future::ready(batches::decode(chunks, wanted, &memory).map(batch_stream));
+    Ok(Chunks::fetch(file, ranges)?.and_then(decode).try_flatten_stream().boxed())
+}
+
+/// Refuses a row group in which an `INT96` lies beyond what nanoseconds can count. The crate would wrap it around.
+pub(super) async fn check_nanoseconds(
+    file: &StoredFile,
+    footer: &Footer,
+    settings: &Settings,
+    at: usize,
+    request: &ScanRequest,
+) -> Result<()> {
+    fn fits(column: &ArrayData) -> bool {
+        let micros = matches!(column.data_type(), DataType::Timestamp(TimeUnit::Microsecond, None))
+            .then(|| cast(&make_array(column.clone()), &DataType::Int64));
+        let all_fit = |micros: ArrayRef| {
+            micros.as_primitive::<Int64Type>().iter().flatten().all(|own| own.checked_mul(1000).is_some())
+        };
+        micros.is_none_or(|micros| micros.is_ok_and(all_fit)) && column.child_data().iter().all(fits)
+    }
+    let columns = footer.reader.parquet_schema().columns();
+    let mut roots = footer.roots_of(&request.schema);
+    roots.retain(|root| {
+        columns[footer.leaves_of(*root)].iter().any(|leaf| leaf.physical_type() == Type::INT96)
+    });
+    let coarse = Footer::new(
+        footer.reader.metadata().clone(),
+        &Settings { int96_unit: TimeUnit::Microsecond, ..settings.clone() },
+    )?;
+    let tests = Arc::new(Tests { simple: Filter::And(Vec::new()), columns: Schema::empty().into() });
+    let mut wanted = Wanted {
+        footer: coarse,
+        group: at,
+        roots,
+        filters: Vec::new(),
+        tests,
+        limit: None,
+        tests_first: false,
+    };
+    let mut batches = decode(file, &mut wanted).await?;
+    while let Some(batch) = batches.try_next().await? {
+        if let Some(at) = batch.columns().iter().position(|column| !fits(&column.to_data())) {
+            let message = format!(
+                "column `{}` has a time outside 1677 to 2262, which nanoseconds cannot count",
+                batch.schema_ref().field(at).name()
+            );
+            return Err(Error::invalid_data(message).with_hint("set the option int96_unit=us"));
+        }
+    }
+    Ok(())
+}
+
+impl Wanted {
+    pub(super) fn metadata(&self) -> &RowGroupMetaData {
+        self.footer.metadata().row_group(self.group)
+    }
+
+    fn size_of(&self, roots: &[usize]) -> u64 {
+        decoded_size(self.metadata(), &self.footer.mask(roots))
+    }
+
+    /// How many rows of the average size make a batch.
+    pub(super) fn average_batch_rows(&self) -> usize {
+        let rows = (BATCH_BYTES as u64).saturating_mul(self.metadata().num_rows().unsigned_abs())
+            / self.size_of(&self.roots).max(1);
+        rows.clamp(1, BATCH_ROWS as u64) as usize
+    }
+
+    /// Whether it pays to decode the tested columns twice, in the hope of skipping the others. Skipping
+    /// scattered rows costs about as much as decoding them, so few must pass or the tests must be cheap.
+    fn testing_first_pays(&self) -> bool {
+        const CHEAP_SHARE: u64 = 8;
+        /// A column that takes this much for each value has thousands of distinct ones.
+        const RARE_BITS: i64 = 12;
+        let picks_rare_values = |term: &Filter| {
+            let (Filter::Compare(name, CompareOp::Eq, _) | Filter::In(name, _)) = term else { return false };
+            let is_rare = |chunk: &ColumnChunkMetaData| {
+                chunk.uncompressed_size().saturating_mul(8) >= chunk.num_values().saturating_mul(RARE_BITS)
+            };
+            self.metadata()
+                .columns()
+                .iter()
+                .any(|chunk| chunk.column_descr().name() == name && is_rare(chunk))
+        };
+        self.size_of(&self.footer.roots_of(&self.tests.columns)).saturating_mul(CHEAP_SHARE)
+            <= self.size_of(&self.roots)
+            || matches!(&self.tests.simple, Filter::And(terms) if terms.iter().any(picks_rare_values))
+    }
+
+    /// `after_test` is called each time that a batch has been tested.
+    pub(super) fn configure<T>(
+        &self,
+        builder: ArrowReaderBuilder<T>,
+        batch_rows: usize,
+        after_test: impl Fn() + Send + 'static,
+    ) -> Result<ArrowReaderBuilder<T>> {
+        let Self { footer, tests, .. } = self.clone();
+        let mut builder = builder
+            .with_row_groups(vec![self.group])
+            .with_projection(footer.mask(&self.roots))
+            .with_batch_size(batch_rows);
+        if let Some(rows) = pages::selection(&footer, self.group, &tests.simple, &tests.columns) {
+            builder = builder.with_row_selection(rows);
+        }
+        if self.tests_first {
+            let (predicate, roots) = (
+                Predicate::new(Expr::And(self.filters.clone()), &tests.columns)?,
+                footer.roots_of(&tests.columns),
+            );
+            let mask = footer.mask(&roots);
+            let passes = move |batch: RecordBatch| {
+                after_test();
+                let passing = footer
+                    .interpret(&batch, &roots)
+                    .and_then(|batch| predicate.evaluate(&adapt(&batch, &decoded_schema(&tests.columns))?));
+                passing.map_err(|error| ArrowError::ExternalError(error.into()))
+            };
+            builder =
+                builder.with_row_filter(RowFilter::new(vec![Box::new(ArrowPredicateFn::new(mask, passes))]));
+        }
+        Ok(builder)
+    }
 }
 
 enum Step {

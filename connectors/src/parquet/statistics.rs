@@ -5,37 +5,51 @@ use std::ops::Range;
 use overhand_sdk::arrow::array::ArrayRef;
 use overhand_sdk::arrow::datatypes::{DataType, Field};
 use overhand_sdk::{ColumnStatistics, Estimate, Value};
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::basic::{ColumnOrder, SortOrder, Type};
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::basic::Type;
 
-/// For a flat column of the table that the file holds with the same type.
-pub(super) fn converter<'a>(file: &'a ArrowReaderMetadata, field: &Field) -> Option<StatisticsConverter<'a>> {
-    let is_as_stored = file.schema().field_with_name(field.name()).ok()?.data_type() == field.data_type();
-    if !is_as_stored || field.data_type().is_nested() {
+use super::calendar::is_unchanged;
+use super::footer::Footer;
+use super::trust::Trust;
+
+/// For a flat column of the table that the file holds with the same type, and whether its values may be rebased.
+pub(super) fn converter<'a>(file: &'a Footer, field: &Field) -> Option<(StatisticsConverter<'a>, bool)> {
+    let (root, own) = file.schema.column_with_name(field.name())?;
+    let (stored, columns) = (file.reader.schema().field(root), file.reader.parquet_schema());
+    // An enum's bounds are bytes.
+    if own.data_type() != field.data_type()
+        || field.data_type().is_nested()
+        || stored.data_type().is_string() != own.data_type().is_string()
+    {
         return None;
     }
-    StatisticsConverter::try_new(field.name(), file.schema(), file.parquet_schema()).ok()
+    let converter = StatisticsConverter::try_new(stored.name(), file.reader.schema(), columns).ok()?;
+    let is_rebased =
+        file.calendar.rebases(&columns.column(converter.parquet_column_index()?), stored.data_type());
+    Some((converter, is_rebased))
 }
 
 /// The figures of the table's column `field` in each row group, if the file has any.
-pub(super) fn column_statistics(file: &ArrowReaderMetadata, field: &Field) -> Option<Vec<ColumnStatistics>> {
-    let converter = converter(file, field)?;
+pub(super) fn column_statistics(file: &Footer, field: &Field) -> Option<Vec<ColumnStatistics>> {
+    let (converter, is_rebased) = converter(file, field).filter(|_| file.trust > Trust::Nothing)?;
     let (leaf, groups) = (converter.parquet_column_index()?, file.metadata().row_groups());
     let order = file.metadata().file_metadata().column_order(leaf);
     let figures = groups.iter().map(|group| {
         let (chunk, mut figures) = (group.column(leaf), ColumnStatistics::default());
         let Some(stored) = chunk.statistics() else { return figures };
         if let (true, Ok(mins), Ok(maxes)) = (
-            bounds_are_ordered(chunk, order),
+            file.trust.covers(chunk, order),
             converter.row_group_mins([group]),
             converter.row_group_maxes([group]),
         ) {
             // Text bounds may be cut short, whatever an old writer says of them.
             let is_whole = chunk.column_type() != Type::BYTE_ARRAY || field.data_type().is_numeric();
             let (min, max) = (is_whole && stored.min_is_exact(), is_whole && stored.max_is_exact());
-            figures = with_bounds(bound(&mins, 0, min), bound(&maxes, 0, max), field.data_type());
+            figures = with_bounds(
+                bound(&mins, 0, min, is_rebased),
+                bound(&maxes, 0, max, is_rebased),
+                field.data_type(),
+            );
         }
         figures.nulls = stored.null_count_opt().map_or(Estimate::Unknown, Estimate::Exact);
         figures
@@ -49,15 +63,15 @@ pub(super) struct Page {
 }
 
 /// The pages of one column chunk, which cover its rows, if the footer has a sound index of them.
-pub(super) fn page_statistics(file: &ArrowReaderMetadata, field: &Field, group: usize) -> Option<Vec<Page>> {
-    let (converter, footer) = (converter(file, field)?, file.metadata());
+pub(super) fn page_statistics(file: &Footer, field: &Field, group: usize) -> Option<Vec<Page>> {
+    let ((converter, is_rebased), footer) = (converter(file, field)?, file.metadata());
     let (leaf, columns, offsets) =
         (converter.parquet_column_index()?, footer.column_index()?, footer.offset_index()?);
     let (chunk, index) = (footer.row_group(group).column(leaf), columns.get(group)?.get(leaf)?);
     let starts = offsets.get(group)?.get(leaf)?.page_locations().iter().map(|page| page.first_row_index);
     let edges: Vec<i64> = starts.chain([footer.row_group(group).num_rows()]).collect();
     let is_sound = chunk.column_index_offset().is_some()
-        && bounds_are_ordered(chunk, footer.file_metadata().column_order(leaf))
+        && file.trust.covers(chunk, footer.file_metadata().column_order(leaf))
         && edges[0] == 0
         && edges.is_sorted_by(|a, b| a < b)
         && index.num_pages() + 1 == edges.len() as u64;
@@ -67,7 +81,11 @@ pub(super) fn page_statistics(file: &ArrowReaderMetadata, field: &Field, group: 
     let mins = converter.data_page_mins(columns, offsets, [&group]).ok()?;
     let maxes = converter.data_page_maxes(columns, offsets, [&group]).ok()?;
     let page = |(at, edges): (usize, &[i64])| {
-        let mut figures = with_bounds(bound(&mins, at, false), bound(&maxes, at, false), field.data_type());
+        let mut figures = with_bounds(
+            bound(&mins, at, false, is_rebased),
+            bound(&maxes, at, false, is_rebased),
+            field.data_type(),
+        );
         figures.nulls = index
             .null_count(at)
             .and_then(|nulls| nulls.try_into().ok())
@@ -77,10 +95,11 @@ pub(super) fn page_statistics(file: &ArrowReaderMetadata, field: &Field, group: 
     Some(edges.windows(2).enumerate().map(page).collect())
 }
 
-fn bound(bounds: &ArrayRef, at: usize, is_exact: bool) -> Estimate<Value> {
+fn bound(bounds: &ArrayRef, at: usize, is_exact: bool, is_rebased: bool) -> Estimate<Value> {
     match Value::from_array(bounds, at) {
         None | Some(Value::Null) => Estimate::Unknown,
         Some(Value::Float(bound)) if bound.is_nan() => Estimate::Unknown,
+        Some(value) if is_rebased && !is_unchanged(&value) => Estimate::Unknown,
         Some(value) if is_exact => Estimate::Exact(value),
         Some(value) => Estimate::Estimated(value),
     }
@@ -97,16 +116,4 @@ fn with_bounds(min: Estimate<Value>, max: Estimate<Value>, data_type: &DataType)
         (false, max) => (min, max),
     };
     figures
-}
-
-/// Old files compared every type as signed, which is wrong for unsigned numbers and for bytes.
-fn bounds_are_ordered(chunk: &ColumnChunkMetaData, order: ColumnOrder) -> bool {
-    let is_bytes = matches!(chunk.column_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY);
-    let is_old = chunk.statistics().is_none_or(|stored| stored.is_min_max_deprecated());
-    match chunk.column_descr().sort_order() {
-        _ if chunk.column_type() == Type::INT96 || order == ColumnOrder::UNKNOWN => false,
-        SortOrder::SIGNED if !is_bytes => true,
-        SortOrder::SIGNED | SortOrder::UNSIGNED => !is_old && order != ColumnOrder::UNDEFINED,
-        _ => false,
-    }
 }

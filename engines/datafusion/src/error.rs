@@ -3,6 +3,8 @@
 use datafusion::error::DataFusionError;
 use overhand_sdk::{Error, ErrorKind};
 
+use crate::wording::in_plain_words;
+
 /// Keeps `error` whole, for `find_root` and [`from_engine`] to find.
 pub fn to_engine(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
@@ -35,5 +37,5 @@ pub(crate) fn describe(error: &DataFusionError) -> Error {
         }
         _ => ErrorKind::External,
     };
-    Error::new(kind, error.strip_backtrace())
+    in_plain_words(kind, error)
 }

@@ -27,6 +27,8 @@ mod pieces;
 mod setup;
 mod shuffle;
 mod source;
+mod standard;
+mod wording;
 mod write;
 
 pub use datafusion;
@@ -46,5 +48,6 @@ pub mod internal {
     pub use crate::pieces::{PiecewiseExec, emits_build_rows_last};
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
     pub use crate::source::{Invalidator, PlannedScan, ScanSpec, open_as};
+    pub use crate::standard::{ExactAggregate, ExactFunction};
     pub use crate::write::{CommitExec, Destination, StageExec, ordering_of};
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::execution::memory_pool::{self, MemoryConsumer, MemoryLimit, MemoryReservation};
-use overhand_sdk::BatchStream;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::{BatchStream, Input, MemoryQuota};
 use overhand_shuffle::{MemoryPool, Reservation, TaskContext};
 
 /// A writer gains little from more, so an unlimited pool does not keep a whole shuffle in memory.
@@ -50,6 +50,37 @@ impl Reservation for Capped {
     fn try_resize(&mut self, bytes: usize) -> bool {
         bytes <= self.most && self.reservation.try_resize(bytes).is_ok()
     }
+}
+
+/// Where readers and encoders ask for more than they usually hold. They may have half of a limited pool. Operators
+/// that can spill may hold all of it at that moment, and make room at their next batch.
+pub(crate) fn quota_in(pool: &Arc<dyn memory_pool::MemoryPool>) -> MemoryQuota {
+    let Some(limit) = limit_of(&**pool) else { return MemoryQuota::default() };
+    let held = Arc::new(MemoryConsumer::new("Overhand's readers and encoders").register(pool));
+    MemoryQuota::new(limit as u64, move |bytes| {
+        let wanted = bytes.saturating_add(held.size() as u64).saturating_mul(2);
+        if wanted > limit as u64 {
+            return Err(wanted);
+        }
+        held.grow(bytes as usize);
+        Ok(Granted(held.clone(), bytes as usize))
+    })
+}
+
+struct Granted(Arc<MemoryReservation>, usize);
+
+impl Drop for Granted {
+    fn drop(&mut self) {
+        self.0.shrink(self.1);
+    }
+}
+
+/// `input`, which draws on `pool` unless it has a quota of its own.
+pub(crate) fn drawing_on(pool: &Arc<dyn memory_pool::MemoryPool>, mut input: Input) -> Input {
+    if input.memory.limit().is_none() {
+        input.memory = quota_in(pool);
+    }
+    input
 }
 
 /// The context for one of `tasks` shuffle tasks that run side by side.

@@ -13,9 +13,10 @@ use overhand_shuffle::{Checkpoints, Session, ShuffleConfig, ShuffleManager, Sort
 use crate::OverhandTable;
 use crate::copy::{CopyPlanner, StoredAs};
 use crate::error::to_engine;
-use crate::memory::EnginePool;
+use crate::memory::{EnginePool, drawing_on};
 use crate::shuffle::{ShuffleRule, Shuffles};
 use crate::source::{NumericTextRule, TableFactory};
+use crate::standard::{LiteralRule, StandardRule};
 use crate::write::options::Settings;
 
 /// What [`with_overhand`](WithOverhand::with_overhand) adds. A [`Registry`] turns into one.
@@ -59,7 +60,9 @@ impl From<Registry> for Overhand {
 /// Sets Overhand up on a [`SessionContext`] or a [`SessionStateBuilder`].
 pub trait WithOverhand: Sized + private::Sealed {
     /// Adds the shuffle, and makes every source known to `STORED AS`. It has `COPY … TO` commit all rows
-    /// or none. On a builder, call it last: a later configuration, query planner or `with_default_features`
+    /// or none, and corrects the queries that DataFusion would answer wrongly.
+    ///
+    /// On a builder, call it last: a later configuration, query planner or `with_default_features`
     /// would undo it.
     fn with_overhand(self, overhand: impl Into<Overhand>) -> Result<Self>;
 }
@@ -72,7 +75,9 @@ impl WithOverhand for SessionStateBuilder {
             let factory = TableFactory { registry: registry.clone(), format: source.name().to_owned() };
             self = self.with_table_factory(source.name().to_uppercase(), Arc::new(factory));
         }
-        self.analyzer().get_or_insert_default().rules.insert(0, Arc::new(NumericTextRule));
+        let rules = &mut self.analyzer().get_or_insert_default().rules;
+        rules.splice(..0, [Arc::new(NumericTextRule) as _, Arc::new(LiteralRule) as _]);
+        rules.push(Arc::new(StandardRule));
         self.file_formats().get_or_insert_default().extend(StoredAs::all(&registry));
         let planner = CopyPlanner(self.query_planner().take());
         self = self.with_query_planner(Arc::new(planner));
@@ -121,7 +126,8 @@ impl SessionContextExt for SessionContext {
         input: impl Into<Input> + Send,
     ) -> Result<()> {
         let installed = Installed::of(&self.copied_config())?;
-        let table = OverhandTable::open(&installed.registry, input.into()).await?;
+        let input = drawing_on(&self.runtime_env().memory_pool, input.into());
+        let table = OverhandTable::open(&installed.registry, input).await?;
         self.register_table(name, Arc::new(table)).map(drop)
     }
 

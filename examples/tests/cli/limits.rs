@@ -45,12 +45,12 @@ fn stalled_job(desk: &Desk) -> Child {
 #[test]
 fn ctrl_c_cleans_up() {
     let desk = Desk::with_rows(200_000);
-    let child = stalled_job(&desk);
+    let mut child = stalled_job(&desk);
     assert!(
         Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
     );
-    let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), desk.temporary_entries()), (Some(130), 0));
+    // Nobody reads on, so its standard output stays blocked.
+    assert_eq!((child.wait().unwrap().code(), desk.temporary_entries()), (Some(130), 0));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Drawing scans, and making a failing one smaller.
 
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use arrow::array::{Array, RecordBatch};
@@ -7,6 +9,8 @@ use fastrand::Rng;
 
 use crate::{CompareOp, Expr, Value, col, lit};
 
+const MAX_BOUNDARY_SPLITS: usize = 4;
+const MAX_BOUNDARY_COLUMNS: usize = 32;
 const OPERATORS: [CompareOp; 6] =
     [CompareOp::Eq, CompareOp::NotEq, CompareOp::Lt, CompareOp::LtEq, CompareOp::Gt, CompareOp::GtEq];
 
@@ -18,6 +22,37 @@ pub(super) struct Case {
 }
 
 impl Case {
+    /// The scans at the edges, where sources go wrong most, and which a draw can miss.
+    pub(super) fn boundaries(rows: &RecordBatch, split_rows: &[usize]) -> Vec<Self> {
+        let sizes = split_rows.iter().take(MAX_BOUNDARY_SPLITS).copied().chain([1, rows.num_rows()]);
+        let limits: BTreeSet<usize> =
+            sizes.flat_map(|size| [size.saturating_sub(1), size, size + 1]).collect();
+        let mut cases = vec![Self::default()];
+        cases.extend(limits.into_iter().map(|limit| Self { limit: Some(limit), ..Self::default() }));
+        cases.extend([None, Some(1)].map(|limit| Self { columns: Some(Vec::new()), limit, filter: None }));
+        for (field, values) in
+            rows.schema_ref().fields().iter().zip(rows.columns()).take(MAX_BOUNDARY_COLUMNS)
+        {
+            let column = || col(field.name());
+            cases.push(Self { columns: Some(vec![field.name().clone()]), ..Self::default() });
+            let stored = (0..values.len()).filter_map(|row| Value::from_array(values, row));
+            let stored = Vec::from_iter(stored.filter(|value| *value != Value::Null));
+            let order = |a: &&Value, b: &&Value| a.compare(b).unwrap_or(Ordering::Equal);
+            let ends = [stored.iter().min_by(order), stored.iter().max_by(order)].into_iter().flatten();
+            let at_ends = ends.flat_map(|end| {
+                OPERATORS.map(|op| Expr::Compare(column().into(), op, lit(end.clone()).into()))
+            });
+            let filters = [column().is_null(), column().is_not_null()].into_iter().chain(at_ends);
+            cases.extend(filters.map(|filter| Self { filter: Some(filter), ..Self::default() }));
+            cases.push(Self {
+                filter: Some(column().is_not_null()),
+                limit: Some(1),
+                columns: Some(Vec::new()),
+            });
+        }
+        cases
+    }
+
     pub(super) fn draw(random: &mut Rng, rows: &RecordBatch) -> Self {
         let mut names: Vec<String> = rows.schema_ref().fields().iter().map(|f| f.name().clone()).collect();
         random.shuffle(&mut names);

@@ -54,7 +54,7 @@ impl Conformance {
         Self { seed, ..self }
     }
 
-    /// How many scans to draw.
+    /// How many scans to draw, after the boundary cases.
     pub fn cases(self, cases: usize) -> Self {
         Self { cases, ..self }
     }
@@ -66,7 +66,8 @@ impl Conformance {
     }
 
     /// Compares scans with random columns, predicates and limits with a full scan that is filtered
-    /// afterwards, and holds statistics, ordering and partitioning to the rows.
+    /// afterwards, and holds statistics, ordering and partitioning to the rows. The boundary cases come first,
+    /// whatever the seed: limits of 0, 1 and around each size, no columns, and tests at each column's ends.
     ///
     /// `open` is called twice: one table plans the splits, and the other reads them once they have
     /// been serialized. The rows must fit in memory. Give them nulls, NaN and odd text.

@@ -23,15 +23,18 @@ pub(super) async fn check(settings: &Conformance, planning: Table, reading: Tabl
     let all = async {
         let (_, splits) = source.read(&Case::default()).await?;
         check_cover(&splits, settings.expected.as_deref())?;
-        Ok(concat_batches(&source.planning.schema(), &splits)?)
+        Ok((
+            concat_batches(&source.planning.schema(), &splits)?,
+            Vec::from_iter(splits.iter().map(RecordBatch::num_rows)),
+        ))
     };
-    let all = all.await.map_err(|error| failed(&Case::default(), error))?;
+    let (all, split_rows) = all.await.map_err(|error| failed(&Case::default(), error))?;
     if all.num_rows() == 0 {
         return Err(Error::invalid_argument("the table has no rows to check it with"));
     }
     let mut random = fastrand::Rng::with_seed(settings.seed);
     let drawn = (0..settings.cases).map(|_| Case::draw(&mut random, &all));
-    for mut case in std::iter::once(Case::default()).chain(drawn) {
+    for mut case in Case::boundaries(&all, &split_rows).into_iter().chain(drawn) {
         let Err(mut error) = source.check(&case, &all).await else { continue };
         let mut untried = case.smaller().into_iter();
         while let Some(smaller) = untried.next() {

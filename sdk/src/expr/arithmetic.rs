@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 use super::coerce::coerce_literal;
 use super::compare::compare_with;
 use super::{ArithmeticOp, CompareOp};
-use crate::{Error, Result, Value};
+use crate::{Error, Result, Value, type_name};
 
 pub(super) fn calculate(left: &ArrayRef, op: ArithmeticOp, right: &ArrayRef) -> Result<ArrayRef> {
     let (a, b) = (left.data_type(), right.data_type());
@@ -18,6 +18,7 @@ pub(super) fn calculate(left: &ArrayRef, op: ArithmeticOp, right: &ArrayRef) -> 
         return Ok(Arc::new(NullArray::new(left.len())));
     }
     if !a.is_numeric() || !b.is_numeric() {
+        let (a, b) = (type_name(a), type_name(b));
         return Err(Error::invalid_argument(format!("`{op}` takes numbers, not {a} and {b}")));
     }
     let widen = |array: &ArrayRef| {

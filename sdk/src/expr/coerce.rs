@@ -9,9 +9,11 @@ use arrow::array::{
 };
 use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
 use arrow::datatypes::DataType;
+use arrow::temporal_conversions::date32_to_datetime;
 
+use crate::types::parse_uuid;
 use crate::value::{Family, Fraction, NANOS_PER_DAY, NANOS_PER_SECOND};
-use crate::{Error, ErrorKind, Result, Value};
+use crate::{Error, ErrorKind, Result, Value, type_name};
 
 pub(super) fn is_binary(data_type: &DataType) -> bool {
     use DataType as T;
@@ -25,6 +27,9 @@ pub(super) fn coerce_literal(value: Value, data_type: &DataType) -> Result<Value
         (Value::Null, _) => Some(Value::Null),
         _ if data_type.is_null() => Some(value.clone()),
         (Value::Text(text), Some(Family::Instant)) => parse_instant(text, data_type),
+        (Value::Date(days), _) if matches!(data_type, DataType::Timestamp(_, Some(_))) => {
+            date32_to_datetime(*days).and_then(|midnight| parse_instant(&midnight.to_string(), data_type))
+        }
         (Value::Text(text), Some(Family::TimeOfDay)) => {
             string_to_time_nanoseconds(text).ok().map(Value::Time)
         }
@@ -38,6 +43,9 @@ pub(super) fn coerce_literal(value: Value, data_type: &DataType) -> Result<Value
         (Value::Int(_) | Value::Decimal { .. }, _) if data_type.is_floating() => {
             value.to_string().parse().ok().map(Value::Float)
         }
+        (Value::Text(text), _) if *data_type == DataType::FixedSizeBinary(16) && text.len() != 16 => {
+            parse_uuid(text).map(|bytes| bytes.as_slice().into())
+        }
         (Value::Text(text), _) if is_binary(data_type) => Some(text.as_bytes().into()),
         (Value::Float(_), _) => data_type.is_floating().then(|| value.clone()),
         (Value::Text(_), _) => data_type.is_string().then(|| value.clone()),
@@ -47,18 +55,25 @@ pub(super) fn coerce_literal(value: Value, data_type: &DataType) -> Result<Value
     };
     coerced.ok_or_else(|| {
         let hint = match family {
+            Some(Family::Instant) if matches!(data_type, DataType::Timestamp(_, Some(_))) => {
+                "write it as '2024-01-31 12:00:00', and add an offset such as +01:00 where clocks skip or repeat that time"
+            }
             Some(Family::Instant) => "write dates as '2024-01-31' or '2024-01-31 12:00:00'",
             Some(Family::TimeOfDay) => "write times as '12:00:00'",
+            _ if *data_type == DataType::FixedSizeBinary(16) => "write a UUID with its four hyphens, or bytes as X'00FF'",
             _ if data_type.is_string() => "put text in 'single quotes'",
             _ => "use a constant of the column's type",
         };
-        Error::invalid_argument(format!("{value} is not a value of type {data_type}")).with_hint(hint)
+        Error::invalid_argument(format!("{value} is not a value of type {}", type_name(data_type))).with_hint(hint)
     })
 }
 
-/// Text without an offset is read as UTC.
+/// Text without an offset is read in the column's zone, which is the one that its values are shown in.
 fn parse_instant(text: &str, data_type: &DataType) -> Option<Value> {
-    let at = string_to_datetime(&"+00:00".parse::<Tz>().ok()?, text).ok()?;
+    let zone = if let DataType::Timestamp(_, Some(zone)) = data_type { zone } else { "+00:00" };
+    let zone = zone.parse::<Tz>().ok()?;
+    let at =
+        string_to_datetime(&zone, text).or_else(|_| string_to_datetime(&zone, &format!("{text}:00"))).ok()?;
     let nanos = i128::from(at.timestamp()) * NANOS_PER_SECOND + i128::from(at.timestamp_subsec_nanos());
     Some(match data_type {
         DataType::Date32 if nanos % NANOS_PER_DAY == 0 => {

@@ -18,7 +18,7 @@ use arrow::error::ArrowError;
 use super::CompareOp;
 use super::coerce::{is_binary, repeat};
 use crate::value::{Fraction, compare_floats};
-use crate::{Error, ErrorKind, Result, Value};
+use crate::{Error, ErrorKind, Result, Value, type_name};
 
 /// `array op value`, where `value` has been coerced to the array's type.
 pub(super) fn compare_with(array: &ArrayRef, op: CompareOp, value: &Value) -> Result<BooleanArray> {
@@ -107,7 +107,13 @@ pub(super) fn compare_columns(left: &ArrayRef, op: CompareOp, right: &ArrayRef) 
     let common = match (a, b) {
         _ if a.is_string() && b.is_string() => DataType::Utf8View,
         _ if is_binary(a) && is_binary(b) => DataType::BinaryView,
-        _ => return Err(Error::invalid_argument(format!("cannot compare {a} with {b}"))),
+        _ => {
+            return Err(Error::invalid_argument(format!(
+                "cannot compare {} with {}",
+                type_name(a),
+                type_name(b)
+            )));
+        }
     };
     Ok(kernel(op)(&cast(left, &common)?, &cast(right, &common)?)?)
 }
@@ -167,7 +173,7 @@ macro_rules! with_stored {
             DataType::Decimal64(..) => { let ($typed, $widen) = ($typed.as_primitive::<Decimal64Type>(), narrow); $body }
             DataType::Decimal128(..) => { let ($typed, $widen) = ($typed.as_primitive::<Decimal128Type>(), narrow); $body }
             DataType::Decimal256(..) => { let ($typed, $widen) = ($typed.as_primitive::<Decimal256Type>(), |wide: i256| wide); $body }
-            other => return Err(Error::unsupported(format!("cannot compare values of type {other}")))
+            other => return Err(Error::unsupported(format!("cannot compare values of type {}", type_name(other))))
         )
     }};
 }

@@ -13,7 +13,6 @@ use std::{fmt, ops};
 use serde::{Deserialize, Serialize};
 
 pub use predicate::Predicate;
-pub(crate) use sql::parser_for;
 
 use crate::{Error, Result, Value};
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
 use arrow::compute::kernels::comparison::{ilike, like};
-use arrow::compute::{and_kleene, cast, filter_record_batch, is_null, not, or_kleene};
+use arrow::compute::{
+    CastOptions, and_kleene, cast, cast_with_options, filter_record_batch, is_null, not, or_kleene,
+};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 
@@ -12,7 +14,7 @@ use super::arithmetic::calculate;
 use super::coerce::{coerce_literal, repeat};
 use super::compare::{compare_columns, compare_with, is_in};
 use super::{Expr, deeper, lit};
-use crate::{Error, Result, Value, column_index, numeric_text};
+use crate::{Error, Result, Value, column_index, numeric_text, type_name};
 
 /// A true-or-false expression whose names and types have been checked.
 ///
@@ -71,8 +73,11 @@ fn bind(expr: Expr, empty: &RecordBatch, depth: usize) -> Result<Expr> {
         terms.into_iter().map(|term| bind(term, empty, depth)).collect()
     };
     let fit = |values: Vec<Value>, tested: &Expr| -> Result<Vec<Value>> {
-        let column = evaluate(tested, empty)?;
-        let coerce = |value| coerce_literal(value, column.data_type());
+        let column = match is_padded_number(tested, empty) && values.iter().any(is_number) {
+            true => DataType::Int64,
+            false => evaluate(tested, empty)?.data_type().clone(),
+        };
+        let coerce = |value| coerce_literal(value, &column);
         let fitted: Result<_> = values.into_iter().map(coerce).collect();
         fitted.map_err(|error| error.at(format_args!("`{tested}`")))
     };
@@ -104,6 +109,26 @@ fn bind(expr: Expr, empty: &RecordBatch, depth: usize) -> Result<Expr> {
     })
 }
 
+fn is_number(value: &Value) -> bool {
+    matches!(value, Value::Int(_) | Value::Decimal { .. } | Value::Float(_))
+}
+
+fn is_padded_number(expr: &Expr, batch: &RecordBatch) -> bool {
+    matches!(expr, Expr::Column(name) if batch.schema_ref().field_with_name(name).is_ok_and(numeric_text::is_padded))
+}
+
+/// Binding lets text meet a number only where it is a [padded number](numeric_text::mark_padded).
+fn beside(constants: &[Value], values: ArrayRef) -> Result<ArrayRef> {
+    if !values.data_type().is_string() || !constants.iter().any(is_number) {
+        return Ok(values);
+    }
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    cast_with_options(&values, &DataType::Int64, &strict).map_err(|_| {
+        Error::invalid_data("the column has a value that is no number")
+            .with_hint("compare it with text in 'single quotes'")
+    })
+}
+
 fn evaluate(expr: &Expr, batch: &RecordBatch) -> Result<ArrayRef> {
     match expr {
         Expr::Column(name) => decoded(batch.column(column_index(batch.schema_ref(), name)?)),
@@ -127,18 +152,22 @@ fn truths(expr: &Expr, batch: &RecordBatch) -> Result<BooleanArray> {
     };
     match expr {
         Expr::Compare(left, op, right) => match &**right {
-            Expr::Literal(value) => compare_with(&values(left)?, *op, value),
+            Expr::Literal(value) => compare_with(
+                &beside(std::slice::from_ref(value), values(left)?).map_err(located)?,
+                *op,
+                value,
+            ),
             right => compare_columns(&values(left)?, *op, &values(right)?).map_err(located),
         },
         Expr::And(terms) => fold(terms, true, and_kleene),
         Expr::Or(terms) => fold(terms, false, or_kleene),
         Expr::Not(inner) => Ok(not(&truths(inner, batch)?)?),
         Expr::IsNull(inner) => Ok(is_null(&values(inner)?)?),
-        Expr::In(tested, list) => is_in(&values(tested)?, list),
+        Expr::In(tested, list) => is_in(&beside(list, values(tested)?).map_err(located)?, list),
         Expr::Like(tested, pattern) | Expr::ILike(tested, pattern) => {
             let text = values(tested)?;
             if !text.data_type().is_string() {
-                let message = format!("LIKE takes text, not {}", text.data_type());
+                let message = format!("LIKE takes text, not {}", type_name(text.data_type()));
                 return Err(located(Error::invalid_argument(message)));
             }
             let pattern = cast(&repeat(&pattern.as_str().into(), 1)?, text.data_type())?;
@@ -151,7 +180,8 @@ fn truths(expr: &Expr, batch: &RecordBatch) -> Result<BooleanArray> {
                 DataType::Boolean => Ok(column.as_boolean().clone()),
                 DataType::Null => Ok(BooleanArray::new_null(column.len())),
                 other => Err(located(Error::invalid_argument(format!(
-                    "this is {other}, where true or false is needed"
+                    "this is {}, where true or false is needed",
+                    type_name(other)
                 )))
                 .with_hint("compare it with something")),
             }

@@ -16,7 +16,7 @@ use crate::{Error, Result, Value};
 /// Each operator can add a level to sqlparser's tree, which it drops by recursion.
 const MOST_OPERATORS: usize = 4096;
 
-pub(crate) fn parser_for(text: &str) -> Result<Parser<'static>, ParserError> {
+fn parser_for(text: &str) -> Result<Parser<'static>, ParserError> {
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location()?;
     let mut operators = 0;
     let mut starts_list_item = true;
@@ -192,11 +192,15 @@ fn literal(value: &ast::Value) -> Option<Value> {
 }
 
 fn typed_literal(text: Value, sql_type: &ast::DataType) -> Result<Value> {
-    let data_type = match arrow_type(sql_type)? {
-        DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Nanosecond, None),
-        other => other,
+    let in_zone = |zone: &str| {
+        coerce_literal(text.clone(), &DataType::Timestamp(TimeUnit::Nanosecond, Some(zone.into())))
     };
-    coerce_literal(text, &data_type)
+    match arrow_type(sql_type)? {
+        // With no offset of its own it stays text, until the column beside it gives it a zone.
+        DataType::Timestamp(..) if in_zone("+00:00")? != in_zone("+01:00")? => Ok(text),
+        DataType::Timestamp(..) => in_zone("+00:00"),
+        other => coerce_literal(text, &other),
+    }
 }
 
 fn unsupported(tree: &ast::Expr) -> Error {

@@ -29,7 +29,7 @@ const MAGIC: &str = "overhand-checkpoint";
 const VERSION: u32 = 1;
 /// Starts an [`Origin`]'s plan. Raise it when digests are made differently, or when the same plan and inputs give
 /// other rows than before, so that nothing stale is resumed.
-const FINGERPRINT_PREFIX: &str = "2-";
+const FINGERPRINT_PREFIX: &str = "3-";
 const UNKNOWN_PREFIX: &str = "unknown-";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

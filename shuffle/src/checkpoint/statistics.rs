@@ -11,7 +11,7 @@ use overhand_sdk::arrow::datatypes::{ArrowNumericType, DataType, Schema};
 use overhand_sdk::{ColumnStatistics, Estimate, Result, Statistics, Value};
 
 use crate::keys::canonical;
-use crate::plain::weigh_batch;
+use crate::plain::batch_size;
 
 /// Longer bounds would swell the manifest.
 const LONGEST_BOUND: usize = 256;
@@ -55,7 +55,7 @@ impl Gatherer {
     /// Where a column has `extremes`, only those are searched for its bounds.
     pub(super) fn add(&mut self, plain: &[RecordBatch], extremes: Vec<Option<ArrayRef>>) -> Result<()> {
         self.rows += plain.iter().map(RecordBatch::num_rows).sum::<usize>() as u64;
-        self.bytes += plain.iter().map(weigh_batch).sum::<usize>() as u64;
+        self.bytes += plain.iter().map(batch_size).sum::<usize>() as u64;
         for (at, ((nulls, bounds), extremes)) in self.columns.iter_mut().zip(extremes).enumerate() {
             let mut arrays = plain.iter().map(|batch| batch.column(at));
             *nulls += arrays.clone().map(|array| array.logical_null_count() as u64).sum::<u64>();

@@ -32,8 +32,11 @@ impl Aggregator for Sum {
             None if *input == DataType::UInt64 => DataType::UInt64,
             None if input.is_integer() => DataType::Int64,
             None => {
-                return Err(Error::invalid_argument(format!("{input} is not a number"))
-                    .with_hint("give the column a numeric type"));
+                return Err(Error::invalid_argument(format!(
+                    "{} is not a number",
+                    overhand_sdk::type_name(input)
+                ))
+                .with_hint("give the column a numeric type"));
             }
         };
         Ok(match decimal_size(input).unwrap_or((20, 0)) {

@@ -30,7 +30,8 @@ impl Dataset {
     /// Computes the rows and writes them: all of them or none. An error
     /// [says which](overhand_sdk::Error::commit_outcome), or that this is unknown.
     pub async fn write(&self, output: impl Into<Output>) -> Result<JobReport> {
-        let output = output.into();
+        let mut output = output.into();
+        self.session.limit(&mut output.memory);
         self.check_side_outputs(&output.location)?;
         let sink = self.session.0.registry.sink(&output).await?;
         self.write_as(&format!("write to {}", output.location), sink, WriteJob::to(&output, self.schema()))

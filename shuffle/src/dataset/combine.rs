@@ -101,6 +101,7 @@ fn common_type(left: &Field, right: &Field) -> Result<DataType> {
         (a, b) if fits_64_bits(a) && fits_64_bits(b) => Ok(DataType::Int64),
         (DataType::Null, known) | (known, DataType::Null) => Ok(known.clone()),
         (a, b) => {
+            let (a, b) = overhand_sdk::types::contrasted(a, b);
             let message =
                 format!("`{}` is {a} on the left, but `{}` is {b} on the right", left.name(), right.name());
             Err(Error::invalid_argument(message)

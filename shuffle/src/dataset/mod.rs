@@ -25,6 +25,7 @@ mod stages;
 mod table;
 mod tasks;
 mod threads;
+mod workspace;
 
 use std::sync::Arc;
 
@@ -37,6 +38,7 @@ use overhand_sdk::{BatchStream, Error, Expr, Result, SortKey, column_index};
 pub use opening::check_side_outputs;
 pub use report::{CheckpointReport, JobReport, Progress, ShuffleReport};
 pub use session::{Session, SessionBuilder};
+pub use workspace::{bytes_for_tasks, max_tasks};
 
 use crate::{Aggregate, Aggregation, Partitioner, Pipe};
 use distribution::{DEFAULT_PARTITIONS, Distribution, Exchange};

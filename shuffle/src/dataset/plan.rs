@@ -141,6 +141,10 @@ impl Plan {
             Step::Checkpoint(checkpoint) => checkpoint.plan().depth,
             _ => inputs.iter().map(|input| input.depth).max().unwrap_or(0),
         };
+        let schema = match step {
+            Step::Scan(_) | Step::Select(_) | Step::Filter(_) | Step::Limit(_) | Step::Map(_) => schema,
+            _ => overhand_sdk::types::without_category_order(&schema),
+        };
         let (token, turn, stored) = (Token::new(), AsyncMutex::default(), Mutex::default());
         Self(Arc::new(Node { token, step, inputs, schema, depth: depth + 1, turn, stored }))
     }

@@ -76,12 +76,12 @@ async fn send_all(
     out: &mpsc::Sender<RecordBatch>,
 ) -> Result<()> {
     parts.make_ready(job).await?;
-    let stage = Stage::start(job, "reading", parts.len());
-    while let Err(error) = send_rest(job, &stage, parts, sent, out).await {
+    let (stage, mut slots) = (Stage::start(job, "reading", parts.len()), job.slots(parts.len()));
+    while let Err(error) = send_rest(job, (&stage, slots.tasks()), parts, sent, out).await {
         if sent.rows_of_part > 0 && parts.repeats != Repeats::Exactly {
             return Err(if error.is_retryable() { error.with_hint(CANNOT_GO_ON) } else { error });
         }
-        if !job.may_recover(&error) {
+        if !slots.make_room(&error) && !job.may_recover(&error) {
             sent.failures_of_part += 1;
             job.pause_before_retry(error, sent.failures_of_part)?;
         }
@@ -93,7 +93,7 @@ async fn send_all(
 /// Sends partitions in order, while the next ones are being computed.
 async fn send_rest(
     job: &Arc<Job>,
-    stage: &Arc<Stage>,
+    (stage, tasks): (&Arc<Stage>, usize),
     parts: &Parts,
     sent: &mut Sent,
     out: &mpsc::Sender<RecordBatch>,
@@ -109,12 +109,11 @@ async fn send_rest(
             Ok(())
         };
         let (own, stage, parts, readers) = (job.clone(), stage.clone(), parts.clone(), readers.clone());
-        let attempt = async move {
-            stage.attempt(&own, (&parts, index), (&readers, index % own.threads()), read).await
-        };
+        let attempt =
+            async move { stage.attempt(&own, (&parts, index), (&readers, index % tasks), read).await };
         (receiver, spawn(&job.runtime, attempt))
     });
-    let mut running: VecDeque<_> = waiting.by_ref().take(job.threads()).collect();
+    let mut running: VecDeque<_> = waiting.by_ref().take(tasks).collect();
     let mut outcome: Result<(), Error> = Ok(());
     // After a failure this only waits for the readers, so that none outlives the stage.
     while let Some((mut receiver, reading)) = running.pop_front() {

@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use overhand_sdk::futures::FutureExt;
-use overhand_sdk::{Error, Input, Registry, Result, Table};
+use overhand_sdk::{Error, Input, MemoryQuota, Registry, Result, Table};
 use tokio::runtime::Handle;
 
 use super::opening::Opening;
 use super::plan::{Plan, Source};
 use super::tasks::Stage;
 use super::threads::MOST_THREADS;
+use super::workspace::{Workspace, max_tasks};
 use super::{Dataset, Progress};
 use crate::reader::Spiller;
 use crate::scratch::Scratch;
@@ -38,6 +39,8 @@ pub(super) struct Shared {
     pub(super) manager: Arc<dyn ShuffleManager>,
     pub(super) serializer: Serializer,
     pub(super) threads: usize,
+    /// `None` under a pool of the user's.
+    pub(super) workspace: Option<Arc<Workspace>>,
     /// The parent of every job's tasks.
     pub(super) root: TaskContext,
     pub(super) progress: Mutex<Option<Arc<Stage>>>,
@@ -99,7 +102,8 @@ impl Session {
 
     /// Opens a file, folder, glob or URL. Only its schema is read now.
     pub async fn read(&self, input: impl Into<Input>) -> Result<Dataset> {
-        let input = input.into();
+        let mut input = input.into();
+        self.limit(&mut input.memory);
         let names: Vec<String> = input.locations().map(ToString::to_string).collect();
         let found = self.0.registry.source_for_input(&input).await?;
         let opening = Some(Opening::new(&**found, &input));
@@ -132,6 +136,13 @@ impl Session {
             outcome = outcome.and(self.clone().remove(stored).await);
         }
         outcome.and(self.0.blocks.clear().await)
+    }
+
+    /// Has a `quota` with no limit of its own draw on the session's budget.
+    pub(super) fn limit(&self, quota: &mut MemoryQuota) {
+        if let (None, Some(workspace)) = (quota.limit(), &self.0.workspace) {
+            *quota = workspace.quota();
+        }
     }
 
     pub(super) fn remember(&self, stored: Stored) {
@@ -177,17 +188,17 @@ impl Session {
 }
 
 impl SessionBuilder {
-    /// The budget that all shuffles, joins and cached blocks share, in bytes.
+    /// The budget that all shuffles, joins, cached blocks, readers and encoders share, in bytes.
     pub fn memory(self, bytes: usize) -> Self {
         Self { memory: bytes, ..self }
     }
 
-    /// Draws on `pool`, in place of a budget of its own.
+    /// Shuffles, joins and cached blocks draw on `pool`, in place of a budget of its own. All else has no limit then.
     pub fn memory_pool(self, pool: impl MemoryPool + 'static) -> Self {
         Self { pool: Some(Arc::new(pool)), ..self }
     }
 
-    /// How many tasks of a job run at once.
+    /// How many tasks of a job run at once, if the budget has room: 80 MiB for each after the second.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -265,9 +276,13 @@ impl SessionBuilder {
                 .with_hint(format!("give 1 to {}", MOST_THREADS)));
         }
         let threads = threads.min(MOST_THREADS);
-        let pool = match self.pool {
-            Some(pool) => pool,
-            None => Arc::new(MemoryBudget::new(self.memory)?.shared_by_at_least(threads)),
+        let (pool, budget) = match self.pool {
+            Some(pool) => (pool, None),
+            None => {
+                let budget =
+                    MemoryBudget::new(self.memory)?.shared_by_at_least(threads.min(max_tasks(self.memory)));
+                (Arc::new(budget.clone()) as _, Some(budget))
+            }
         };
         self.history.iter().try_for_each(|folder| crate::history::check_is_local(folder))?;
         self.storage.scratch = self.config.scratch.clone();
@@ -285,6 +300,8 @@ impl SessionBuilder {
             manager,
             serializer: self.serializer,
             threads,
+            workspace: budget
+                .map(|budget| Workspace::new(budget.limit(), blocks.evicting(budget.set_aside()))),
             root: TaskContext::new(blocks.task_pool()),
             progress: Mutex::default(),
             blocks,

@@ -6,20 +6,25 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use overhand_sdk::futures::future::join_all;
-use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
-use overhand_sdk::{BatchStream, Error, ErrorKind, Result};
+use overhand_sdk::futures::{FutureExt, StreamExt};
+use overhand_sdk::{BatchStream, Error, ErrorKind, MemoryQuota, Result};
 use tracing::{Instrument, Span};
 
 use super::Progress;
 use super::job::Job;
 use super::parts::Parts;
 use super::threads::{catching, spawn};
+use super::workspace::Slots;
 use crate::history::first_line;
+use crate::plain::batch_size;
 use crate::sync::lock;
 use crate::{Event, TaskContext, TaskRecord};
 
 /// The wait before a task's second attempt. It grows fourfold, up to a second.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
+
+/// A row is held this often on its way from a reader to a writer, as measured for text.
+const COPIES_OF_A_ROW: u64 = 6;
 
 #[derive(Debug)]
 pub(super) struct Stage {
@@ -39,16 +44,23 @@ pub(super) struct Task {
     parts: Parts,
     stage: Arc<Stage>,
     rows: Arc<AtomicU64>,
+    memory: MemoryQuota,
 }
 
 impl Task {
     /// Its partition, counted as progress and cut short by cancellation.
     pub(super) fn batches(&self) -> BatchStream {
-        let (stage, rows) = (self.stage.clone(), self.rows.clone());
-        let counted = self.parts.open(self.index, &self.context).inspect_ok(move |batch| {
+        let (stage, rows, mut held) = (self.stage.clone(), self.rows.clone(), self.memory.reservation());
+        let counted = self.parts.open(self.index, &self.context).map(move |batch| {
+            let batch = batch?;
+            // A row that is larger than a batch comes alone.
+            if batch.num_rows() == 1 {
+                held.grow_to(COPIES_OF_A_ROW * batch_size(&batch) as u64, "passing on a large row")?;
+            }
             [&stage.rows, &*rows]
                 .iter()
                 .for_each(|rows| _ = rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed));
+            Ok(batch)
         });
         until_cancelled(counted.boxed(), &self.context)
     }
@@ -101,6 +113,7 @@ impl Stage {
             parts: parts.clone(),
             stage: self.clone(),
             rows: rows.clone(),
+            memory: job.session.0.workspace.as_ref().map(|workspace| workspace.quota()).unwrap_or_default(),
         };
         let span = tracing::debug_span!(parent: &self.span, "task", index, attempt);
         let outcome = catching(run(task)).instrument(span).await;
@@ -125,6 +138,16 @@ impl Stage {
 }
 
 impl Job {
+    /// Room for a stage of `tasks` tasks.
+    pub(super) fn slots(&self, tasks: usize) -> Slots {
+        let wanted = self.threads().min(tasks).max(1);
+        let slots = Slots::take(self.session.0.workspace.as_ref(), wanted);
+        if slots.tasks() < wanted {
+            self.note(format!("The memory budget has room for {} tasks at once, of {wanted}", slots.tasks()));
+        }
+        slots
+    }
+
     /// Pauses, if a task that has now failed `failures` times with a passing `error` may run again.
     pub(super) fn pause_before_retry(&self, error: Error, failures: u32) -> Result<()> {
         if !error.is_retryable() {
@@ -158,12 +181,12 @@ impl Job {
     {
         parts.make_ready(self).await?;
         let (stage, run) = (Stage::start(self, name, indices.len()), Arc::new(run));
-        let results = Arc::new(Mutex::new(BTreeMap::new()));
+        let (results, mut slots) = (Arc::new(Mutex::new(BTreeMap::new())), self.slots(indices.len()));
         loop {
             *lock(&self.session.0.progress) = Some(stage.clone());
             let waiting: Vec<_> =
                 indices.iter().copied().filter(|index| !lock(&results).contains_key(index)).collect();
-            let (threads, parent) = (self.threads().min(waiting.len()), self.root.child());
+            let (threads, parent) = (slots.tasks().min(waiting.len()), self.root.child());
             let waiting = Arc::new(Mutex::new(waiting.into_iter()));
             let worker = |thread| {
                 let (job, stage, parts, parent) =
@@ -192,7 +215,13 @@ impl Job {
                 (error.kind() == ErrorKind::Cancelled, error.kind() == ErrorKind::FetchFailed)
             }) {
                 None => break,
-                Some(error) if self.may_recover(&error) => parts.make_ready(self).await?,
+                Some(error) if slots.make_room(&error) => {}
+                Some(error) if self.may_recover(&error) => {
+                    // The stages that make up for the loss need the room.
+                    drop(slots);
+                    parts.make_ready(self).await?;
+                    slots = self.slots(indices.len());
+                }
                 Some(error) => return Err(error),
             }
         }

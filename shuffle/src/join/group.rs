@@ -8,7 +8,7 @@ use crate::Reservation;
 use crate::block::damaged;
 use crate::block::packed::Decoder;
 use crate::memory::may_hold;
-use crate::plain::weigh_batch;
+use crate::plain::batch_size;
 use crate::reader::{Spiller, write_run};
 use crate::spill::{SpillFile, SpilledRun};
 
@@ -40,7 +40,7 @@ impl Group {
     }
 
     pub(super) fn add(&mut self, rows: RecordBatch) -> Result<()> {
-        self.bytes += weigh_batch(&rows);
+        self.bytes += batch_size(&rows);
         self.held.push(rows);
         if self.held.len() <= UNCOUNTED_BATCHES {
             return Ok(());

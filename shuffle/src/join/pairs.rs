@@ -7,7 +7,7 @@ use overhand_sdk::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_
 use overhand_sdk::arrow::compute::{interleave, take};
 
 use super::{Joiner, Side};
-use crate::plain::{BATCH_BYTES, BATCH_ROWS, batch_of, weigh_rows};
+use crate::plain::{BATCH_BYTES, BATCH_ROWS, batch_of, row_sizes};
 use crate::sync::Yield;
 
 /// A row of each side's current batch, or of only one.
@@ -32,7 +32,7 @@ impl<'a> Pairs<'a> {
     /// Makes `batch` the one that rows of `side` are counted in.
     pub(super) async fn turn_to(&mut self, side: Side, batch: &RecordBatch) -> Result<()> {
         self.flush().await?;
-        self.batches[side as usize] = (batch.clone(), weigh_rows(batch));
+        self.batches[side as usize] = (batch.clone(), row_sizes(batch));
         Ok(())
     }
 

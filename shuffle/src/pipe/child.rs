@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 use tokio::sync::mpsc;
 
 use super::Pipe;
+use super::output::CommandOutput;
 use crate::sync::{generate, spawn_detached};
 use crate::task::cancelled;
 
@@ -69,7 +70,7 @@ pub(crate) fn run(
         let mut encode = pipe.encoder(&given)?;
         let mut child = start(&pipe, partition)?;
         let ends = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let running = Running { child, is_reaped: false };
+        let (leader, running) = (Pid::from_child(&child), Running { child, is_reaped: false });
         let (Some(stdin), Some(stdout), Some(stderr)) = ends else { return Err(cancelled()) };
         let ((to_command, unsent), (decoded, mut from_command)) =
             (mpsc::channel(1), mpsc::channel::<RecordBatch>(1));
@@ -78,7 +79,7 @@ pub(crate) fn run(
         let complaints = on_thread(move || end_of(stderr))?;
         let read = on_thread(move || {
             let give = |batch| decoded.blocking_send(batch).map_err(|_| cancelled());
-            let mut output = BufReader::with_capacity(buffer_bytes, stdout);
+            let mut output = BufReader::with_capacity(buffer_bytes, CommandOutput::new(stdout, leader));
             let outcome = decoding.decode(&mut output, &returned, give);
             // Output that a death cut short is explained by the status.
             let has_ended = outcome.is_ok() || output.read(&mut [0]).is_ok_and(|bytes| bytes == 0);

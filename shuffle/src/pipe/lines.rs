@@ -8,7 +8,7 @@ use overhand_sdk::arrow::array::{Array, ArrayRef, RecordBatch, StringArray, Stri
 use overhand_sdk::arrow::compute::cast_with_options;
 use overhand_sdk::arrow::datatypes::{DataType, Field, SchemaRef};
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
-use overhand_sdk::{Error, Result};
+use overhand_sdk::{Error, Result, type_name};
 
 use super::STRICT;
 use crate::plain::{BATCH_BYTES, BATCH_ROWS, batch_of};
@@ -27,7 +27,7 @@ pub(super) fn check(schema: &SchemaRef) -> Result<()> {
     }
     let message = match schema.fields().iter().find(|field| !survives(field.data_type())) {
         Some(field) => {
-            format!("a line of CSV cannot hold `{}`, which is {}", field.name(), field.data_type())
+            format!("a line of CSV cannot hold `{}`, which is {}", field.name(), type_name(field.data_type()))
         }
         None if schema.fields().is_empty() => "a line of CSV needs a column".to_owned(),
         None => return Ok(()),
@@ -171,7 +171,7 @@ fn parse(text: &StringArray, field: &Field, lines: &[usize]) -> Result<ArrayRef>
         let found = if text.is_null(row) {
             "empty, which it may not be".to_owned()
         } else {
-            format!("no {}", field.data_type())
+            format!("no {}", type_name(field.data_type()))
         };
         Error::invalid_data(format!("line {}: the field `{}` is {found}", lines[row], field.name()))
             .with_hint(OWN_SCHEMA)

@@ -3,6 +3,7 @@
 mod child;
 mod fingerprint;
 mod lines;
+mod output;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;

@@ -12,7 +12,6 @@
 
 mod lower;
 mod raise;
-mod weigh;
 
 use std::sync::Arc;
 
@@ -25,13 +24,10 @@ use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{BatchStream, Error, Result};
 
 pub(crate) use lower::{lower, lower_batch};
+pub(crate) use overhand_sdk::size::{BATCH_BYTES, BATCH_ROWS, batch_size, row_sizes, slices};
+pub(crate) use overhand_sdk::types::describe_columns;
 pub(crate) use raise::raise_batch;
-pub(crate) use weigh::{slices, weigh_batch, weigh_rows};
 
-/// The most rows in a batch or block.
-pub(crate) const BATCH_ROWS: usize = 8192;
-/// Batches are cut to about this many bytes, unless one row has more.
-pub(crate) const BATCH_BYTES: usize = 4 << 20;
 const MOST_DEPTH: usize = 32;
 
 /// The plain form of `schema`. It is `schema` itself where nothing needs rewriting.
@@ -99,13 +95,6 @@ fn plain_field(field: &FieldRef) -> FieldRef {
 
 fn nullable_plain_field(field: &FieldRef) -> FieldRef {
     Arc::new(Field::new(field.name(), plain_type(field.data_type()), true))
-}
-
-/// As `id Int64, name Utf8`.
-pub(crate) fn describe_columns(fields: &Fields) -> String {
-    let columns: Vec<_> =
-        fields.iter().map(|field| format!("{} {}", field.name(), field.data_type())).collect();
-    columns.join(", ")
 }
 
 /// `batches` in their plain form, and in slices of a bounded size.

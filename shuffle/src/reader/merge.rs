@@ -12,7 +12,7 @@ use crate::TaskContext;
 use crate::block::packed::Decoder;
 use crate::block::{BLOCK_BYTES, damaged};
 use crate::keys::{KeyEncoder, prefix_of};
-use crate::plain::{BATCH_ROWS, weigh_batch};
+use crate::plain::{BATCH_ROWS, batch_size};
 use crate::spill::{RunFrames, SpilledRun};
 
 /// The rows of all runs in key order. Equal keys keep the order of their runs.
@@ -65,7 +65,7 @@ impl KeyMerge {
         self.decoder.push(frame.rows(), frame.payload(), 0)?;
         cursor.batch = self.decoder.finish()?.ok_or_else(|| damaged("a spilled block has no rows"))?;
         cursor.keys = self.encoder.encode(&cursor.batch)?;
-        (cursor.row, cursor.row_bytes) = (0, weigh_batch(&cursor.batch) / frame.rows());
+        (cursor.row, cursor.row_bytes) = (0, batch_size(&cursor.batch) / frame.rows());
         Ok(true)
     }
 

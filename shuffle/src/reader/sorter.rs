@@ -16,7 +16,7 @@ use crate::block::packed::Stage;
 use crate::block::{BLOCK_BYTES, Layout};
 use crate::keys::{KeyEncoder, SORT_HEADROOM_PER_ROW, sorted_order};
 use crate::memory::may_hold;
-use crate::plain::{BATCH_ROWS, batch_of, slices, weigh_batch};
+use crate::plain::{BATCH_ROWS, batch_of, batch_size, slices};
 use crate::spill::{MOST_MERGED, SpillFile, SpilledRun, reduce_runs};
 
 /// A merge holds one decoded block of each run, so spilled blocks are small.
@@ -75,7 +75,7 @@ impl Sorter {
     pub(super) fn hold(&mut self, plain: RecordBatch) -> Result<()> {
         self.encoder.append(&mut self.keys, &plain)?;
         for (column, bytes) in self.column_bytes.iter_mut().enumerate() {
-            *bytes += weigh_batch(&plain.project(&[column])?);
+            *bytes += batch_size(&plain.project(&[column])?);
         }
         self.batches.push(plain);
         Ok(())
@@ -157,7 +157,7 @@ pub(crate) fn write_run(
         for slice in slices(&batch?) {
             let slice = slice?;
             stage.push(&slice)?;
-            heaviest_row = stage.heaviest_row().min(weigh_batch(&slice)).max(heaviest_row);
+            heaviest_row = stage.heaviest_row().min(batch_size(&slice)).max(heaviest_row);
             stage.drain(&Layout::unchanged(slice.num_rows()), SPILL_BLOCK_BYTES, &mut |block| {
                 file.append(block.bytes)
             })?;

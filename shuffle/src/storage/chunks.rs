@@ -13,7 +13,7 @@ use overhand_sdk::{BatchStream, Result};
 
 use crate::block::packed::{Decoder, Stage};
 use crate::block::{BLOCK_BYTES, Frame, Frames, Layout, damaged};
-use crate::plain::{BATCH_ROWS, batch_of, plain_schema, raised, weigh_batch};
+use crate::plain::{BATCH_ROWS, batch_of, batch_size, plain_schema, raised};
 use crate::sync::generate;
 use crate::{PartitionId, Serializer};
 
@@ -83,7 +83,7 @@ struct Encoder {
 
 impl Encoder {
     fn push(&mut self, plain: &RecordBatch) -> Result<()> {
-        let (rows, bytes) = (plain.num_rows(), weigh_batch(plain));
+        let (rows, bytes) = (plain.num_rows(), batch_size(plain));
         match self.pages.last_mut() {
             Some((_, held)) if *held + rows <= BATCH_ROWS && self.page_bytes + bytes <= BLOCK_BYTES => {
                 (*held, self.page_bytes) = (*held + rows, self.page_bytes + bytes);

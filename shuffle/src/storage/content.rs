@@ -12,7 +12,7 @@ use overhand_sdk::{BatchStream, Result};
 use super::MemoryForm;
 use super::chunks::{Chunk, Chunks, decode, encode};
 use crate::memory::Lease;
-use crate::plain::{lowered, plain_schema, weigh_batch};
+use crate::plain::{batch_size, lowered, plain_schema};
 
 pub(super) enum Rows {
     Arrow(BatchStream),
@@ -83,7 +83,7 @@ impl Rows {
 /// A slice would keep all of its parent's buffers alive.
 fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     const SLACK_PER_COLUMN: usize = 1024;
-    if batch.get_array_memory_size() <= 2 * weigh_batch(&batch) + SLACK_PER_COLUMN * batch.num_columns() {
+    if batch.get_array_memory_size() <= 2 * batch_size(&batch) + SLACK_PER_COLUMN * batch.num_columns() {
         return Ok(batch);
     }
     Ok(take_record_batch(&batch, &UInt32Array::from_iter_values(0..batch.num_rows() as u32))?)

@@ -156,6 +156,11 @@ impl BlockManager {
         EvictingPool { pool: self.0.pool.clone(), cache: Arc::downgrade(&self.0) }
     }
 
+    /// `reservation`, for which cached blocks make room.
+    pub(crate) fn evicting(&self, reservation: Box<dyn crate::Reservation>) -> Box<dyn crate::Reservation> {
+        pool::evicting(reservation, Arc::downgrade(&self.0))
+    }
+
     /// The rows of a block, which `compute` gives unless it is stored. Tasks that want the same block
     /// wait for the one that computes it. The block is pinned until the stream ends or is dropped.
     ///

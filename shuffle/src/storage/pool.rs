@@ -19,8 +19,12 @@ struct Evicting {
 
 impl MemoryPool for EvictingPool {
     fn reserve(&self, consumer: &str) -> Box<dyn Reservation> {
-        Box::new(Evicting { reservation: self.pool.reserve(consumer), cache: self.cache.clone() })
+        evicting(self.pool.reserve(consumer), self.cache.clone())
     }
+}
+
+pub(super) fn evicting(reservation: Box<dyn Reservation>, cache: Weak<Shared>) -> Box<dyn Reservation> {
+    Box::new(Evicting { reservation, cache })
 }
 
 impl Reservation for Evicting {

@@ -12,7 +12,7 @@ use std::time::Instant;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
-use crate::plain::{describe_columns, lower_batch, slices};
+use crate::plain::{lower_batch, slices};
 use crate::reader::check_same_rows;
 use crate::resolver::{Committed, MapOutput};
 use crate::scratch::Scratch;
@@ -117,7 +117,11 @@ impl MapWriter {
         {
             return Ok(());
         }
-        let (given, expected) = (describe_columns(given), describe_columns(expected));
+        // Arrow's names, since two layouts of text differ here too.
+        let [given, expected] = [given, expected].map(|fields| {
+            Vec::from_iter(fields.iter().map(|field| format!("{} {}", field.name(), field.data_type())))
+                .join(", ")
+        });
         Err(Error::invalid_argument(format!(
             "the batch has columns ({given}), but the shuffle has ({expected})"
         )))

@@ -40,7 +40,7 @@ pub(super) async fn check_files(root: &str, format: &str, options: &Options, par
     let open = async |place: usize| {
         let mut input = Input::new(format!("{root}/{place}")).format(format).schema(rows.schema());
         input.options = options.clone();
-        registry.open(if format == "csv" { input.option("split_bytes", 900) } else { input }).await
+        registry.open(if format != "parquet" { input.option("split_bytes", 900) } else { input }).await
     };
     let read = async |place| open(place).await?.scan().build()?.collect().await;
     Conformance::new()
@@ -61,7 +61,7 @@ pub(super) async fn check_files(root: &str, format: &str, options: &Options, par
 
 #[tokio::test]
 async fn every_file_format_conforms() {
-    for format in ["csv", "parquet", "jsonl"] {
+    for format in ["csv", "parquet", "json", "jsonl"] {
         check_files(folder_of([]).path().to_str().unwrap(), format, &Options::default(), &[]).await;
     }
 }

@@ -115,3 +115,27 @@ async fn a_users_format_gets_listing_filters_and_commits() {
     let scan = registry.open(folder.path()).await.unwrap().scan().filter(col("octet").gt(1));
     assert_eq!(lines(&scan.build().unwrap().collect().await.unwrap()), ["2", "3"]);
 }
+
+#[tokio::test]
+async fn nothing_in_a_folder_is_skipped_in_silence() {
+    let folder = folder_of([("a.csv", b"n\n1\n"), ("export#2.csv", b"n\n2\n")]);
+    assert_eq!(lines(&read(folder.path()).await.unwrap()), ["1", "2"]);
+    std::fs::write(folder.path().join("b.csv#3"), "n\n3\n").unwrap();
+    fails(read(folder.path()).await, &["b.csv#3", "glob"]);
+    assert_eq!(lines(&read(folder.path().join("*.csv")).await.unwrap()), ["1", "2"]);
+    std::os::unix::fs::symlink("gone", folder.path().join("c.csv")).unwrap();
+    fails(read(folder.path().join("*.csv")).await, &["c.csv", "leads nowhere"]);
+}
+
+#[tokio::test]
+async fn an_empty_object_that_is_named_as_a_folder_is_no_file() {
+    use overhand_connectors::object_store::{ObjectStoreExt, memory::InMemory};
+    let store = std::sync::Arc::new(InMemory::new());
+    for (path, text) in [("t", ""), ("t/k=1", ""), ("t/k=1/a.csv", "n\n5\n")] {
+        store.put(&path.into(), text.into()).await.unwrap();
+    }
+    let registry =
+        overhand_connectors::registry_over(overhand_connectors::Stores::default().with("az://box", store));
+    let rows = registry.open("az://box/t").await.unwrap().scan().build().unwrap().collect().await.unwrap();
+    assert_eq!(lines(&rows), ["5|1"]);
+}

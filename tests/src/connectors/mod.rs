@@ -3,15 +3,21 @@
 mod commit;
 mod conformance;
 mod csv;
+mod csv_layouts;
 mod csv_splits;
+mod damage;
 mod folders;
-mod json_lines;
+mod json;
+mod json_files;
+mod memory;
 mod outputs;
 mod parquet;
+mod parquet_meaning;
 mod parquet_pages;
 mod parquet_pushdown;
 mod partitions;
 mod postgres;
+mod round_trip;
 mod s3_server;
 mod stores;
 mod writes;
@@ -19,9 +25,11 @@ mod writes;
 use std::path::PathBuf;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::{Output, Registry, Result, Table};
+use overhand_sdk::{Input, Location, Output, Registry, Result, Table, parse_schema};
 use overhand_shuffle::{JobReport, Session};
 use tempfile::TempDir;
+
+use crate::support::lines;
 
 /// A folder with these files in it.
 fn folder_of<const N: usize>(files: [(&str, &[u8]); N]) -> TempDir {
@@ -32,6 +40,51 @@ fn folder_of<const N: usize>(files: [(&str, &[u8]); N]) -> TempDir {
         std::fs::write(path, bytes).unwrap();
     }
     folder
+}
+
+/// What opening and scanning a table gives.
+#[derive(Debug, PartialEq)]
+struct Seen {
+    /// As `a BIGINT, b TEXT`.
+    columns: String,
+    /// As `1|x 2|y`.
+    rows: String,
+    warnings: String,
+}
+
+/// Reads `location`. The option `schema` stands for a given one.
+async fn look_at(location: impl Into<Location>, options: &[(&str, &str)]) -> Result<Seen> {
+    let input = options.iter().fold(Input::new(location), |input, (key, value)| match *key {
+        "schema" => input.schema(parse_schema(value).unwrap()),
+        _ => input.option(key, value),
+    });
+    let table = overhand_connectors::registry().open(input).await?;
+    Ok(Seen {
+        columns: overhand_sdk::types::describe_columns(table.schema().fields()),
+        rows: lines(&table.scan().build()?.collect().await?).join(" "),
+        warnings: table.warnings().join("\n"),
+    })
+}
+
+/// As [`look_at`], for one file called `name`.
+async fn look(name: &str, bytes: impl AsRef<[u8]>, options: &[(&str, &str)]) -> Result<Seen> {
+    let folder = folder_of([(name, bytes.as_ref())]);
+    look_at(folder.path().join(name), options).await
+}
+
+impl Seen {
+    #[track_caller]
+    fn is(&self, columns: &str, rows: &str) -> &Self {
+        assert_eq!((self.columns.as_str(), self.rows.as_str()), (columns, rows));
+        self
+    }
+
+    /// With no phrases, it must have no warning.
+    #[track_caller]
+    fn warns(&self, phrases: &[&str]) {
+        let has_all = phrases.iter().all(|phrase| self.warnings.contains(phrase));
+        assert!(has_all && phrases.is_empty() == self.warnings.is_empty(), "{phrases:?}: {self:?}");
+    }
 }
 
 /// Writes each of `parts` as a partition.

@@ -89,3 +89,18 @@ async fn an_append_must_fit_the_table_and_an_overwrite_leaves_no_old_folder() {
     write(&rows(3), to(SaveMode::Overwrite)).await.unwrap();
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 3, "_SUCCESS, the log and k=3");
 }
+
+#[tokio::test]
+async fn a_padded_folder_value_stays_text_and_compares_as_a_number() {
+    let folder = folder_of([("month=03/a.csv", b"n\n1\n"), ("month=10/a.csv", b"n\n2\n")]);
+    let table = overhand_connectors::registry().open(folder.path()).await.unwrap();
+    for (sql, expected) in [
+        ("month = 3", "1|03"),
+        ("month = '03'", "1|03"),
+        ("month > 9", "2|10"),
+        ("month IN (1, 3) OR n > 5", "1|03"),
+    ] {
+        let scan = table.scan().filter(sql.parse().unwrap()).build().unwrap();
+        assert_eq!(lines(&scan.collect().await.unwrap()), [expected], "{sql}");
+    }
+}

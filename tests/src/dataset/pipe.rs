@@ -39,6 +39,15 @@ async fn no_pace_of_a_command_deadlocks() {
 }
 
 #[tokio::test]
+async fn a_child_that_a_command_leaves_running_is_not_waited_for() {
+    let ((session, _scratch), folder) = (session(), TempDir::new().unwrap());
+    // The child lasts as long as the folder does.
+    let command = script(&format!("cat; while [ -d '{}' ]; do sleep 0.1; done &", folder.path().display()));
+    let piped = dataset(&session, &batch!("n" => Int64Array::from(vec![1, 2]))).pipe(command);
+    assert_eq!(rows(piped).await, ["1", "2"]);
+}
+
+#[tokio::test]
 async fn every_value_that_lines_can_hold_survives_cat() {
     let (session, _scratch) = session();
     let text = [Some(""), None, Some("a,b"), Some("\"\"x\""), Some("two\r\nlines\n"), Some(" é ")];

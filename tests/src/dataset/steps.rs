@@ -12,7 +12,7 @@ use overhand_shuffle::*;
 use tempfile::TempDir;
 use tokio::sync::Notify;
 
-use super::{ROWS, row, rows, session, table};
+use super::{ROWS, row, rows, session, session_with, table};
 use crate::support::{batch, fails, files_in, lines, read, row_count, sorted};
 
 #[tokio::test]
@@ -205,7 +205,8 @@ async fn cancelling_stops_a_job_that_waits_for_its_source() {
 /// The runtime has one thread. Were the functions run on it, neither could see the other or the timer.
 #[tokio::test]
 async fn tasks_run_side_by_side_and_leave_the_runtime_free() {
-    let ((session, _scratch), timer_fired) = (session(), Arc::new(std::sync::OnceLock::new()));
+    let (session, _scratch) = session_with(|builder| builder.memory(128 << 20));
+    let timer_fired = Arc::new(std::sync::OnceLock::new());
     let (all, barrier, waited_for) =
         (session.table(table()), std::sync::Barrier::new(3), timer_fired.clone());
     let blocking = all.clone().map_batches(all.schema(), move |batch| {

@@ -27,6 +27,7 @@ enum SourceFault {
     DropsNan,
     KeepsNullInNotEqual,
     LimitsBeforeFiltering,
+    StopsOneRowEarly,
     SplitsOverlap,
     SplitsLeaveGap,
     SplitsNeedTheirPlanner,
@@ -108,14 +109,22 @@ impl ScanPlanner for Source {
         }
         let filter = Expr::And(request.filters.iter().map(|filter| self.misread(filter)).collect());
         let passing = Predicate::new(filter, &self.schema())?.filter(&rows().slice(start, end - start))?;
-        Ok(batch_stream([passing.project(&request.columns)]))
+        let rows = match (self.fault, request.limit) {
+            (SourceFault::StopsOneRowEarly, Some(limit)) => limit.saturating_sub(1).min(passing.num_rows()),
+            _ => passing.num_rows(),
+        };
+        Ok(batch_stream([passing.slice(0, rows).project(&request.columns)]))
     }
 }
 
 async fn verdict_on(fault: SourceFault) -> Result<()> {
+    verdict_with_seed(fault, 5).await
+}
+
+async fn verdict_with_seed(fault: SourceFault, seed: u64) -> Result<()> {
     let instances = AtomicU64::new(0);
     let open = async || Ok(Table::new(Source { fault, instance: instances.fetch_add(1, Ordering::Relaxed) }));
-    Conformance::new().seed(5).expect_rows([rows()]).check_source(open).await
+    Conformance::new().seed(seed).expect_rows([rows()]).check_source(open).await
 }
 
 #[tokio::test]
@@ -140,6 +149,13 @@ async fn each_wrong_source_is_found() {
         let verdict = verdict_on(fault).await;
         assert!(verdict.is_err(), "{fault:?} passed");
         fails(verdict, &["seed 5"]);
+    }
+}
+
+#[tokio::test]
+async fn a_fault_at_a_boundary_is_found_with_every_seed() {
+    for seed in 0..20 {
+        fails(verdict_with_seed(SourceFault::StopsOneRowEarly, seed).await, &["LIMIT 1"]);
     }
 }
 

@@ -93,3 +93,32 @@ fn a_column_may_be_named_like_a_keyword() {
         assert_eq!(format!("{name} + 1 > 2").parse::<Expr>().unwrap().columns(), [name].into(), "{name}");
     }
 }
+
+#[test]
+fn a_time_with_no_offset_is_read_in_its_columns_zone() {
+    // 2024-01-01 16:00 in UTC, and an hour before midnight.
+    let x = || TimestampSecondArray::from(vec![1_704_124_800, 1_704_117_600]).with_timezone("Asia/Tokyo");
+    for literal in [
+        "'2024-01-02'",
+        "'2024-01-02 00:00'",
+        "DATE '2024-01-02'",
+        "TIMESTAMP '2024-01-02 00:00:00'",
+        "TIMESTAMP '2024-01-01T15:00:00Z'",
+    ] {
+        keeps(x(), &format!("x >= {literal}"), &["2024-01-02T01:00:00+09:00"]);
+    }
+}
+
+#[test]
+fn types_are_named_as_a_schema_takes_them() {
+    let text =
+        "a STRUCT<\"b c\" ARRAY<MAP<TEXT, DECIMAL(50,2)>>, u UUID>, j JSON, t TIMESTAMPTZ(9), n INT UNSIGNED";
+    let described =
+        |text| overhand_sdk::types::describe_columns(overhand_sdk::parse_schema(text).unwrap().fields());
+    assert_eq!(described(text), text);
+    assert_eq!(
+        described("a STRUCT(b INT[]), s struct<x: MAP(INT, TEXT)>"),
+        "a STRUCT<b ARRAY<INT>>, s STRUCT<x MAP<INT, TEXT>>"
+    );
+    fails(kept(StringArray::from(vec!["a"]), "x = 3"), &["TEXT"]);
+}

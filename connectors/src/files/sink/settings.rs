@@ -1,5 +1,6 @@
 //! How one sink writes, from its output's name and options.
 
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
@@ -71,9 +72,8 @@ impl Settings {
             compression: by_name.or(by_option),
             file_bytes: options.parse("file_bytes")?.unwrap_or(DEFAULT_FILE_BYTES),
             always_syncs: options.parse("sync")?.unwrap_or(false),
-            lease_seconds: at_least_one(options, "lease_seconds")?.unwrap_or(DEFAULT_LEASE_SECONDS),
-            kept_commits: at_least_one(options, "kept_commits")?
-                .map_or(DEFAULT_KEPT_COMMITS, |kept| kept as usize),
+            lease_seconds: options.parse("lease_seconds")?.map_or(DEFAULT_LEASE_SECONDS, NonZeroU64::get),
+            kept_commits: options.parse("kept_commits")?.map_or(DEFAULT_KEPT_COMMITS, NonZeroUsize::get),
             max_copy_bytes: options.parse("max_copy_bytes")?.unwrap_or(DEFAULT_MAX_COPY_BYTES),
         })
     }
@@ -86,7 +86,9 @@ impl Settings {
             let (name, data_type) = (schema.field(*key).name(), schema.field(*key).data_type());
             let why = match () {
                 () if keys[..at].contains(key) => "it is named twice".to_owned(),
-                () if data_type.is_nested() || data_type.is_binary() => format!("it is {data_type}"),
+                () if data_type.is_nested() || data_type.is_binary() => {
+                    format!("it is {}", overhand_sdk::type_name(data_type))
+                }
                 () if keys.len() == schema.fields().len() => {
                     "no column would be left for the files".to_owned()
                 }
@@ -96,12 +98,5 @@ impl Settings {
         }
         let stored: Vec<usize> = (0..schema.fields().len()).filter(|at| !keys.contains(at)).collect();
         Ok((keys, Arc::new(schema.project(&stored)?)))
-    }
-}
-
-fn at_least_one(options: &Options, key: &str) -> Result<Option<u64>> {
-    match options.parse(key)? {
-        Some(0) => Err(Error::invalid_argument(format!("option `{key}` must be at least 1"))),
-        number => Ok(number),
     }
 }

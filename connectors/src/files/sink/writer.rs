@@ -65,7 +65,8 @@ impl PartWriter {
 
     fn open_file(&mut self, folder: String) -> Result<()> {
         let place = self.staging.child(&self.staged.name_of(self.staged.files.len()))?;
-        let encoder = self.settings.format.encoder(&self.settings.options, &self.stored)?;
+        let mut encoder = self.settings.format.encoder(&self.settings.options, &self.stored)?;
+        encoder.draw_on(&place.memory);
         self.open =
             Some((encoder, Upload::new(place, self.compression)?.expecting(self.settings.file_bytes)));
         self.staged.files.push((folder, 0));
@@ -74,7 +75,7 @@ impl PartWriter {
 
     async fn close_file(&mut self) -> Result<()> {
         let Some((encoder, mut upload)) = self.open.take() else { return Ok(()) };
-        let written = async { upload.write(encoder.finish()?).await }.await;
+        let written = upload.encode_end(encoder).await;
         let (size, _) = upload.finish(written).await?;
         self.staged.files.last_mut().into_iter().for_each(|file| file.1 = size);
         Ok(())
@@ -87,7 +88,7 @@ impl PartWriter {
             self.open_file(folder)?;
         }
         match &mut self.open {
-            Some((encoder, upload)) => upload.write(encoder.encode(rows)?).await,
+            Some((encoder, upload)) => upload.encode(&mut **encoder, rows).await,
             None => Ok(()),
         }
     }

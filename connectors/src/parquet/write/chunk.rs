@@ -16,6 +16,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::bits::write_levels;
 use super::codec::Codec;
 use super::dictionary::Dictionary;
+use super::output::Output;
 use super::settings::Settings;
 use super::{numbers, strings};
 
@@ -128,7 +129,7 @@ impl FlatChunk {
 
     pub(super) fn append_to(
         mut self,
-        group: &mut SerializedRowGroupWriter<Vec<u8>>,
+        group: &mut SerializedRowGroupWriter<Output>,
         codec: &mut Codec,
     ) -> Result<()> {
         let mut bytes = TrackedWrite::new(Vec::with_capacity(self.memory()));

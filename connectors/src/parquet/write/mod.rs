@@ -7,96 +7,148 @@ mod bits;
 mod chunk;
 mod codec;
 mod dictionary;
+mod group;
 mod numbers;
+mod output;
 mod readers;
 mod settings;
 mod strings;
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::arrow::compute::concat_batches;
-use overhand_sdk::arrow::datatypes::{DataType, IntervalUnit, SchemaRef};
-use overhand_sdk::{Error, Options, Result};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::errors::{ParquetError, Result as ParquetResult};
+use overhand_sdk::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef};
+use overhand_sdk::size::batch_size;
+use overhand_sdk::types::{check_nesting, children, without_category_order};
+use overhand_sdk::{Error, MemoryQuota, Options, QuotaReservation, Result, type_name};
+use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions};
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, encode_arrow_schema};
+use parquet::errors::Result as ParquetResult;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::{parquet_error, schema, types};
+use super::bands::{Spool, bands};
+use super::{parquet_error, types};
 use crate::FileEncoder;
+use crate::columns::convert::adapt;
+use crate::columns::merge::refuse_repeated_names;
+use crate::columns::metadata;
 use chunk::FlatChunk;
 use codec::Codec;
+use group::{Chunk, Columns};
+pub(super) use output::Output;
 pub(super) use readers::reader_warnings;
 pub(super) use settings::OPTIONS;
 use settings::Settings;
 
-/// A row group is held in memory until it is complete, so it ends at about this size.
+/// A row group is held in memory until it is complete, so it ends at about this size. So does a band of one.
 const ROW_GROUP_MEMORY: usize = 16 << 20;
-const MOST_PAGE_ROWS: usize = 16 << 10;
-/// Smaller batches are joined, unless they are heavy.
-const LEAST_PAGE_ROWS: usize = 2 << 10;
-const MOST_WAITING_BYTES: usize = 1 << 20;
+/// With more leaf columns, so little memory would leave each only a few pages. They are encoded in bands instead.
+const MAX_LEAVES_AT_ONCE: usize = 256;
+const LEAVES_IN_A_BAND: u64 = 16;
+const MAX_SPOOLED_BYTES: u64 = 2 << 30;
+/// A bloom filter is made for so many values at most, and shrinks to fit those that came.
+const MAX_BLOOM_VALUES: usize = 1 << 20;
+
+/// What a footer takes while its file is written.
+pub(super) fn footer_bytes(chunks: u64, pages: u64) -> u64 {
+    1000 * chunks + 100 * pages
+}
 
 pub(super) struct ParquetEncoder {
     given: SchemaRef,
     schema: SchemaRef,
     settings: Settings,
-    file: SerializedFileWriter<Vec<u8>>,
+    file: SerializedFileWriter<Output>,
     general_writers: ArrowRowGroupWriterFactory,
     /// `None` for a compression that only the `parquet` crate has.
     codec: Option<Codec>,
-    /// One for each leaf column, or none between row groups.
-    chunks: Vec<Chunk>,
+    /// The columns that the crate encodes whatever their type, since only it makes bloom filters.
+    filtered: Vec<usize>,
+    /// The columns of each band, and how many leaves they have. A table that is not wide has one.
+    bands: Vec<(Range<usize>, usize)>,
+    group: Option<Group>,
     rows_in_group: usize,
-    waiting: Waiting,
+    /// What an empty row group takes.
+    base_memory: usize,
+    pages: u64,
+    memory: QuotaReservation,
 }
 
-enum Chunk {
-    Flat(Box<FlatChunk>),
-    General(Box<ArrowColumnWriter>),
-}
-
-#[derive(Default)]
-struct Waiting {
-    batches: Vec<RecordBatch>,
-    rows: usize,
-    bytes: usize,
+enum Group {
+    Encoding(Columns),
+    /// For each band, where its batches lie, and their size.
+    Spooled(Spool, Vec<(Vec<Range<u64>>, usize)>),
 }
 
 impl ParquetEncoder {
-    pub(super) fn new(options: &Options, schema: &SchemaRef) -> Result<Self> {
-        if schema.fields().is_empty() {
-            return Err(Error::unsupported("Parquet cannot hold rows with no columns"));
+    pub(super) fn new(options: &Options, given: &SchemaRef) -> Result<Self> {
+        check_writable(given)?;
+        let (settings, schema) = (Settings::new(options)?, types::stored_schema(&metadata::to_write(given)));
+        let (filtered, false_positives) = settings::bloom_filters(options, &schema)?;
+        let columns = ArrowSchemaConverter::new()
+            .convert(&schema)
+            .and_then(|columns| types::annotated(&columns, &schema));
+        let columns = columns.map_err(parquet_error)?;
+        let mut pairs = Vec::from_iter(
+            schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())),
+        );
+        pairs.sort_by(|a, b| a.key.cmp(&b.key));
+        if schema.fields() != given.fields() {
+            let original = Schema::new(without_category_order(given).fields().clone());
+            pairs.push(KeyValue::new(types::GIVEN_SCHEMA_KEY.to_owned(), encode_arrow_schema(&original)));
         }
-        if let Some(field) = schema.flattened_fields().iter().find(|field| !is_writable(field.data_type())) {
-            let message = format!("Parquet cannot hold `{}`, of type {}", field.name(), field.data_type());
-            return Err(Error::unsupported(message).with_hint("leave that column out"));
+        let mut properties = WriterProperties::builder()
+            .set_compression(settings.compression)
+            .set_key_value_metadata(Some(pairs));
+        let mut leaves = vec![0; schema.fields().len()];
+        for (at, leaf) in columns.columns().iter().enumerate() {
+            leaves[columns.get_column_root_idx(at)] += 1;
+            if filtered.contains(&columns.get_column_root_idx(at)) {
+                properties = properties
+                    .set_column_bloom_filter_fpp(leaf.path().clone(), false_positives)
+                    .set_column_bloom_filter_max_ndv(
+                        leaf.path().clone(),
+                        settings.row_group_rows.min(MAX_BLOOM_VALUES) as u64,
+                    );
+            }
         }
-        let (settings, given, schema) =
-            (Settings::new(options)?, schema.clone(), types::stored_schema(schema));
-        let properties = WriterProperties::builder().set_compression(settings.compression).build();
-        let (file, general_writers) = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties))
-            .and_then(ArrowWriter::into_serialized_writer)
-            .map_err(parquet_error)?;
+        let most = if columns.num_columns() > MAX_LEAVES_AT_ONCE { LEAVES_IN_A_BAND } else { u64::MAX };
+        let with_leaves = |band: Range<usize>| (band.clone(), leaves[band].iter().sum::<u64>() as usize);
+        let bands = bands(leaves.iter().copied(), most).into_iter().map(with_leaves).collect();
+        let options =
+            ArrowWriterOptions::new().with_properties(properties.build()).with_parquet_schema(columns);
+        let writer = ArrowWriter::try_new_with_options(Output::default(), schema.clone(), options);
+        let (file, general_writers) =
+            writer.and_then(ArrowWriter::into_serialized_writer).map_err(parquet_error)?;
         Ok(Self {
-            given,
+            given: given.clone(),
             schema,
             codec: Codec::new(settings.compression)?,
             settings,
             file,
             general_writers,
-            chunks: Vec::new(),
+            filtered,
+            bands,
+            group: None,
             rows_in_group: 0,
-            waiting: Waiting::default(),
+            base_memory: 0,
+            pages: 0,
+            memory: MemoryQuota::default().reservation(),
         })
     }
 
-    fn start_group(&mut self) -> ParquetResult<()> {
+    /// An encoder for each leaf column of the next row group.
+    fn chunks(&self) -> ParquetResult<Vec<Chunk>> {
         let leaves = self.file.schema_descr();
         let flat_chunk = |leaf| {
-            let data_type = self.schema.field(leaves.get_column_root_idx(leaf)).data_type();
-            FlatChunk::new(data_type, leaves.column(leaf), self.settings).filter(|_| self.codec.is_some())
+            let root = leaves.get_column_root_idx(leaf);
+            let field = Some(self.schema.field(root)).filter(|field| {
+                self.codec.is_some() && !types::is_annotated(field) && !self.filtered.contains(&root)
+            });
+            FlatChunk::new(field?.data_type(), leaves.column(leaf), self.settings)
         };
         let flat: Vec<_> = (0..leaves.num_columns()).map(flat_chunk).collect();
         let mut general = match flat.iter().all(Option::is_some) {
@@ -109,104 +161,142 @@ impl ParquetEncoder {
             let general = general.next().map(|writer| Chunk::General(writer.into()));
             flat.map(|flat| Chunk::Flat(flat.into())).or(general)
         };
-        self.chunks = flat.into_iter().filter_map(either).collect();
-        Ok(())
+        Ok(flat.into_iter().filter_map(either).collect())
     }
 
-    fn write_waiting(&mut self) -> ParquetResult<()> {
-        match std::mem::take(&mut self.waiting).batches.as_slice() {
-            [] => Ok(()),
-            [only] => self.write(only),
-            several => self.write(&concat_batches(&self.schema, several)?),
-        }
-    }
-
-    fn write(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
-        let mut start = 0;
-        while start < batch.num_rows() {
-            let room = self.settings.row_group_rows - self.rows_in_group;
-            let rows = (batch.num_rows() - start).min(MOST_PAGE_ROWS).min(room);
-            self.write_pages(&batch.slice(start, rows))?;
-            start += rows;
-            let memory = self.chunks.iter().map(|chunk| match chunk {
-                Chunk::Flat(chunk) => chunk.memory(),
-                Chunk::General(writer) => writer.memory_size(),
-            });
-            if rows == room || memory.sum::<usize>() >= ROW_GROUP_MEMORY {
-                self.end_group()?;
+    /// Adds rows to the row group, and says whether it is full.
+    fn write(&mut self, batch: RecordBatch) -> Result<bool> {
+        let mut group = match self.group.take() {
+            Some(group) => group,
+            None if self.bands.len() > 1 => {
+                Group::Spooled(Spool::new(), vec![Default::default(); self.bands.len()])
             }
-        }
-        Ok(())
-    }
-
-    fn write_pages(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
-        if self.rows_in_group == 0 {
-            self.start_group()?;
-        }
+            None => {
+                let columns = Columns::new(
+                    &self.schema,
+                    0..self.schema.fields().len(),
+                    self.chunks().map_err(parquet_error)?,
+                );
+                self.base_memory = columns.memory();
+                self.make_room()?;
+                Group::Encoding(columns)
+            }
+        };
         self.rows_in_group += batch.num_rows();
-        let mut chunks = self.chunks.iter_mut().peekable();
-        for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
-            let flat = chunks.next_if(|chunk| matches!(chunk, Chunk::Flat(_)));
-            if let Some((Chunk::Flat(chunk), codec)) = flat.zip(self.codec.as_mut()) {
-                chunk.write(column, codec)?;
-                continue;
+        let is_full = match &mut group {
+            Group::Encoding(columns) => {
+                columns.write(batch, &mut self.codec).map_err(parquet_error)?;
+                columns.memory() >= self.base_memory + ROW_GROUP_MEMORY
             }
-            for leaf in compute_leaves(field, column)? {
-                match chunks.next() {
-                    Some(Chunk::General(writer)) => writer.write(&leaf)?,
-                    _ => {
-                        return Err(ParquetError::General(format!("`{}` has too many leaves", field.name())));
+            Group::Spooled(spool, spooled) => {
+                for ((band, _), (places, size)) in self.bands.iter().zip(&mut *spooled) {
+                    let own = batch.project(&Vec::from_iter(band.clone()))?;
+                    places.push(spool.push_batch(&own)?);
+                    *size += batch_size(&own);
+                }
+                spool.len() >= MAX_SPOOLED_BYTES || spooled.iter().any(|(_, size)| *size >= ROW_GROUP_MEMORY)
+            }
+        };
+        self.group = Some(group);
+        Ok(is_full || self.rows_in_group == self.settings.row_group_rows)
+    }
+
+    fn end_group(&mut self) -> Result<()> {
+        let Some(group) = self.group.take() else { return Ok(()) };
+        let mut chunks = match group {
+            Group::Spooled(..) => self.chunks().map_err(parquet_error)?.into_iter(),
+            Group::Encoding(_) => Vec::new().into_iter(),
+        };
+        let mut writer = self.file.next_row_group().map_err(parquet_error)?;
+        match group {
+            Group::Encoding(columns) => {
+                self.pages += columns.finish(&mut writer, &mut self.codec).map_err(parquet_error)?
+            }
+            Group::Spooled(mut spool, spooled) => {
+                for ((band, leaves), (places, _)) in self.bands.iter().zip(spooled) {
+                    let mut columns =
+                        Columns::new(&self.schema, band.clone(), chunks.by_ref().take(*leaves).collect());
+                    for place in places {
+                        columns.write(spool.batch(place)?, &mut self.codec).map_err(parquet_error)?;
                     }
+                    self.pages += columns.finish(&mut writer, &mut self.codec).map_err(parquet_error)?;
                 }
             }
         }
-        Ok(())
+        writer.close().map_err(parquet_error)?;
+        self.rows_in_group = 0;
+        self.make_room()
     }
 
-    fn end_group(&mut self) -> ParquetResult<()> {
-        if std::mem::take(&mut self.rows_in_group) == 0 {
-            return Ok(());
-        }
-        let mut group = self.file.next_row_group()?;
-        for chunk in self.chunks.drain(..) {
-            match (chunk, &mut self.codec) {
-                (Chunk::Flat(chunk), Some(codec)) => chunk.append_to(&mut group, codec)?,
-                (Chunk::Flat(_), None) => {}
-                (Chunk::General(writer), _) => writer.close()?.append_to_row_group(&mut group)?,
-            }
-        }
-        group.close().map(drop)
+    fn make_room(&mut self) -> Result<()> {
+        let chunks = (self.file.flushed_row_groups().len() * self.file.schema_descr().num_columns()) as u64;
+        self.memory.grow_to(
+            footer_bytes(chunks, self.pages) + self.base_memory as u64,
+            "writing the file's footer and bloom filters",
+        )
     }
 }
 
-fn is_writable(data_type: &DataType) -> bool {
-    !matches!(data_type, DataType::Union(..) | DataType::Interval(IntervalUnit::MonthDayNano))
+fn check_writable(schema: &Schema) -> Result<()> {
+    fn is_writable(data_type: &DataType) -> bool {
+        match data_type {
+            DataType::Union(..)
+            | DataType::Interval(IntervalUnit::MonthDayNano)
+            | DataType::FixedSizeBinary(0) => false,
+            DataType::Decimal32(_, ..0)
+            | DataType::Decimal64(_, ..0)
+            | DataType::Decimal128(_, ..0)
+            | DataType::Decimal256(_, ..0) => false,
+            DataType::Struct(fields) if fields.is_empty() => false,
+            DataType::Dictionary(_, values) => is_writable(values),
+            other => children(other).iter().all(|child| is_writable(child.data_type())),
+        }
+    }
+    if schema.fields().is_empty() {
+        return Err(Error::unsupported("Parquet cannot hold rows with no columns"));
+    }
+    check_nesting(schema).and_then(|()| refuse_repeated_names(schema.fields()))?;
+    let refuse = |field: &Field| {
+        let message =
+            format!("Parquet cannot hold `{}`, of type {}", field.name(), type_name(field.data_type()));
+        Err(Error::unsupported(message).with_hint("leave that column out, or write Arrow"))
+    };
+    schema.fields().iter().find(|field| !is_writable(field.data_type())).map_or(Ok(()), |field| refuse(field))
 }
 
 impl FileEncoder for ParquetEncoder {
     fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes> {
         // This refuses other types than the file's, and nulls where it allows none.
-        let batch = RecordBatch::try_new(self.given.clone(), batch.columns().to_vec())?;
-        let batch = schema::adapt(&batch, &self.schema)?;
-        // Joining dictionaries could overflow their keys.
-        let has_keys = |field: &&overhand_sdk::arrow::datatypes::Field| {
-            matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..))
-        };
-        if batch.num_rows() >= LEAST_PAGE_ROWS || self.schema.flattened_fields().iter().any(has_keys) {
-            self.write_waiting().and_then(|()| self.write(&batch)).map_err(parquet_error)?;
-        } else {
-            self.waiting.rows += batch.num_rows();
-            self.waiting.bytes += batch.get_array_memory_size();
-            self.waiting.batches.push(batch);
-            if self.waiting.rows >= LEAST_PAGE_ROWS || self.waiting.bytes >= MOST_WAITING_BYTES {
-                self.write_waiting().map_err(parquet_error)?;
+        let batch =
+            adapt(&RecordBatch::try_new(self.given.clone(), batch.columns().to_vec())?, &self.schema)?;
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let rows = (batch.num_rows() - start)
+                .min(self.settings.row_group_rows - self.rows_in_group)
+                .min(group::MAX_PAGE_ROWS);
+            if self.write(batch.slice(start, rows))? {
+                self.end_group()?;
             }
+            start += rows;
         }
-        Ok(std::mem::take(self.file.inner_mut()).into())
+        Ok(self.file.inner_mut().take()?.unwrap_or_default())
+    }
+
+    fn draw_on(&mut self, memory: &MemoryQuota) {
+        self.memory = memory.reservation();
+    }
+
+    fn drain(&mut self, is_at_end: bool) -> Result<Option<Bytes>> {
+        if is_at_end {
+            self.end_group()?;
+        }
+        self.file.inner_mut().take()
     }
 
     fn finish(mut self: Box<Self>) -> Result<Bytes> {
-        self.write_waiting().and_then(|()| self.end_group()).map_err(parquet_error)?;
-        self.file.into_inner().map(Bytes::from).map_err(parquet_error)
+        self.end_group()?;
+        let mut output = self.file.into_inner().map_err(parquet_error)?;
+        let pieces = std::iter::from_fn(|| output.take().transpose()).collect::<Result<Vec<_>>>()?;
+        Ok(if let [only] = &pieces[..] { only.clone() } else { pieces.concat().into() })
     }
 }

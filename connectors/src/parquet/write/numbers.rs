@@ -125,8 +125,12 @@ impl<N: Number> Numbers<N> {
 fn as_stored<N: Number>(values: &dyn Array) -> Result<ScalarBuffer<N>> {
     let data = match (values.as_primitive_opt::<Decimal128Type>(), values.data_type().primitive_width()) {
         (Some(decimals), _) => {
-            let too_large =
-                || ParquetError::General(format!("a value is too large for {}", values.data_type()));
+            let too_large = || {
+                ParquetError::General(format!(
+                    "a value is too large for {}",
+                    overhand_sdk::type_name(values.data_type())
+                ))
+            };
             return narrow_decimals(decimals.values()).map(Into::into).ok_or_else(too_large);
         }
         (None, Some(..4)) => cast(values, &DataType::Int32)?.to_data(),

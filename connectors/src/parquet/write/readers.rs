@@ -1,6 +1,7 @@
 //! The column types for which other programs refuse a whole file. `tests/readers` holds these findings to them.
 
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use overhand_sdk::types::ordered_columns;
 
 /// One for each type, however many columns have it.
 pub(in crate::parquet) fn reader_warnings(schema: &Schema) -> Vec<String> {
@@ -14,7 +15,14 @@ pub(in crate::parquet) fn reader_warnings(schema: &Schema) -> Vec<String> {
             None => faults.push((fault, vec![name])),
         }
     }
-    Vec::from_iter(faults.iter().map(|(fault, names)| format!("because of {}, {fault}", names.join(", "))))
+    let unordered = ordered_columns(schema).into_iter().map(|name| {
+        format!("column `{name}` has ordered categories, and is written without their order; to keep it, write Arrow")
+    });
+    faults
+        .iter()
+        .map(|(fault, names)| format!("because of {}, {fault}", names.join(", ")))
+        .chain(unordered)
+        .collect()
 }
 
 fn fault_of(field: &Field) -> Option<&'static str> {

@@ -43,8 +43,11 @@ pub(super) fn sql_type(data_type: &DataType) -> Result<String> {
             return Ok(sql_type(item.data_type())? + "[]");
         }
         other => {
-            return Err(Error::unsupported(format!("PostgreSQL has no type for {other}"))
-                .with_hint("leave the column out"));
+            return Err(Error::unsupported(format!(
+                "PostgreSQL has no type for {}",
+                overhand_sdk::type_name(other)
+            ))
+            .with_hint("leave the column out"));
         }
     }
     .to_owned())

@@ -10,12 +10,12 @@ use datafusion::common::{TableReference, exec_datafusion_err, exec_err};
 use datafusion::datasource::file_format::FileFormatFactory;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::{Extension, LogicalPlan, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, Extension, LogicalPlan, ScalarUDF, WindowUDF};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use overhand_datafusion::OverhandTable;
-use overhand_datafusion::internal::{StageExec, to_engine};
+use overhand_datafusion::internal::{ExactAggregate, ExactFunction, StageExec, to_engine};
 use overhand_sdk::{Error, Registry};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,11 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>> {
     }
 }
 
+/// By its name alone, it would arrive as DataFusion's own.
+fn is_exact(function: &AggregateUDF) -> bool {
+    (&**function.inner() as &dyn Any).is::<ExactAggregate>()
+}
+
 fn only<T: Clone>(inputs: &[T]) -> Result<T> {
     inputs.first().cloned().ok_or_else(|| exec_datafusion_err!("a node of the plan has lost its input"))
 }
@@ -83,6 +88,19 @@ impl Codec {
 }
 
 impl LogicalExtensionCodec for Codec {
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        ExactFunction::named(name).map_or_else(|| self.logical.try_decode_udf(name, bytes), Ok)
+    }
+
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        let exact = ExactAggregate::named(name).filter(|_| bytes.starts_with(OURS));
+        exact.map_or_else(|| self.logical.try_decode_udaf(name, bytes), Ok)
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, out: &mut Vec<u8>) -> Result<()> {
+        if is_exact(function) { encode(&(), out) } else { self.logical.try_encode_udaf(function, out) }
+    }
+
     fn try_decode(&self, bytes: &[u8], inputs: &[LogicalPlan], context: &TaskContext) -> Result<Extension> {
         match decode(bytes)? {
             Some(write) => Ok(Extension { node: Arc::new(StageNode { write, input: only(inputs)? }) }),
@@ -136,6 +154,19 @@ impl LogicalExtensionCodec for Codec {
 }
 
 impl PhysicalExtensionCodec for Codec {
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        ExactFunction::named(name).map_or_else(|| self.physical.try_decode_udf(name, bytes), Ok)
+    }
+
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        let exact = ExactAggregate::named(name).filter(|_| bytes.starts_with(OURS));
+        exact.map_or_else(|| self.physical.try_decode_udaf(name, bytes), Ok)
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, out: &mut Vec<u8>) -> Result<()> {
+        if is_exact(function) { encode(&(), out) } else { self.physical.try_encode_udaf(function, out) }
+    }
+
     fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
         match decode(bytes)? {
             Some(ignores_nulls) => FixedWindow::named(name, ignores_nulls),

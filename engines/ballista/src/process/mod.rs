@@ -12,7 +12,7 @@ use overhand_datafusion::cli;
 use overhand_datafusion::internal::from_engine;
 use overhand_etl::terminal::{self, interrupt, note};
 use overhand_sdk::futures::StreamExt;
-use overhand_sdk::{Registry, Result};
+use overhand_sdk::{Error, ErrorKind, Registry, Result};
 
 pub use executor::configure_executor;
 pub use scheduler::configure_scheduler;
@@ -62,7 +62,11 @@ async fn launch(arguments: LaunchArguments) -> Result<()> {
     launcher = resources.slots.into_iter().fold(launcher, |launcher, slots| launcher.slots(slots.into()));
     launcher =
         resources.memory.into_iter().fold(launcher, |launcher, memory| launcher.memory(memory.as_u64()));
-    let cluster = terminal::unless_interrupted(launcher.start()).await?;
+    // Not `unless_interrupted`, which would not wait for the cluster to stop.
+    let cluster = tokio::select! {
+        started = launcher.start() => started?,
+        signalled = interrupt() => return signalled.and(Err(Error::new(ErrorKind::Cancelled, "cancelled"))),
+    };
     network.warn();
     terminal::text(&format!("{}\n", cluster.url()))?;
     let show = cluster.watch().for_each(async |state| {

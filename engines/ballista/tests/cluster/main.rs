@@ -1,6 +1,8 @@
 //! A scheduler and executors, as real processes.
 #![cfg(test)]
 
+#[path = "../../../datafusion/tests/engine/answers.rs"]
+mod answers;
 mod commands;
 mod faults;
 mod gate;

@@ -164,3 +164,10 @@ async fn what_cannot_travel_is_refused_by_name() {
     }
     rig.stop().await;
 }
+
+#[tokio::test]
+async fn a_query_gets_sqls_answer_or_is_refused() {
+    let rig = Rig::start(|launcher| launcher).await;
+    crate::answers::assert_sqls_answers(&rig.context).await;
+    rig.stop().await;
+}

@@ -15,6 +15,7 @@ const CLUSTER_COMMAND: &str = "overhand-cluster";
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    terminal::suit_allocator_to(arguments.memory);
     terminal::run(arguments.threads(), async move {
         match arguments.cluster {
             Some(_) => Err(become_cluster_client()),

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use clap::Parser;
 use overhand_etl::terminal::key_value;
 use overhand_sdk::{Error, Input, Output, Result, SaveMode};
+use overhand_shuffle::max_tasks;
 
 use crate::write::options::write_id;
 
@@ -41,7 +42,7 @@ pub struct Arguments {
     /// Write the last statement's rows to a file, a folder of parts or a URL, or as CSV to - [default: print a table]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
     pub(super) to: Option<String>,
-    /// csv, tsv, parquet, arrow, arrow-ipc, jsonl or checkpoint [default: by extension, else parquet]
+    /// csv, tsv, parquet, arrow, arrow-ipc, json, jsonl or checkpoint [default: by extension, else parquet]
     #[arg(long, value_name = "F", help_heading = "Writing")]
     pub(super) to_format: Option<String>,
     /// A format's option, such as compression=zstd
@@ -62,7 +63,7 @@ pub struct Arguments {
 
     /// The pool that all operators share. On a cluster, each executor has its own
     #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Limits")]
-    pub(super) memory: ByteSize,
+    pub memory: ByteSize,
     /// How many threads compute [default: all cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), help_heading = "Limits")]
     threads: Option<u16>,
@@ -75,10 +76,11 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// How many threads compute.
+    /// How many threads compute: as many as were asked for, if the memory has room for them.
     pub fn threads(&self) -> usize {
-        self.threads
-            .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from)
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let room = max_tasks(usize::try_from(self.memory.as_u64()).unwrap_or(usize::MAX));
+        self.threads.map_or_else(cores, usize::from).min(room)
     }
 
     /// Each table's name, and how to read it.

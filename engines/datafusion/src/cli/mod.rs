@@ -9,6 +9,7 @@ use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
+use datafusion::config::CatalogOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
@@ -17,19 +18,21 @@ use datafusion::sql::parser::{DFParser, Statement};
 use overhand_etl::terminal::{self, unless_interrupted};
 use overhand_sdk::futures::FutureExt;
 use overhand_sdk::{Error, ErrorKind, Location, Output, Registry, Result};
-use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager};
+use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager, bytes_for_tasks};
 
 pub use arguments::Arguments;
 use report::Report;
 
 use crate::background::cleaned_up;
 use crate::error::from_engine;
+use crate::memory::drawing_on;
 use crate::setup::Installed;
 use crate::{DataFrameExt, Overhand, OverhandTable, WithOverhand};
 
 /// Runs the statements in this process.
 pub async fn run_here(arguments: &Arguments, registry: Registry) -> Result<()> {
     let memory = MemoryBudget::new(usize::try_from(arguments.memory.as_u64()).unwrap_or(usize::MAX))?.limit();
+    let memory = memory - bytes_for_tasks(arguments.threads());
     let mut config = ShuffleConfig::default();
     if !arguments.scratch.is_empty() {
         config = config.with_scratch(&arguments.scratch);
@@ -109,6 +112,7 @@ async fn register_tables(arguments: &Arguments, context: &SessionContext) -> Res
     let installed = Installed::of(&context.copied_config()).map_err(from_engine)?;
     for (name, input) in arguments.tables()? {
         let located = |error| from_engine(error).at(format_args!("table {name}"));
+        let input = drawing_on(&context.runtime_env().memory_pool, input);
         let table = OverhandTable::open(&installed.registry, input.clone()).await.map_err(located)?;
         side_outputs.extend(installed.registry.source_for_input(&input).await?.side_outputs(&input));
         table.warnings().iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
@@ -124,7 +128,8 @@ async fn execute(
     statement: Statement,
     is_last: bool,
 ) -> Result<()> {
-    let plan = context.state().statement_to_plan(statement).await.map_err(from_engine)?;
+    let plan = context.state().statement_to_plan(statement).await;
+    let plan = plan.map_err(|error| with_known_tables(from_engine(error), context))?;
     let is_query = !matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_))
         && !plan.schema().fields().is_empty();
     let is_exported = is_last && (arguments.to.is_some() || arguments.to_format.is_some());
@@ -149,5 +154,24 @@ async fn execute(
         }
         (false, true) => print::nothing(batches).await,
         (false, false) => print::table(batches).await,
+    }
+}
+
+/// DataFusion says only that a table is not there.
+fn with_known_tables(error: Error, context: &SessionContext) -> Error {
+    let name = error.message().strip_prefix("table '").and_then(|rest| rest.strip_suffix("' not found"));
+    let config = context.copied_config();
+    let CatalogOptions { default_catalog, default_schema, .. } = &config.options().catalog;
+    let Some(name) = name.and_then(|name| name.strip_prefix(&format!("{default_catalog}.{default_schema}.")))
+    else {
+        return error;
+    };
+    let schema = context.catalog(default_catalog).and_then(|catalog| catalog.schema(default_schema));
+    let mut known = schema.map(|schema| schema.table_names()).unwrap_or_default();
+    known.sort();
+    let error = Error::invalid_argument(format!("there is no table `{name}`"));
+    match known.is_empty() {
+        true => error.with_hint("give one, as in --table sales=sales.csv"),
+        false => error.with_hint(format!("the tables are: {}", known.join(", "))),
     }
 }

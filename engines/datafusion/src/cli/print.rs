@@ -3,10 +3,10 @@
 use std::io::{IsTerminal, stdout};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 use datafusion::execution::SendableRecordBatchStream;
 use overhand_etl::terminal;
 use overhand_sdk::futures::TryStreamExt;
+use overhand_sdk::size::batch_size;
 use overhand_sdk::{Options, Result};
 
 use crate::error::from_engine;
@@ -14,13 +14,12 @@ use crate::error::from_engine;
 const ROWS_ON_A_TERMINAL: usize = 1_000;
 /// A table is laid out in memory, so a longer one starts again with its head.
 const ROWS_IN_A_TABLE: usize = 100_000;
+const BYTES_IN_A_TABLE: usize = 8 << 20;
 
 pub(super) async fn table(mut batches: SendableRecordBatchStream) -> Result<()> {
     let (schema, is_terminal) = (batches.schema(), stdout().is_terminal());
-    let show = |page: &[RecordBatch]| {
-        terminal::text(&format!("{}\n", pretty_format_batches_with_schema(schema.clone(), page)?))
-    };
-    let (mut page, mut rows) = (Vec::new(), 0);
+    let show = |page: &[RecordBatch]| terminal::table(&schema, page);
+    let (mut page, mut rows, mut bytes) = (Vec::new(), 0, 0);
     while let Some(batch) = batches.try_next().await.map_err(from_engine)? {
         if is_terminal && rows + batch.num_rows() > ROWS_ON_A_TERMINAL {
             page.push(batch.slice(0, ROWS_ON_A_TERMINAL - rows));
@@ -30,11 +29,11 @@ pub(super) async fn table(mut batches: SendableRecordBatchStream) -> Result<()> 
             ));
             return Ok(());
         }
-        if rows >= ROWS_IN_A_TABLE && batch.num_rows() > 0 {
+        if !is_terminal && (rows >= ROWS_IN_A_TABLE || bytes >= BYTES_IN_A_TABLE) && batch.num_rows() > 0 {
             show(&std::mem::take(&mut page))?;
-            rows = 0;
+            (rows, bytes) = (0, 0);
         }
-        rows += batch.num_rows();
+        (rows, bytes) = (rows + batch.num_rows(), bytes + batch_size(&batch));
         page.push(batch);
     }
     show(&page)
@@ -47,9 +46,9 @@ pub(super) async fn encoded(
 ) -> Result<()> {
     let mut encoder = terminal::encoder(format, options, &batches.schema())?;
     while let Some(batch) = batches.try_next().await.map_err(from_engine)? {
-        tokio::task::block_in_place(|| terminal::bytes(&encoder.encode(&batch)?))?;
+        tokio::task::block_in_place(|| terminal::encode(&mut *encoder, &batch))?;
     }
-    terminal::bytes(&encoder.finish()?)
+    terminal::finish(encoder)
 }
 
 pub(super) async fn nothing(batches: SendableRecordBatchStream) -> Result<()> {

@@ -10,6 +10,7 @@ use overhand_sdk::{Input, Registry, async_trait};
 
 use super::OverhandTable;
 use crate::error::to_engine;
+use crate::memory::drawing_on;
 
 #[derive(Debug)]
 pub(crate) struct TableFactory {
@@ -29,7 +30,7 @@ pub(crate) fn option_name(key: &str) -> &str {
 impl TableProviderFactory for TableFactory {
     async fn create(
         &self,
-        _state: &dyn Session,
+        state: &dyn Session,
         command: &CreateExternalTable,
     ) -> Result<Arc<dyn TableProvider>> {
         let unkept = [
@@ -46,6 +47,7 @@ impl TableProviderFactory for TableFactory {
         let mut input = more.iter().fold(Input::new(first), Input::and).format(&self.format);
         input.options = command.options.iter().map(|(key, value)| (option_name(key), value)).collect();
         input.schema = Some(command.schema.inner().clone()).filter(|schema| !schema.fields().is_empty());
+        let input = drawing_on(&state.runtime_env().memory_pool, input);
         let table =
             OverhandTable::open_partitioned(&self.registry, input, command.table_partition_cols.clone());
         Ok(Arc::new(table.await.map_err(to_engine)?))

@@ -1,6 +1,6 @@
 //! Filters, both ways, as far as they mean the same on both sides.
 //!
-//! Casts and arithmetic do not: DataFusion's wrap around, round and fail by other rules. Nor do floats:
+//! Casts and arithmetic do not: DataFusion's round and fail by other rules. Floats do only as a `float_key`:
 //! DataFusion puts a NaN with its sign bit set below every number, where Overhand puts it above.
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
@@ -12,6 +12,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use overhand_sdk::{CompareOp, Expr, Filter, Predicate, Value, col};
 
 use super::statistics::to_scalar;
+use crate::standard::behind_key;
 
 /// A deeper filter is left to DataFusion.
 const MOST_DEPTH: usize = 40;
@@ -25,17 +26,8 @@ const COMPARISONS: [(Operator, CompareOp); 6] = [
     (Operator::GtEq, CompareOp::GtEq),
 ];
 
-pub(super) struct Pushed {
-    pub(super) expr: Expr,
-    /// If not, it keeps all rows that DataFusion's keeps, and perhaps others.
-    pub(super) means_the_same: bool,
-}
-
-pub(super) fn from_engine_filter(filter: &EngineExpr, schema: &SchemaRef) -> Option<Pushed> {
-    let same = same_meaning(filter, schema, 0).map(|expr| Pushed { expr, means_the_same: true });
-    let pushed =
-        same.or_else(|| Some(Pushed { expr: float_floor(filter, schema)?, means_the_same: false }))?;
-    Predicate::new(pushed.expr.clone(), schema).is_ok().then_some(pushed)
+pub(super) fn from_engine_filter(filter: &EngineExpr, schema: &SchemaRef) -> Option<Expr> {
+    same_meaning(filter, schema, 0).filter(|expr| Predicate::new(expr.clone(), schema).is_ok())
 }
 
 /// DataFusion simplifies a filter even after a table has taken it over, perhaps into one that the
@@ -51,7 +43,7 @@ fn comparison(operator: Operator) -> Option<CompareOp> {
     COMPARISONS.iter().find(|(known, _)| *known == operator).map(|(_, op)| *op)
 }
 
-pub(super) fn value_type(data_type: &DataType) -> &DataType {
+pub(crate) fn value_type(data_type: &DataType) -> &DataType {
     match data_type {
         DataType::Dictionary(_, values) => value_type(values),
         DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
@@ -61,7 +53,10 @@ pub(super) fn value_type(data_type: &DataType) -> &DataType {
 
 /// A column or a constant, and the type of its values.
 fn operand(expr: &EngineExpr, schema: &SchemaRef) -> Option<(Expr, DataType)> {
-    let (own, data_type) = match expr {
+    let (own, data_type) = match behind_key(expr).unwrap_or(expr) {
+        EngineExpr::Column(column) if behind_key(expr).is_none() && is_float(&column.name, schema) => {
+            return None;
+        }
         EngineExpr::Column(column) => {
             (col(&column.name), schema.field_with_name(&column.name).ok()?.data_type().clone())
         }
@@ -73,19 +68,25 @@ fn operand(expr: &EngineExpr, schema: &SchemaRef) -> Option<(Expr, DataType)> {
     Some((own, value_type(&data_type).clone()))
 }
 
+fn is_float(name: &str, schema: &SchemaRef) -> bool {
+    schema.field_with_name(name).is_ok_and(|field| value_type(field.data_type()).is_floating())
+}
+
 fn compare_alike(a: &DataType, b: &DataType) -> bool {
-    (a == b || (a.is_string() && b.is_string())) && !a.is_floating() && !a.is_nested()
+    (a == b || (a.is_string() && b.is_string())) && !a.is_nested()
 }
 
 fn same_meaning(filter: &EngineExpr, schema: &SchemaRef, depth: usize) -> Option<Expr> {
     let inner = |filter: &EngineExpr| same_meaning(filter, schema, depth + 1);
+    let inner_column =
+        |tested: &EngineExpr| Some(col(&behind_key(tested).unwrap_or(tested).try_as_col()?.name));
     let negated_if = |is_negated: bool, expr: Expr| if is_negated { !expr } else { expr };
     Some(match filter {
         _ if depth > MOST_DEPTH => return None,
         EngineExpr::Column(column) => col(&column.name),
         EngineExpr::Not(negated) => !inner(negated)?,
-        EngineExpr::IsNull(tested) => operand(tested, schema)?.0.is_null(),
-        EngineExpr::IsNotNull(tested) => operand(tested, schema)?.0.is_not_null(),
+        EngineExpr::IsNull(tested) => inner_column(tested)?.is_null(),
+        EngineExpr::IsNotNull(tested) => inner_column(tested)?.is_not_null(),
         EngineExpr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
             inner(left)?.and(inner(right)?)
         }
@@ -111,20 +112,6 @@ fn same_meaning(filter: &EngineExpr, schema: &SchemaRef, depth: usize) -> Option
         }
         _ => return None,
     })
-}
-
-/// `x > c`, `x >= c` and `x = c` on floats keep at least DataFusion's rows, unless `c` is zero or NaN.
-fn float_floor(filter: &EngineExpr, schema: &SchemaRef) -> Option<Expr> {
-    let EngineExpr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
-    let op = comparison(*op).filter(|op| matches!(op, CompareOp::Eq | CompareOp::Gt | CompareOp::GtEq))?;
-    match (operand(left, schema)?, operand(right, schema)?) {
-        ((column, a), (Expr::Literal(Value::Float(floor)), b))
-            if a == b && floor != 0.0 && !floor.is_nan() =>
-        {
-            Some(Expr::Compare(column.into(), op, Expr::from(floor).into()))
-        }
-        _ => None,
-    }
 }
 
 /// The filter of DataFusion's that keeps the same rows, if there is one.

@@ -23,7 +23,7 @@ use overhand_sdk::{
 
 pub(crate) use exec::ScanExec;
 pub(crate) use factory::{TableFactory, option_name};
-pub(crate) use filters::to_engine_filter;
+pub(crate) use filters::{to_engine_filter, value_type};
 pub(crate) use numeric_text::NumericTextRule;
 pub(crate) use planned::sorts_alike;
 pub use planned::{PlannedScan, ScanSpec};
@@ -205,9 +205,8 @@ impl TableProvider for OverhandTable {
             let Some(pushed) = filters::from_engine_filter(filter, &self.schema) else {
                 return TableProviderFilterPushDown::Unsupported;
             };
-            let scan = table.scan().select([""; 0]).prefilter(pushed.expr).build();
+            let scan = table.scan().select([""; 0]).prefilter(pushed).build();
             match is_current
-                && pushed.means_the_same
                 && filters::is_simplified(filter, &self.schema)
                 && scan.is_ok_and(|scan| scan.filters().iter().all(|(_, by)| *by == Support::Exact))
             {

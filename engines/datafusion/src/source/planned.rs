@@ -44,10 +44,7 @@ impl ScanSpec {
         let columns = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
         Self {
             columns: columns.into_iter().map(|at| schema.field(at).name().clone()).collect(),
-            filters: filters
-                .iter()
-                .filter_map(|filter| Some(from_engine_filter(filter, schema)?.expr))
-                .collect(),
+            filters: filters.iter().filter_map(|filter| from_engine_filter(filter, schema)).collect(),
             limit,
         }
     }

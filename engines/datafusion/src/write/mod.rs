@@ -14,6 +14,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
+use overhand_sdk::types::without_category_order;
 use overhand_sdk::{DataSource, Output, Registry, Result, Sink, WriteJob};
 use tokio::sync::OnceCell;
 
@@ -22,6 +23,7 @@ pub use commit::CommitExec;
 pub use stage::StageExec;
 
 use crate::copy::CopyFormat;
+use crate::memory::quota_in;
 use crate::source::Invalidator;
 
 /// One write to one sink. Clones share the sink, which each process opens for itself.
@@ -50,7 +52,8 @@ impl Destination {
         schema: SchemaRef,
         runtime: &RuntimeEnv,
     ) -> Result<Self> {
-        let job = WriteJob::to(&output, schema);
+        // Joins and sorts merge dictionaries, so that the categories are in no order any more.
+        let job = WriteJob::to(&output, without_category_order(&schema));
         let mut destination = Self { copy, ..Self::joining(registry, output, job, Vec::new()) };
         destination.clustering = destination.sink(runtime).await?.clustering().to_vec();
         Ok(destination)
@@ -71,9 +74,15 @@ impl Destination {
     }
 
     async fn sink(&self, runtime: &RuntimeEnv) -> Result<&Arc<dyn Sink>> {
-        let open = async || match &self.copy {
-            Some(copy) => copy.sink(&self.registry, runtime, &self.output, &self.job).await,
-            None => self.registry.sink(&self.output).await,
+        let open = async || {
+            let mut output = self.output.clone();
+            if output.memory.limit().is_none() {
+                output.memory = quota_in(&runtime.memory_pool);
+            }
+            match &self.copy {
+                Some(copy) => copy.sink(&self.registry, runtime, &output, &self.job).await,
+                None => self.registry.sink(&output).await,
+            }
         };
         self.sink.get_or_try_init(open).await
     }

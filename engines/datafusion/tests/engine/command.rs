@@ -1,7 +1,8 @@
 //! `overhand-sql` and the example, as processes.
 
+use std::io::Read;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::support::{assert_has, files_in, tpch_folder};
 
@@ -56,6 +57,10 @@ fn errors_name_the_cause_and_show_no_backtrace() {
         ("sql -c 'SELEC 1'", &["SELEC", "Line: 1"][..]),
         ("sql -c 'SELECT 1; SELECT shopp FROM sales'", &["statement 2", "shopp", "shop"]),
         ("sql -c 'SELECT 1 / (cents - 50) FROM sales' --to out.csv", &["Divide by zero"]),
+        ("sql -c 'SELECT * FROM sale'", &["there is no table `sale`", "the tables are: sales"]),
+        ("sql -c 'SELECT e.user.geo.cc FROM sales e'", &["reserves", "e.\"user\".city"]),
+        ("sql -c 'SELECT shop + 1 FROM sales'", &["TEXT + BIGINT"]),
+        ("sql -c 'SELECT 2147483647::INT::DATE AS d'", &["column `d`", "beyond the range"]),
         ("sql --table b=missing.csv -c 'SELECT 1'", &["table b", "missing.csv"]),
         ("sql --table 'https://host/a.csv?sig=SECRET' -c 'SELECT 1'", &["has no name"]),
         ("sql -f missing.sql", &["missing.sql"]),
@@ -168,4 +173,16 @@ fn copy_adds_no_file_that_would_spoil_a_folder() {
             "{said}"
         );
     }
+}
+
+#[test]
+fn ctrl_c_ends_a_step_that_cannot_hear_it() {
+    // One call that would take minutes, on the only thread.
+    let slow = "SELECT 1; SELECT repeat('a', 100000000 + value) ILIKE repeat('%a_', 500) || '%b_' FROM range(1)";
+    let mut command = Command::new(BINARY);
+    let mut child = command.args(["--threads", "1", "-c", slow]).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+    assert_eq!(child.wait().unwrap().code(), Some(130));
 }

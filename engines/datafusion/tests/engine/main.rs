@@ -1,6 +1,7 @@
 //! DataFusion on Overhand, as its users run it.
 #![cfg(test)]
 
+mod answers;
 mod command;
 mod copy;
 mod frames;
@@ -9,6 +10,7 @@ mod numeric_text;
 mod shared_writes;
 mod shuffle;
 mod sources;
+mod standard;
 mod support;
 mod writes;
 

@@ -69,14 +69,15 @@ impl Inputs {
     }
 }
 
-/// The copy's extension makes it CSV, unless it starts as Parquet or Arrow does.
+/// The copy's extension makes it CSV, unless it starts as Parquet, Arrow or JSON does.
 async fn spool(folder: &Path) -> std::io::Result<TempPath> {
     let mut stdin = tokio::io::BufReader::with_capacity(1 << 20, tokio::io::stdin());
     let mut start = Vec::new();
-    (&mut stdin).take(8).read_to_end(&mut start).await?;
+    (&mut stdin).take(256).read_to_end(&mut start).await?;
     let suffix = match start.as_slice() {
         [b'P', b'A', b'R', b'1', 0x15, ..] => ".parquet",
-        [0xFF, 0xFF, 0xFF, 0xFF, ..] | b"ARROW1\0\0" => ".arrow",
+        [0xFF, 0xFF, 0xFF, 0xFF, ..] | [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => ".arrow",
+        text if starts_as_json(text) => ".json",
         _ => ".csv",
     };
     let (file, path) =
@@ -85,4 +86,11 @@ async fn spool(folder: &Path) -> std::io::Result<TempPath> {
     tokio::io::copy_buf(&mut start.as_slice().chain(stdin), &mut file).await?;
     file.flush().await?;
     Ok(path)
+}
+
+/// With the first key of an object, perhaps in an array.
+fn starts_as_json(start: &[u8]) -> bool {
+    let text = start.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(start).trim_ascii_start();
+    let object = text.strip_prefix(b"[").unwrap_or(text).trim_ascii_start();
+    object.strip_prefix(b"{").is_some_and(|keys| keys.trim_ascii_start().starts_with(b"\""))
 }

@@ -1,7 +1,6 @@
 //! The `overhand` command.
 
 mod aggregates;
-mod allocator;
 mod arguments;
 mod checkpoints;
 mod history;
@@ -22,10 +21,13 @@ use overhand_shuffle::{Dataset, Session};
 use arguments::{Command, InputArguments, RunArguments};
 use inputs::Inputs;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let command = Command::parse();
     if let Command::Run(arguments) = &command {
-        allocator::suit_budget(arguments.memory);
+        terminal::suit_allocator_to(arguments.memory);
     }
     // These threads only drive I/O. A job computes on threads of its own.
     terminal::run(2, async move {

@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use overhand_etl::terminal::{bytes, encoder};
+use overhand_etl::terminal::{self, encode, encoder, finish};
 pub(crate) use overhand_etl::terminal::{note, text};
 use overhand_sdk::Result;
-use overhand_sdk::arrow::datatypes::{DataType, Schema, TimeUnit};
-use overhand_sdk::arrow::util::pretty::pretty_format_batches_with_schema;
+use overhand_sdk::arrow::datatypes::Schema;
+use overhand_sdk::types::type_name_of;
 use overhand_shuffle::{Dataset, JobReport};
 
 use crate::arguments::RunArguments;
@@ -27,10 +27,10 @@ pub(crate) async fn rows(dataset: Dataset, arguments: &RunArguments, bar: &Bar) 
         if is_terminal {
             bar.hide();
         }
-        tokio::task::block_in_place(|| bytes(&encoder.encode(&batch)?))
+        tokio::task::block_in_place(|| encode(&mut *encoder, &batch))
     });
     let report = report.await?;
-    bytes(&encoder.finish()?).map(|()| report)
+    finish(encoder).map(|()| report)
 }
 
 async fn table(dataset: Dataset, limit: Option<usize>, bar: &Bar) -> Result<JobReport> {
@@ -43,7 +43,7 @@ async fn table(dataset: Dataset, limit: Option<usize>, bar: &Bar) -> Result<JobR
     };
     let mut report = dataset.limit(shown + 1).for_each(keep).await?;
     bar.hide();
-    text(&format!("{}\n", pretty_format_batches_with_schema(schema, &batches)?))?;
+    terminal::table(&schema, &batches)?;
     if rows > shown {
         note(&format!("These are the first {shown} rows. For more, use --limit, --to or a pipe."));
         report.rows_written = shown as u64;
@@ -78,40 +78,7 @@ pub(crate) fn schema(schema: &Schema) -> Result<()> {
     let width = schema.fields().iter().map(|field| field.name().chars().count()).max().unwrap_or(0);
     let line = |field: &overhand_sdk::arrow::datatypes::FieldRef| {
         let constraint = if field.is_nullable() { "" } else { " NOT NULL" };
-        format!(
-            "{:width$}  {}{constraint}\n",
-            field.name(),
-            sql_name(field.data_type()),
-            width = width.min(60)
-        )
+        format!("{:width$}  {}{constraint}\n", field.name(), type_name_of(field), width = width.min(60))
     };
     text(&schema.fields().iter().map(line).collect::<String>())
-}
-
-fn sql_name(data_type: &DataType) -> String {
-    use DataType as T;
-    let name = match data_type {
-        T::Boolean => "BOOLEAN",
-        T::Int8 => "TINYINT",
-        T::Int16 => "SMALLINT",
-        T::Int32 => "INT",
-        T::Int64 => "BIGINT",
-        T::UInt8 => "TINYINT UNSIGNED",
-        T::UInt16 => "SMALLINT UNSIGNED",
-        T::UInt32 => "INT UNSIGNED",
-        T::UInt64 => "BIGINT UNSIGNED",
-        T::Float32 => "REAL",
-        T::Float64 => "DOUBLE",
-        T::Utf8 | T::LargeUtf8 | T::Utf8View => "TEXT",
-        T::Binary | T::LargeBinary | T::BinaryView => "BINARY",
-        T::Date32 => "DATE",
-        T::Time64(TimeUnit::Microsecond) => "TIME",
-        T::Timestamp(TimeUnit::Nanosecond, None) => "TIMESTAMP(9)",
-        T::Timestamp(TimeUnit::Nanosecond, Some(_)) => "TIMESTAMPTZ(9)",
-        T::Timestamp(_, None) => "TIMESTAMP",
-        T::Timestamp(_, Some(_)) => "TIMESTAMPTZ",
-        T::Decimal128(digits, scale) => return format!("DECIMAL({digits},{scale})"),
-        other => return other.to_string(),
-    };
-    name.to_owned()
 }

@@ -18,7 +18,7 @@ use overhand_sdk::arrow::ipc::{MetadataVersion, root_as_message};
 
 use super::{BLOCK_BYTES, Block, BlockSink, Format, Frame, Header, Layout, damaged, packed};
 use crate::PartitionId;
-use crate::plain::{BATCH_ROWS, batch_of, lower_batch, raise_batch, slices, weigh_batch};
+use crate::plain::{BATCH_ROWS, batch_of, batch_size, lower_batch, raise_batch, slices};
 
 pub(crate) const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 const PREFIX_LEN: usize = 8;
@@ -86,7 +86,7 @@ impl Stage {
 
     pub(super) fn push(&mut self, plain: &RecordBatch) -> Result<()> {
         self.rows += plain.num_rows();
-        self.weight += weigh_batch(plain);
+        self.weight += batch_size(plain);
         // A copy, because a slice or a view would keep buffers alive that are not counted.
         let all: Vec<_> = (0..plain.num_rows()).map(|row| (0, row)).collect();
         self.batches.push(gather(&self.format.plain, std::slice::from_ref(plain), &all)?);
@@ -96,7 +96,7 @@ impl Stage {
     pub(super) fn undo_push(&mut self) {
         if let Some(last) = self.batches.pop() {
             (self.rows, self.weight) =
-                (self.rows - last.num_rows(), self.weight.saturating_sub(weigh_batch(&last)));
+                (self.rows - last.num_rows(), self.weight.saturating_sub(batch_size(&last)));
         }
     }
 
@@ -204,7 +204,7 @@ impl Decoder {
             for slice in slices(&batch) {
                 let plain = lower_batch(&slice?, &self.format.plain)?;
                 self.rows += plain.num_rows();
-                self.weight += weigh_batch(&plain);
+                self.weight += batch_size(&plain);
                 self.batches.push(plain);
             }
         }

@@ -1,0 +1,37 @@
+//! Arrow's schema as other programs store it.
+
+use flatbuffers::InvalidFlatbuffer;
+use overhand_sdk::arrow::datatypes::Schema;
+use overhand_sdk::arrow::ipc::{self, convert::fb_to_schema};
+use overhand_sdk::types::{check_nesting, too_deep};
+use overhand_sdk::{Error, Result};
+
+use crate::damage::guarded;
+
+/// Why metadata cannot be read. If it is not the nesting, that is `otherwise`.
+pub(crate) fn invalid(why: InvalidFlatbuffer, otherwise: Error) -> Error {
+    if why == InvalidFlatbuffer::DepthLimitReached { too_deep() } else { otherwise }
+}
+
+/// The columns that hold Polars' 128-bit integers, for which Arrow has no type.
+pub(crate) fn wide_integers(schema: ipc::Schema) -> Vec<String> {
+    fn has_any(field: &ipc::Field) -> bool {
+        field.type_as_int().is_some_and(|int| int.bitWidth() == 128)
+            || field.children().iter().flatten().any(|child| has_any(&child))
+    }
+    let columns = schema.fields().into_iter().flatten().filter(has_any);
+    columns.map(|column| column.name().unwrap_or_default().to_owned()).collect()
+}
+
+pub(crate) fn too_wide(column: &str) -> Error {
+    Error::unsupported(format!("column `{column}` holds 128-bit integers, which only Polars has"))
+        .with_hint("cast it to a decimal or to 64 bits where the file is written")
+}
+
+pub(crate) fn to_schema(stored: ipc::Schema) -> Result<Schema> {
+    if let Some(column) = wide_integers(stored).first() {
+        return Err(too_wide(column));
+    }
+    let schema = guarded(|| Ok(fb_to_schema(stored)))?;
+    check_nesting(&schema).map(|()| schema)
+}

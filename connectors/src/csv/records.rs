@@ -1,0 +1,156 @@
+//! The tokenizer for any text, a byte at a time. It is the reference for the fast one.
+
+use std::ops::Range;
+
+use super::dialect::Syntax;
+use crate::text::MAX_COLUMNS;
+
+/// The records of a block.
+pub(super) struct Records<'a> {
+    block: &'a [u8],
+    is_last: bool,
+    syntax: Syntax,
+    /// The latest record's values, end to end.
+    values: Vec<u8>,
+    /// Where each value ends, and whether it was quoted or had an escape. Past the most columns, they are only counted.
+    ends: Vec<(u32, bool)>,
+    pub(super) fields: usize,
+    pub(super) has_broken_quote: bool,
+    /// Where the next line starts.
+    pub(super) used: usize,
+    /// The blank lines before the latest record, or before the end.
+    pub(super) blank_lines: usize,
+}
+
+/// The length of the line end that stands at `at`.
+pub(super) fn line_end_at(text: &[u8], at: usize) -> Option<usize> {
+    match text.get(at..)? {
+        [b'\r', b'\n', ..] => Some(2),
+        [b'\r' | b'\n', ..] => Some(1),
+        _ => None,
+    }
+}
+
+impl<'a> Records<'a> {
+    /// The last record needs no line end if `is_last`.
+    pub(super) fn new(block: &'a [u8], is_last: bool, syntax: Syntax) -> Self {
+        // An LF may follow a CR, and belong to the same line.
+        let block = block.strip_suffix(b"\r").filter(|_| !is_last).unwrap_or(block);
+        let (values, ends) = Default::default();
+        Self {
+            block,
+            is_last,
+            syntax,
+            values,
+            ends,
+            fields: 0,
+            has_broken_quote: false,
+            used: 0,
+            blank_lines: 0,
+        }
+    }
+
+    /// Reads the next whole record, and returns its place without its line end.
+    pub(super) fn next(&mut self) -> Option<Range<usize>> {
+        self.blank_lines = 0;
+        loop {
+            let rest = &self.block[self.used..];
+            if let Some(len) = line_end_at(rest, 0) {
+                (self.used, self.blank_lines) = (self.used + len, self.blank_lines + 1);
+            } else if Some(*rest.first()?) == self.syntax.comment {
+                let end = memchr::memchr2(b'\r', b'\n', rest).or(self.is_last.then_some(rest.len()))?;
+                self.used += end + line_end_at(rest, end).unwrap_or(0);
+            } else {
+                break;
+            }
+        }
+        self.values.clear();
+        self.ends.clear();
+        (self.fields, self.has_broken_quote) = (0, false);
+        let (start, mut end) = (self.used, self.field(self.used));
+        while self.block.get(end) == Some(&self.syntax.delimiter) {
+            end = self.field(end + 1);
+        }
+        self.used = end + line_end_at(self.block, end).or(self.is_last.then_some(0))?;
+        Some(start..end)
+    }
+
+    /// Reads the field that starts at `at`, and returns where it ends.
+    fn field(&mut self, mut at: usize) -> usize {
+        let (block, Syntax { delimiter, quote, .. }) = (self.block, self.syntax);
+        let is_end =
+            |at: usize| block.get(at).is_none_or(|byte| *byte == delimiter || b"\r\n".contains(byte));
+        let opening = self.after_padding(at);
+        let mut is_marked = quote.is_some() && block.get(opening).copied() == quote;
+        if is_marked {
+            let closed = self.quoted(opening + 1).map(|end| self.after_padding(end));
+            self.has_broken_quote |= !closed.is_some_and(is_end);
+            at = closed.unwrap_or(block.len());
+        }
+        while !is_end(at) {
+            let escaped = self.escaped(at);
+            self.values.push(escaped.unwrap_or(block[at]));
+            (at, is_marked) = (at + 1 + usize::from(escaped.is_some()), is_marked || escaped.is_some());
+        }
+        self.fields += 1;
+        if self.fields <= MAX_COLUMNS + 1 {
+            self.ends.push((self.values.len() as u32, is_marked));
+        }
+        at
+    }
+
+    /// Reads up to the closing quote, and returns the place after it.
+    fn quoted(&mut self, mut at: usize) -> Option<usize> {
+        loop {
+            let byte = *self.block.get(at)?;
+            let doubled = (Some(byte) == self.syntax.quote).then(|| self.block.get(at + 1) == Some(&byte));
+            let (value, len) = match (doubled, self.escaped(at)) {
+                (Some(false), _) => return Some(at + 1),
+                (Some(true), _) => (byte, 2),
+                (None, Some(escaped)) => (escaped, 2),
+                (None, None) => (byte, 1),
+            };
+            self.values.push(value);
+            at += len;
+        }
+    }
+
+    /// What an escape at `at` stands for. Before any other byte it is itself, as in `\N` or `C:\temp`.
+    fn escaped(&self, at: usize) -> Option<u8> {
+        let Syntax { delimiter, quote, escape, .. } = self.syntax;
+        let next = *self.block.get(at + 1).filter(|_| Some(self.block[at]) == escape)?;
+        [Some(delimiter), quote, escape, Some(b'\n')].contains(&Some(next)).then_some(next)
+    }
+
+    fn after_padding(&self, at: usize) -> usize {
+        at + self.block[at..].iter().take_while(|byte| self.syntax.is_padding(**byte)).count()
+    }
+
+    /// Each value of the latest record, and whether it is text whatever it looks like.
+    pub(super) fn values(&self) -> impl Iterator<Item = (&[u8], bool)> {
+        let starts = std::iter::once(0).chain(self.ends.iter().map(|(end, _)| *end));
+        starts
+            .zip(&self.ends)
+            .map(|(start, (end, is_marked))| (&self.values[start as usize..*end as usize], *is_marked))
+    }
+
+    pub(super) fn texts(&self) -> Vec<String> {
+        self.values().map(|(value, _)| String::from_utf8_lossy(value).into_owned()).collect()
+    }
+
+    /// How many fields the latest record has, without the empty ones at its end.
+    pub(super) fn filled(&self) -> usize {
+        let filled = self
+            .values()
+            .zip(1..)
+            .filter(|((value, is_marked), _)| *is_marked || !value.trim_ascii().is_empty());
+        if self.fields > self.ends.len() { self.fields } else { filled.last().map_or(0, |(_, count)| count) }
+    }
+}
+
+impl Syntax {
+    /// Whether `byte` may stand outside a field's quotes.
+    pub(super) fn is_padding(self, byte: u8) -> bool {
+        self.trims && byte != self.delimiter && b" \t".contains(&byte)
+    }
+}

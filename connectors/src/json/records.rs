@@ -1,0 +1,136 @@
+//! A column of bytes in which each value is one object, as the records of a stream are.
+
+use jiter::Jiter;
+use overhand_sdk::arrow::array::{Array, AsArray, RecordBatch, make_array};
+use overhand_sdk::arrow::compute::{cast, concat_batches};
+use overhand_sdk::arrow::datatypes::{DataType, SchemaRef};
+use overhand_sdk::{Error, MemoryQuota, Options, Result, type_name};
+
+use super::fault::Outcome;
+use super::reader::{RowSink, push_row};
+use super::rows::Decoding;
+use super::sample::Sample;
+use super::settings::{RECORD_OPTIONS, Settings};
+use crate::columns::convert::decoded_type;
+
+const SOURCE: &str = "the records";
+
+/// Turns a column of text or bytes into rows, by the rules for [JSON files](super::Json). A null gives a row of nulls.
+///
+/// ```
+/// use overhand_connectors::JsonRecords;
+/// use overhand_sdk::arrow::array::StringArray;
+/// use overhand_sdk::{Options, parse_schema};
+///
+/// let decoder = JsonRecords::new(parse_schema("id BIGINT, price DECIMAL(10,2)")?, &Options::default())?;
+/// let records = StringArray::from(vec![r#"{"id": 1, "price": 0.10}"#, r#"{"id": "x"}"#]);
+///
+/// let (rows, bad) = decoder.decode_good(&records)?;
+/// assert_eq!((rows.num_rows(), bad[0].0), (1, 1));
+/// assert!(decoder.decode(&records).unwrap_err().message().starts_with("record 1: key `id`"));
+/// # overhand_sdk::Result::<()>::Ok(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct JsonRecords {
+    decoding: Decoding,
+    warnings: Vec<String>,
+}
+
+fn settings(options: &Options) -> Result<Settings> {
+    options.allow_only(RECORD_OPTIONS).and_then(|()| Settings::new(options))
+}
+
+/// Calls `visit` with the position and the bytes of each record.
+fn for_each(records: &dyn Array, mut visit: impl FnMut(usize, Option<&[u8]>) -> Result<()>) -> Result<()> {
+    let own = decoded_type(records.data_type());
+    if !own.is_string() && !own.is_binary() && !own.is_null() {
+        return Err(Error::invalid_argument(format!(
+            "JSON is read from TEXT or BINARY, not from {}",
+            type_name(&own)
+        )));
+    }
+    let bytes = cast(&cast(&make_array(records.to_data()), &own)?, &DataType::BinaryView)?;
+    bytes.as_binary_view().iter().enumerate().try_for_each(|(at, record)| visit(at, record))
+}
+
+/// Gives `rows` the one object of `record`, or nothing.
+fn push_record(rows: &mut impl RowSink, record: &[u8]) -> Outcome {
+    let (before, mut json) = (rows.len(), Jiter::new(record).with_allow_inf_nan());
+    push_row(rows, &mut json).and_then(|()| Ok(json.finish()?)).inspect_err(|_| rows.truncate(before))
+}
+
+impl JsonRecords {
+    /// Reads the keys that `schema` names. Of the options for files it takes `date_format`, `epoch_unit` and `duplicate_keys`.
+    pub fn new(schema: SchemaRef, options: &Options) -> Result<Self> {
+        Self::of(&Sample::new(&settings(options)?, Some(&schema), false)?, Some(schema))
+    }
+
+    /// Finds the schema of `sample`, passing over the records that are no objects. It takes `text_columns` too.
+    /// A later record with another key is a bad one.
+    pub fn infer(sample: &dyn Array, options: &Options) -> Result<Self> {
+        let mut seen = Sample::new(&settings(options)?, None, true)?;
+        loop {
+            seen.start_file(usize::MAX);
+            for_each(sample, |_, record| Ok(drop(record.map(|record| push_record(&mut seen, record)))))?;
+            seen.end_file(SOURCE);
+            if !seen.starts_over() {
+                return Self::of(&seen, None);
+            }
+        }
+    }
+
+    fn of(sample: &Sample, given: Option<SchemaRef>) -> Result<Self> {
+        let (decoding, warnings) = sample.finish(given, SOURCE)?;
+        let decoder = Self { decoding, warnings };
+        decoder.decode(&overhand_sdk::arrow::array::NullArray::new(0)).map(|_| decoder)
+    }
+
+    /// The columns that it gives.
+    pub fn schema(&self) -> SchemaRef {
+        self.decoding.schema.clone()
+    }
+
+    /// What may be amiss with an inferred schema.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// A row for each record. The error names the first bad one, counting from 0.
+    pub fn decode(&self, records: &dyn Array) -> Result<RecordBatch> {
+        self.decode_with(records, |at, error| Err(error.at(format_args!("record {at}"))))
+    }
+
+    /// A row for each good record, and the position and the error of each other one.
+    pub fn decode_good(&self, records: &dyn Array) -> Result<(RecordBatch, Vec<(usize, Error)>)> {
+        let mut bad = Vec::new();
+        let good = self.decode_with(records, |at, error| Ok(bad.push((at, error))))?;
+        Ok((good, bad))
+    }
+
+    fn decode_with(
+        &self,
+        records: &dyn Array,
+        mut on_bad: impl FnMut(usize, Error) -> Result<()>,
+    ) -> Result<RecordBatch> {
+        let schema = self.schema();
+        let mut rows = self.decoding.rows(
+            &Vec::from_iter(0..schema.fields().len()),
+            schema.clone(),
+            &MemoryQuota::default(),
+        )?;
+        for_each(records, |at, record| {
+            let before = rows.len();
+            let pushed = match record {
+                Some(record) => push_record(&mut rows, record),
+                None => rows.push_empty().inspect_err(|_| rows.truncate(before)),
+            };
+            pushed.or_else(|fault| {
+                if fault.is_fatal { Err(fault.into_error()) } else { on_bad(at, fault.into_error()) }
+            })
+        })?;
+        match &rows.finish()?[..] {
+            [only] => Ok(only.clone()),
+            several => Ok(concat_batches(&schema, several)?),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! SQL's answer, where DataFusion would give another. Each module rewrites one kind of query, or refuses it.
+
+mod accumulators;
+mod aggregates;
+mod arithmetic;
+mod floats;
+mod functions;
+mod literals;
+mod sets;
+mod subqueries;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+
+pub use aggregates::ExactAggregate;
+pub(crate) use floats::behind_key;
+pub use functions::ExactFunction;
+
+/// It must run before type coercion, while a literal is still as the user wrote it.
+#[derive(Debug)]
+pub(crate) struct LiteralRule;
+
+impl AnalyzerRule for LiteralRule {
+    fn name(&self) -> &str {
+        "overhand_literals"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        Ok(plan.transform_up_with_subqueries(|node| rewrite_expressions(node, literals::rewrite))?.data)
+    }
+}
+
+/// It must run after type coercion, when both sides of an operator have one type. It changes no column's
+/// name or type, and a second run adds nothing that could change a result.
+#[derive(Debug)]
+pub(crate) struct StandardRule;
+
+impl AnalyzerRule for StandardRule {
+    fn name(&self) -> &str {
+        "overhand_standard"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let each = |expr, schema: &DFSchema| {
+            arithmetic::rewrite(expr, schema)?
+                .transform_data(|expr| floats::rewrite(expr, schema))?
+                .transform_data(|expr| aggregates::rewrite(expr, schema))
+        };
+        let rewrite = |node| {
+            rewrite_expressions(node, each)?
+                .transform_data(floats::rewrite_keys)?
+                .transform_data(sets::rewrite)?
+                .transform_data(subqueries::rewrite)
+        };
+        Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+    }
+}
+
+/// Applies `rewrite` to every expression of `node`, from the leaves up. Its columns keep their names.
+fn rewrite_expressions(
+    node: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let renamed = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
+    };
+    node.map_expressions(|expr| match expr {
+        // Each key of a grouping set is a column.
+        Expr::GroupingSet(_) => expr.map_children(renamed),
+        _ => renamed(expr),
+    })
+}

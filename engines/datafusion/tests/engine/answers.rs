@@ -1,0 +1,121 @@
+//! Queries that DataFusion gets wrong, with SQL's answers. The cluster's tests use them too.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, TimestampSecondArray};
+use datafusion::prelude::SessionContext;
+use overhand_datafusion::SessionContextExt;
+use overhand_sdk::{Input, Table, parse_schema};
+use overhand_shuffle::Session;
+
+use crate::support::{assert_has, error_of, rows};
+
+/// The rows are sorted, and have a space between them.
+const ANSWERS: &[(&str, &str)] = &[
+    ("SELECT s FROM t EXCEPT ALL SELECT 'a'", "NULL a a b"),
+    ("SELECT s FROM t INTERSECT ALL SELECT s FROM t WHERE id IN (1, 2, 5)", "NULL a a"),
+    ("SELECT s FROM t EXCEPT SELECT 'a'", "NULL b"),
+    ("SELECT x FROM f EXCEPT ALL SELECT x FROM f WHERE id IN (1, 3)", "-inf 0.0 1.0 NaN"),
+    ("SELECT sum(n) FROM t", "9000000000000000001"),
+    (
+        "SELECT sum(DISTINCT n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t WHERE id < 4",
+        "0 9000000000000000000 9000000000000000000",
+    ),
+    ("SELECT sum(CAST(n AS DECIMAL(38,0))), -sum(id) FROM t", "9000000000000000001|-15"),
+    ("SELECT x, count(*) FROM f GROUP BY x", "-inf|1 0.0|2 1.0|1 NaN|2"),
+    ("SELECT count(*) FROM (SELECT x FROM f GROUP BY ROLLUP (x, id % 1))", "9"),
+    ("SELECT count(DISTINCT x), count(DISTINCT [x]), min(x), max(x) FROM f", "4|4|-inf|NaN"),
+    ("SELECT id % 2, min(x), max(x) FROM f GROUP BY 1", "0|-inf|NaN 1|0.0|NaN"),
+    ("SELECT DISTINCT x FROM f", "-inf 0.0 1.0 NaN"),
+    ("SELECT count(*) FROM f JOIN f g USING (x)", "10"),
+    ("SELECT id FROM f WHERE x > 0", "1 2 5"),
+    ("SELECT id FROM f WHERE x IN (0.0, 7, 8, 9, 'NaN'::DOUBLE)", "1 2 3 4"),
+    ("SELECT id, rank() OVER (ORDER BY x) FROM f", "1|5 2|5 3|2 4|2 5|4 6|1"),
+    ("SELECT id FROM f ORDER BY x, id DESC LIMIT 2", "4 6"),
+    ("SELECT id FROM t WHERE id = 5 OR id NOT IN (SELECT n FROM t)", "5"),
+    ("SELECT id FROM t WHERE id = 1 OR s NOT IN (SELECT s FROM t WHERE id = 1)", "1 4"),
+    ("SELECT id FROM t WHERE id = 1 OR s NOT IN (SELECT s FROM t WHERE id = 9)", "1 2 3 4 5"),
+    ("SELECT id FROM t WHERE (id IN (SELECT n FROM t)) IS NULL", "2 3 4 5"),
+    ("SELECT id FROM t WHERE s NOT IN (SELECT s FROM t u WHERE u.id = t.id + 1)", "3 5"),
+    (
+        "SELECT count(*) FROM times WHERE t < '9999-12-31 00:00:00' AND t > TIMESTAMP '0001-01-01 00:00:00'",
+        "1",
+    ),
+    ("SELECT count(*) FROM times WHERE t BETWEEN DATE '2024-01-01' AND '9999-12-31' OR d < t", "2"),
+    ("SELECT count(*) FROM f WHERE CAST(tokyo AS TIMESTAMP) < '9999-12-31'", "6"),
+    ("SELECT id FROM f WHERE tokyo >= '2024-01-02'", "3 4 5 6"),
+    ("SELECT id FROM f WHERE tokyo >= DATE '2024-01-02' AND tokyo < TIMESTAMP '2024-01-02 01:00:00'", "3"),
+    ("SELECT id FROM f WHERE tokyo = '2024-01-01T15:00:00Z' OR tokyo = '2024-01-02 01:00:00.5'", "3"),
+    ("SELECT count(*) FROM times WHERE u = '123E4567-e89b-12d3-a456-426614174000'", "1"),
+    ("SELECT count(*), CAST(1.005 AS DECIMAL(5,2)) FROM times WHERE price > 0.1", "1|1.01"),
+];
+
+const REFUSALS: &[(&str, &[&str])] = &[
+    ("SELECT sum(n) FROM t WHERE id < 3", &["a sum overflows BIGINT", "DECIMAL(38,0)"]),
+    ("SELECT s, sum(abs(n)) FROM t GROUP BY s", &["a sum overflows BIGINT"]),
+    ("SELECT sum(n) OVER (ORDER BY id) FROM t", &["a sum overflows BIGINT"]),
+    ("SELECT sum(CAST(abs(n) AS DECIMAL(38,19))) FROM t", &["a sum overflows DECIMAL(38,19)"]),
+    ("SELECT n + n FROM t", &["9000000000000000000 + 9000000000000000000 overflows BIGINT"]),
+    ("SELECT id FROM t WHERE n * 2 > 0", &["overflows BIGINT"]),
+    ("SELECT 2147483647::INT + 1::INT FROM t", &["overflows INT", "BIGINT"]),
+    ("SELECT -(id - 9223372036854775807 - 2) FROM t", &["overflows BIGINT"]),
+    (
+        "SELECT CAST(n AS DECIMAL(38,19)) + CAST(id * 1e18 AS DECIMAL(38,19)) FROM t",
+        &["overflows DECIMAL(38,19)"],
+    ),
+    (
+        "SELECT * FROM times WHERE price = 12345678901234567.89",
+        &["more than 15 digits", "CAST('…' AS DECIMAL(38,20))"],
+    ),
+    ("SELECT * FROM times WHERE u = '123'", &["`u` is a UUID"]),
+];
+
+pub(crate) async fn register(context: &SessionContext, folder: &Path) {
+    let big = 9_000_000_000_000_000_000_i64;
+    std::fs::write(folder.join("t.csv"), format!("id,s,n\n1,a,{big}\n2,a,{big}\n3,a,-{big}\n4,b,1\n5,,\n"))
+        .unwrap();
+    context.register_input("t", folder.join("t.csv")).await.unwrap();
+
+    let times = "t,d,u,price\n2024-01-02 03:04:05,9999-12-31,123e4567-e89b-12d3-a456-426614174000,0.1\n\
+                 9999-12-31 00:00:00,2024-01-01,,0.10000000000000000001\n";
+    std::fs::write(folder.join("times.csv"), times).unwrap();
+    let schema = parse_schema("t TIMESTAMP, d DATE, u UUID, price DECIMAL(38,20)").unwrap();
+    context.register_input("times", Input::new(folder.join("times.csv")).schema(schema)).await.unwrap();
+
+    // The third is midnight in Tokyo.
+    let hours = TimestampSecondArray::from_iter_values((0..6).map(|hour| 1_704_114_000 + hour * 3600));
+    let floats = Float64Array::from(vec![
+        -f64::NAN,
+        f64::from_bits(f64::NAN.to_bits() | 1),
+        -0.0,
+        0.0,
+        1.0,
+        f64::NEG_INFINITY,
+    ]);
+    let columns: [(&str, ArrayRef); 3] = [
+        ("id", Arc::new(Int64Array::from_iter_values(1..7))),
+        ("x", Arc::new(floats)),
+        ("tokyo", Arc::new(hours.with_timezone("Asia/Tokyo"))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let table = Table::from_batches(
+        batch.schema(),
+        (0..3).map(|part| vec![batch.slice(part * 2, 2)]).collect::<Vec<_>>(),
+    );
+    Session::new(overhand_etl::registry()).unwrap().table(table).write(folder.join("f")).await.unwrap();
+    context.register_input("f", folder.join("f")).await.unwrap();
+}
+
+pub(crate) async fn assert_sqls_answers(context: &SessionContext) {
+    let folder = tempfile::tempdir().unwrap();
+    register(context, folder.path()).await;
+    for (query, answer) in ANSWERS {
+        let mut found = rows(context, query).await;
+        found.sort();
+        assert_eq!(found.join(" "), *answer, "{query}");
+    }
+    for (query, phrases) in REFUSALS {
+        assert_has(&error_of(context, query).await, phrases);
+    }
+}

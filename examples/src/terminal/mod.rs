@@ -1,0 +1,91 @@
+//! What Overhand's commands share: standard output and error, signals, and how a process ends.
+
+mod output;
+mod signals;
+
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use overhand_sdk::{CommitOutcome, Error, ErrorKind, Result};
+
+pub use output::{bytes, encode, encoder, finish, is_closed_pipe, note, table, text};
+pub use signals::{interrupt, unless_interrupted};
+
+/// What a shell reports for a command that Ctrl-C ended.
+pub const INTERRUPTED: u8 = 130;
+
+/// The status of a write that may or may not have been committed.
+pub const OUTCOME_UNKNOWN: u8 = 3;
+
+/// Planning SQL recurses. Only what is used takes memory.
+const STACK_BYTES: usize = 32 << 20;
+
+/// Runs a command on `threads` threads, and reports its error with no backtrace.
+pub fn run(threads: usize, work: impl Future<Output = Result<()>> + Send + 'static) -> ExitCode {
+    // A panic in a dependency's decoder comes back as an error, which is reported once, below.
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    match run_to_end(threads, work) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if error.commit_outcome() == Some(CommitOutcome::Unknown) => {
+            note(&format!("error: {error}"));
+            ExitCode::from(OUTCOME_UNKNOWN)
+        }
+        // Any other status would have a scheduler write the rows again.
+        Err(error) if error.commit_outcome() == Some(CommitOutcome::Committed) => {
+            note(&format!("warning: {error}"));
+            ExitCode::SUCCESS
+        }
+        Err(error) if error.kind() == ErrorKind::Cancelled => {
+            note("cancelled: nothing was committed");
+            ExitCode::from(INTERRUPTED)
+        }
+        Err(error) => {
+            note(&format!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_to_end(threads: usize, work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let (work, watcher) =
+        (runtime.spawn(work), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    // This thread hears a signal even while all the others are busy.
+    let outcome = watcher.block_on(async {
+        tokio::select! {
+            outcome = work => outcome,
+            error = signals::given_up() => Ok(Err(error)),
+        }
+    });
+    shut_down_without_waiting(runtime);
+    outcome.map_err(|panic| Error::external(panic.to_string()).at("a fault in overhand itself"))?
+}
+
+/// A read of standard input may still be waiting, and cannot be interrupted. So another thread does the waiting.
+fn shut_down_without_waiting(runtime: tokio::runtime::Runtime) {
+    #[expect(clippy::disallowed_methods, reason = "the handle is never dropped, so nothing is detached")]
+    std::mem::forget(std::thread::Builder::new().spawn(move || drop(runtime)));
+}
+
+/// Reads an argument such as `header=false`.
+pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// `mi_option_purge_delay` in `mimalloc.h`, which the crate does not name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+
+/// The allocator keeps freed pages for a second, to use them again. That adds tens of MiB to the peak, which matters
+/// under a small budget. Call this before any thread starts.
+pub fn suit_allocator_to(budget: ByteSize) {
+    if budget <= ByteSize::mib(256) {
+        let delay_ms = if budget <= ByteSize::mib(128) { 0 } else { 10 };
+        // SAFETY: the option exists, and no other thread can be reading it yet.
+        unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, delay_ms) };
+    }
+}
