@@ -25,7 +25,9 @@ fn agrees_with_the_crate(text: &[u8], split_bytes: u8) -> Result<()> {
     let input = input.option("delimiter", ",").option("encoding", "utf-8").option("header", "true");
     let Some(rows) = read_every_way(&input, split_bytes) else { return Ok(()) };
     let columns = [cast(rows.column(0), &DataType::Utf8)?, cast(rows.column(1), &DataType::Utf8)?];
-    let row = |at| columns.each_ref().map(|own| own.is_valid(at).then(|| own.as_string::<i32>().value(at)).unwrap_or(""));
+    let row = |at| {
+        columns.each_ref().map(|own| own.is_valid(at).then(|| own.as_string::<i32>().value(at)).unwrap_or(""))
+    };
     let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(&text[..]);
     let records = reader.byte_records().flatten().filter(|record| record.len() > 1);
     let expected = records.map(|record| [0, 1].map(|at| String::from_utf8_lossy(&record[at]).into_owned()));

@@ -12,14 +12,19 @@ use serde_json::Value;
 /// Whether the value in `row` is `value`, for the types that `serde_json` reads exactly.
 fn is_same(column: &dyn Array, row: usize, value: &Value) -> bool {
     match (column.data_type(), value) {
-        (DataType::Null, _) | (_, Value::Null) => value.is_null() && column.logical_nulls().is_some_and(|own| own.is_null(row)),
+        (DataType::Null, _) | (_, Value::Null) => {
+            value.is_null() && column.logical_nulls().is_some_and(|own| own.is_null(row))
+        }
         _ if column.is_null(row) => false,
         (DataType::Boolean, _) => value.as_bool() == Some(column.as_boolean().value(row)),
-        (DataType::Int64, _) => value.as_i64().is_none_or(|own| own == column.as_primitive::<Int64Type>().value(row)),
+        (DataType::Int64, _) => {
+            value.as_i64().is_none_or(|own| own == column.as_primitive::<Int64Type>().value(row))
+        }
         (DataType::Utf8, Value::String(text)) => column.as_string::<i32>().value(row) == text,
         (DataType::List(_), Value::Array(values)) => {
             let items = column.as_list::<i32>().value(row);
-            items.len() == values.len() && values.iter().enumerate().all(|(at, value)| is_same(&items, at, value))
+            items.len() == values.len()
+                && values.iter().enumerate().all(|(at, value)| is_same(&items, at, value))
         }
         (DataType::Struct(_), Value::Object(values)) => values.iter().all(|(key, value)| {
             column.as_struct().column_by_name(key).is_some_and(|column| is_same(column, row, value))
@@ -42,7 +47,10 @@ fn check(input: &[u8]) -> Result<()> {
     for (row, at) in good.enumerate() {
         if let Ok(Value::Object(values)) = serde_json::from_slice(records.value(at)) {
             for (key, value) in &values {
-                assert!(rows.column_by_name(key).is_some_and(|column| is_same(column, row, value)), "{key}: {rows:?}");
+                assert!(
+                    rows.column_by_name(key).is_some_and(|column| is_same(column, row, value)),
+                    "{key}: {rows:?}"
+                );
             }
         }
     }

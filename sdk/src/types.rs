@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit};
+use arrow::array::{Array, AsArray, make_array};
+use arrow::datatypes::{
+    ArrowNativeTypeOp, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
+    Field, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit,
+};
 
 use crate::{Error, Result};
 
@@ -205,4 +209,37 @@ pub fn check_nesting(schema: &Schema) -> Result<()> {
         Some(field) => Err(too_deep().at(format_args!("column `{}`", field.name()))),
         None => Ok(()),
     }
+}
+
+/// An error if a decimal, at any depth, has more digits than its type. Arrow leaves that unchecked.
+pub fn check_digits(values: &dyn Array) -> Result<()> {
+    fn fits<T: DecimalType>(values: &dyn Array) -> bool {
+        let values = values.as_primitive::<T>();
+        let max = T::MAX_FOR_EACH_PRECISION.get(usize::from(values.precision())).copied().unwrap_or_default();
+        let fits = |value: T::Native| (value <= max) & (value >= max.neg_wrapping());
+        // What lies under a null is looked at only if something does not fit.
+        values.values().iter().fold(true, |all, value| all & fits(*value))
+            || values.iter().flatten().all(fits)
+    }
+    let is_within = match values.data_type() {
+        DataType::Decimal32(..) => fits::<Decimal32Type>(values),
+        DataType::Decimal64(..) => fits::<Decimal64Type>(values),
+        DataType::Decimal128(..) => fits::<Decimal128Type>(values),
+        DataType::Decimal256(..) => fits::<Decimal256Type>(values),
+        nested if nested.is_nested() => {
+            return values
+                .to_data()
+                .child_data()
+                .iter()
+                .try_for_each(|child| check_digits(&make_array(child.clone())));
+        }
+        _ => true,
+    };
+    let too_large = || {
+        Error::new(
+            crate::ErrorKind::Overflow,
+            format!("a value is too large for {}", type_name(values.data_type())),
+        )
+    };
+    if is_within { Ok(()) } else { Err(too_large().with_hint("give it a type with more digits")) }
 }

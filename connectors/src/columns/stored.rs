@@ -13,6 +13,25 @@ pub(crate) fn invalid(why: InvalidFlatbuffer, otherwise: Error) -> Error {
     if why == InvalidFlatbuffer::DepthLimitReached { too_deep() } else { otherwise }
 }
 
+/// pyarrow lets metadata be any bytes, where the format says UTF-8. Puts `?` for those that `verify` objects to.
+pub(crate) fn mend_text(bytes: &mut [u8], verify: impl Fn(&[u8]) -> Option<InvalidFlatbuffer>) {
+    /// Each takes another pass over all of it.
+    const MAX_TEXTS: usize = 64;
+    for _ in 0..MAX_TEXTS {
+        let Some(InvalidFlatbuffer::Utf8Error { range, error_trace, .. }) = verify(bytes) else { return };
+        // A column's name is not to be changed.
+        if !error_trace.to_string().contains("custom_metadata") {
+            return;
+        }
+        bytes
+            .get_mut(range)
+            .into_iter()
+            .flatten()
+            .filter(|byte| !byte.is_ascii())
+            .for_each(|byte| *byte = b'?');
+    }
+}
+
 /// The columns that hold Polars' 128-bit integers, for which Arrow has no type.
 pub(crate) fn wide_integers(schema: ipc::Schema) -> Vec<String> {
     fn has_any(field: &ipc::Field) -> bool {

@@ -14,7 +14,7 @@ use overhand_sdk::{BatchStream, Error, QuotaReservation, Result};
 
 use super::FILE_MAGIC;
 use crate::StoredFile;
-use crate::columns::stored::{invalid, to_schema};
+use crate::columns::stored::{invalid, mend_text, to_schema};
 use crate::damage::{damaged, guarded};
 
 /// The footer's length, and the magic again.
@@ -117,7 +117,8 @@ impl Reader {
                 .filter(|len| *len <= end)
                 .ok_or_else(not_ipc)?;
             input.memory.grow_to(2 * len, "its footer")?;
-            let bytes = file.read(end - len..end).await?;
+            let mut bytes = Vec::from(file.read(end - len..end).await?);
+            mend_text(&mut bytes, |bytes| root_as_footer(bytes).err());
             let footer = root_as_footer(&bytes).map_err(|why| invalid(why, not_ipc()))?;
             let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten().copied();
             (
@@ -128,7 +129,8 @@ impl Reader {
         } else {
             input.left = if file.is_compressed().await? { u64::MAX } else { file.size() };
             input.chunks = file.unpacked().await?.fuse().boxed();
-            let (head, start) = input.head().await?.ok_or_else(not_ipc)?;
+            let (mut head, start) = input.head().await?.ok_or_else(not_ipc)?;
+            mend_text(&mut head[start..], |bytes| root_as_message(bytes).err());
             let first = message(&head[start..])?;
             (schema_of(first.header_as_schema())?, first.version(), None)
         };

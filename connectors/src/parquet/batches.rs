@@ -161,13 +161,23 @@ impl Decoder {
                 );
                 let mut builder =
                     self.wanted.configure(builder, self.batch_rows, move || _ = pages.next_batch())?;
-                if self.rows_given > 0 {
-                    builder = builder.with_offset(self.rows_given);
+                // The crate loads the pages that it skips, and they would count for the next batch. So it skips
+                // to one that has been given already.
+                let repeated = if self.rows_given >= self.batch_rows { self.batch_rows } else { 0 };
+                if self.rows_given > repeated {
+                    builder = builder.with_offset(self.rows_given - repeated);
                 }
                 if let Some(limit) = self.wanted.limit {
-                    builder = builder.with_limit(limit - self.rows_given);
+                    builder = builder.with_limit(limit + repeated - self.rows_given);
                 }
-                none.insert(builder.build().map_err(parquet_error)?)
+                let mut reader = builder.build().map_err(parquet_error)?;
+                if repeated > 0 {
+                    self.pages.set_catching_up(true);
+                    let outcome = reader.next().transpose();
+                    self.pages.set_catching_up(false);
+                    outcome.map_err(read_error)?;
+                }
+                none.insert(reader)
             }
         };
         reader.next().transpose().map_err(read_error)

@@ -68,6 +68,7 @@ pub(super) async fn read_metadata(
     let decode = || {
         ParquetMetaDataReader::decode_metadata(&thrift)
             .and_then(repair::with_sound_numbers)
+            .map(types::with_sound_text)
             .map_err(parquet_error)
     };
     Ok((guarded(decode).map_err(|error| not_parquet(error.message()))?, bytes))

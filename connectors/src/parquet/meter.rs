@@ -50,6 +50,8 @@ struct Meter {
     batch_rows: u64,
     /// Whether a batch keeps the pages that it was read from, as views do.
     keeps_pages: bool,
+    /// Whether the batch under way is known to fit, and the pages before it are only skipped.
+    is_catching_up: bool,
     /// The bytes of the batch under way, as far as they are unusual.
     batch_bytes: u64,
     /// The bytes of each column's decoder, dictionary and current page.
@@ -102,6 +104,7 @@ impl Metered {
             columns,
             batch_rows: 1,
             keeps_pages: false,
+            is_catching_up: false,
             batch_bytes: 0,
             page_bytes,
             decoder_bytes: page_bytes,
@@ -109,6 +112,10 @@ impl Metered {
             memory: memory.reservation(),
         };
         Ok(Self { chunks, meter: Arc::new(Mutex::new(meter)) })
+    }
+
+    pub(super) fn set_catching_up(&self, is_on: bool) {
+        lock(&self.meter).is_catching_up = is_on;
     }
 
     /// For a new decoder.
@@ -184,6 +191,9 @@ impl Meter {
             };
             charged = now + std::mem::replace(&mut column.uncharged, later.saturating_sub(now));
             replaced = std::mem::replace(&mut column.page, bytes);
+        }
+        if self.is_catching_up {
+            charged = 0;
         }
         // A dictionary is decoded into a copy.
         let (kept, passing) = if is_dictionary { (bytes + 4 * values, bytes) } else { (bytes, replaced) };

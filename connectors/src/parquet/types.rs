@@ -8,14 +8,15 @@ use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUni
 use overhand_sdk::arrow::ipc::{self, root_as_message};
 use overhand_sdk::types::{JSON, UUID, children, map_fields, with_extension};
 use overhand_sdk::{Error, Result};
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::basic::{ConvertedType, EdgeInterpolationAlgorithm, LogicalType};
 use parquet::errors::Result as ParquetResult;
-use parquet::file::metadata::FileMetaData;
+use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use parquet::schema::types::{BasicTypeInfo, ColumnDescriptor, SchemaDescriptor, Type, TypePtr};
 use serde::{Deserialize, Serialize};
 
 use crate::columns::convert::decoded_type;
-use crate::columns::stored::invalid;
+use crate::columns::stored::{invalid, mend_text};
 use crate::damage::damaged;
 
 /// The schema that a file of ours was written from, where it stores other types. It is encoded as `ARROW:schema` is.
@@ -58,6 +59,8 @@ pub(super) fn stored_schema(schema: &Schema) -> SchemaRef {
             }
             T::Dictionary(_, values) => stored(values),
             T::RunEndEncoded(_, values) => stored(&decoded_type(values.data_type())),
+            // The crate stores one digit in 64 bits, and cannot widen to those.
+            T::Decimal32(1, scale) => T::Decimal128(1, *scale),
             T::ListView(item) => T::List(item.clone()),
             T::LargeListView(item) => T::LargeList(item.clone()),
             other => other.clone(),
@@ -70,6 +73,40 @@ pub(super) fn stored_schema(schema: &Schema) -> SchemaRef {
     })
 }
 
+/// What lies behind the length that may come first.
+fn message_start(bytes: &[u8]) -> usize {
+    if bytes.starts_with(&[0xFF; 4]) { bytes.len().min(8) } else { 0 }
+}
+
+/// `metadata`, with only UTF-8 in its Arrow schema.
+pub(super) fn with_sound_text(metadata: ParquetMetaData) -> ParquetMetaData {
+    let file = metadata.file_metadata();
+    let mended = |(at, pair): (usize, &KeyValue)| {
+        let text = pair.value.as_ref().filter(|_| pair.key == ARROW_SCHEMA_META_KEY)?;
+        let mut bytes = BASE64_STANDARD.decode(text).ok()?;
+        let start = message_start(&bytes);
+        root_as_message(&bytes[start..]).err()?;
+        mend_text(&mut bytes[start..], |bytes| root_as_message(bytes).err());
+        Some((at, BASE64_STANDARD.encode(bytes)))
+    };
+    let Some((at, text)) = file.key_value_metadata().into_iter().flatten().enumerate().find_map(mended)
+    else {
+        return metadata;
+    };
+    let mut pairs = file.key_value_metadata().cloned().unwrap_or_default();
+    pairs[at].value = Some(text);
+    let (writer, orders) = (file.created_by().map(str::to_owned), file.column_orders().cloned());
+    let file = FileMetaData::new(
+        file.version(),
+        file.num_rows(),
+        writer,
+        Some(pairs),
+        file.schema_descr_ptr(),
+        orders,
+    );
+    ParquetMetaData::new(file, metadata.into_builder().take_row_groups())
+}
+
 /// Has `read` look at the Arrow schema under `key`, if the file has one.
 pub(super) fn with_arrow_schema<T>(
     file: &FileMetaData,
@@ -80,8 +117,8 @@ pub(super) fn with_arrow_schema<T>(
     let Some(text) = pair.and_then(|pair| pair.value.as_ref()) else { return Ok(None) };
     let unreadable = || damaged("its Arrow schema cannot be read");
     let bytes = BASE64_STANDARD.decode(text).map_err(|_| unreadable())?;
-    let metadata = bytes.strip_prefix(&[0xFF; 4]).and_then(|rest| rest.get(4..)).unwrap_or(&bytes);
-    let message = root_as_message(metadata).map_err(|why| invalid(why, unreadable()))?;
+    let message =
+        root_as_message(&bytes[message_start(&bytes)..]).map_err(|why| invalid(why, unreadable()))?;
     read(message.header_as_schema().ok_or_else(unreadable)?).map(Some)
 }
 

@@ -28,7 +28,7 @@ pub(super) fn varied_rows() -> RecordBatch {
 /// Checks a format's sink and source in new folders under `root`.
 pub(super) async fn check_files(root: &str, format: &str, options: &Options, partition_by: &[&str]) {
     let (registry, mut rows) = (overhand_etl::registry(), varied_rows());
-    if format == "jsonl" {
+    if format.starts_with("json") {
         rows.remove_column(2);
     }
     let output = |place: usize| {

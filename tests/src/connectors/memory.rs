@@ -66,7 +66,9 @@ async fn a_few_large_values_do_not_make_large_batches() {
         let rows = RecordBatch::try_from_iter([("s", make_array(values.to_data()))]).unwrap();
         // Beyond the free bytes, this budget has room for less than those values.
         assert_cut_by_bytes(
-            &read_within(1, foreign_file(folder.path(), &rows, properties)).await.unwrap(),
+            &read_within(1, foreign_file(folder.path(), &rows, properties))
+                .await
+                .unwrap_or_else(|error| panic!("{}: {error}", values.data_type())),
             values,
         );
     }

@@ -24,7 +24,7 @@ fn people(rows: i64) -> [RecordBatch; 1] {
 async fn a_name_that_promises_another_format_is_no_folder_of_parquet() {
     let folder = folder_of([]);
     let path = |name: &str| format!("{}/{name}", folder.path().display());
-    for name in ["a.json", "a.ORC", "a.xlsx", "a.json.gz", "a.csv.bz2", "a.zst"] {
+    for name in ["a.avro", "a.ORC", "a.xlsx", "a.xml.gz", "a.csv.bz2", "a.zst"] {
         fails(
             write(&people(1), path(name)).await,
             &[name, "no format here writes", ".parquet", "end it with /"],
@@ -210,7 +210,7 @@ async fn arrow_files_whose_columns_clash_are_refused_when_opened() {
         let append = |name| Output::new(folder.path().join(name)).format(format).mode(SaveMode::Append);
         let other = [batch!("id" => StringArray::from(vec!["x"]), "name" => StringArray::from(vec!["y"]))];
         write(&people(2), append("a")).await.unwrap();
-        fails(write(&other, append("a")).await, &["id Utf8", "id Int64"]);
+        fails(write(&other, append("a")).await, &["id TEXT", "id BIGINT"]);
         assert_eq!(lines(&read(folder.path()).await.unwrap()), lines(&people(2)));
         write(&other, append("b")).await.unwrap();
         fails(overhand_etl::registry().open(folder.path()).await, &["its columns are"]);

@@ -185,7 +185,7 @@ async fn a_damaged_file_is_an_error_that_names_it() {
 async fn old_timestamps_do_not_wrap_and_intervals_do_not_lose_their_months() {
     assert_eq!(
         lines(&read(data_file("int96.parquet")).await.unwrap()),
-        ["9999-12-31T00:00:00", "0001-01-01T00:00:00"]
+        ["9999-12-31T00:00:00Z", "0001-01-01T00:00:00Z"]
     );
     fails(read(data_file("interval.parquet")).await, &["INTERVAL", "other columns"]);
 }
@@ -205,6 +205,17 @@ async fn narrow_keys_seconds_and_wide_dates_are_stored_as_any_reader_takes_them(
     let session = overhand_shuffle::Session::new(overhand_connectors::registry()).unwrap();
     session.table(table).write(folder.path()).await.unwrap();
     let found = read(folder.path()).await.unwrap();
-    assert_eq!(lines(&found)[299], "299|1970-01-01T00:03:20|1970-01-02");
-    assert_eq!(found[0]["at"].data_type().to_string(), "Timestamp(ms)");
+    assert_eq!(lines(&found)[299], "299|1970-01-01T00:03:20|1970-01-02T00:00:00");
+    assert_eq!(found[0]["at"].data_type().to_string(), "Timestamp(s)");
+    let file = std::fs::File::open(
+        crate::support::files_in(folder.path())
+            .into_iter()
+            .find(|name| name.ends_with(".parquet"))
+            .map(|name| folder.path().join(name))
+            .unwrap(),
+    );
+    let stored =
+        parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder::try_new(file.unwrap()).unwrap();
+    let types = Vec::from_iter(stored.schema().fields().iter().map(|field| field.data_type().to_string()));
+    assert_eq!(types[1..], ["Timestamp(ms)", "Date32"]);
 }

@@ -57,15 +57,14 @@ async fn sparks_instants_and_calendars_are_kept() {
         &["int96.parquet", "2262", "int96_unit=us"],
     );
 
-    // It is midnight in Los Angeles, by the local mean time of 1500.
     let legacy = foreign("spark-legacy-calendar");
-    assert_eq!(matching(&legacy, "d = '0001-01-01'").await, ["0001-01-01|1500-01-01T07:52:58Z"]);
+    assert_eq!(matching(&legacy, "d = '0001-01-01'").await, ["0001-01-01|0001-01-01T00:00:00Z"]);
     assert!(
         look_at(&legacy, &[("calendar", "gregorian")])
             .await
             .unwrap()
             .rows
-            .starts_with("0000-12-30|1500-01-10")
+            .starts_with("0000-12-30|0000-12-30T00:07:02")
     );
     assert_eq!(
         value_of(&footer_of_copy(dataset(&legacy).await).await, "org.apache.spark.legacyDateTime"),

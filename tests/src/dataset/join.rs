@@ -160,10 +160,7 @@ async fn columns_meet_by_name_and_in_a_type_that_holds_both() {
         all.clone().join(narrow.clone(), [("id", "n")], JoinKind::Inner),
         &["both sides", "`name`", "rename"],
     );
-    fails(
-        all.clone().join(narrow.clone(), [("id", "name")], JoinKind::Inner),
-        &["Int64", "Utf8View", "cast"],
-    );
+    fails(all.clone().join(narrow.clone(), [("id", "name")], JoinKind::Inner), &["BIGINT", "TEXT", "cast"]);
     fails(all.clone().union(narrow), &["only one side", "`n`"]);
     fails(all.clone().rename("id", "key"), &["more than one", "`key`"]);
     fails(all.union(super::session().0.table(table())), &["different sessions"]);

@@ -94,7 +94,7 @@ async fn a_failure_names_the_command_and_its_cause() {
         (script("echo 'a\"b,1,2'"), &["quote"]),
         (script("printf '\\377\\n'"), &["UTF-8", "encoding"]),
         (script("yes").format(PipeFormat::ArrowIpc), &["not an Arrow IPC stream"]),
-        (script("cat").format(PipeFormat::ArrowIpc).schema(money()), &["id Int64", "price"]),
+        (script("cat").format(PipeFormat::ArrowIpc).schema(money()), &["id BIGINT", "price"]),
     ] {
         let error = fails(session.table(table()).pipe(command).unwrap().count().await, phrases);
         assert!(error.to_string().len() < 3000 && !error.to_string().contains("hunter2"));

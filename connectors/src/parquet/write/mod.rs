@@ -20,7 +20,7 @@ use bytes::Bytes;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef};
 use overhand_sdk::size::batch_size;
-use overhand_sdk::types::{check_nesting, children, without_category_order};
+use overhand_sdk::types::{check_digits, check_nesting, children, without_category_order};
 use overhand_sdk::{Error, MemoryQuota, Options, QuotaReservation, Result, type_name};
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, encode_arrow_schema};
@@ -269,6 +269,10 @@ impl FileEncoder for ParquetEncoder {
         // This refuses other types than the file's, and nulls where it allows none.
         let batch =
             adapt(&RecordBatch::try_new(self.given.clone(), batch.columns().to_vec())?, &self.schema)?;
+        // A decimal is stored in as few bytes as its precision needs.
+        for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
+            check_digits(column).map_err(|error| error.at(format_args!("column `{}`", field.name())))?;
+        }
         let mut start = 0;
         while start < batch.num_rows() {
             let rows = (batch.num_rows() - start)

@@ -11,11 +11,11 @@ use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Distinct, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ScalarUDFImpl, SortExpr, Subquery,
+    Distinct, Expr, ExprSchemable, LogicalPlan, Projection, ScalarUDFImpl, SortExpr, Subquery,
 };
 use overhand_sdk::types::children;
 
-use super::ExactFunction;
+use super::{ExactFunction, is_comparison};
 
 /// The functions that compare their arguments, or the items of those.
 const COMPARING_SCALARS: [&str; 17] = [
@@ -110,11 +110,8 @@ fn with_key_columns(plan: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
 
 /// The keys within one expression.
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     match &mut expr {
-        Expr::BinaryExpr(both)
-            if matches!(both.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
-        {
+        Expr::BinaryExpr(both) if is_comparison(both.op) => {
             make_keys([&mut *both.left, &mut *both.right], schema);
         }
         Expr::Between(range) => make_keys([&mut *range.expr, &mut *range.low, &mut *range.high], schema),

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum};
+use datafusion::arrow::array::{ArrayRef, Datum};
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::datatypes::{
-    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, FieldRef,
-};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{ScalarValue, internal_datafusion_err, internal_err};
 use datafusion::error::{DataFusionError, Result};
@@ -15,6 +13,7 @@ use datafusion::logical_expr::{
     TypeSignature, Volatility,
 };
 use datafusion::physical_expr_common::datum;
+use overhand_sdk::types::check_digits;
 use overhand_sdk::{Error, type_name};
 
 use super::floats::canonical;
@@ -39,10 +38,13 @@ pub enum ExactFunction {
     WithinPrecision,
     /// Its argument, with one NaN and one zero.
     FloatKey,
+    /// Its argument, which the optimizer cannot see through it.
+    Opaque,
 }
 
 impl ExactFunction {
-    const ALL: [Self; 5] = [Self::Add, Self::Subtract, Self::Multiply, Self::WithinPrecision, Self::FloatKey];
+    const ALL: [Self; 6] =
+        [Self::Add, Self::Subtract, Self::Multiply, Self::WithinPrecision, Self::FloatKey, Self::Opaque];
 
     /// For another process, which gets only the name.
     pub fn named(name: &str) -> Option<Arc<ScalarUDF>> {
@@ -62,6 +64,7 @@ impl ScalarUDFImpl for ExactFunction {
             Self::Multiply => "checked_multiply",
             Self::WithinPrecision => "within_precision",
             Self::FloatKey => "float_key",
+            Self::Opaque => "opaque",
         }
     }
 
@@ -105,6 +108,7 @@ impl ScalarUDFImpl for ExactFunction {
             (Self::Multiply, [left, right]) => checked(numeric::mul, left, right),
             (Self::WithinPrecision, [value]) => each(value, |values| within_precision(values, "a result")),
             (Self::FloatKey, [value]) => each(value, canonical),
+            (Self::Opaque, [value]) => Ok(value.clone()),
             _ => internal_err!("{} has the wrong number of arguments", self.name()),
         }
     }
@@ -132,18 +136,5 @@ pub(super) fn overflow(what: &str, data_type: &DataType) -> DataFusionError {
 }
 
 pub(super) fn within_precision(values: &ArrayRef, what: &str) -> Result<ArrayRef> {
-    fn fits<T: DecimalType>(values: &dyn Array) -> bool {
-        let values = values.as_primitive::<T>();
-        let fits = |value| T::is_valid_decimal_precision(value, values.precision());
-        // What lies under a null is looked at only if something does not fit.
-        values.values().iter().copied().all(fits) || values.iter().flatten().all(fits)
-    }
-    let is_within = match values.data_type() {
-        DataType::Decimal32(..) => fits::<Decimal32Type>(values),
-        DataType::Decimal64(..) => fits::<Decimal64Type>(values),
-        DataType::Decimal128(..) => fits::<Decimal128Type>(values),
-        DataType::Decimal256(..) => fits::<Decimal256Type>(values),
-        _ => true,
-    };
-    if is_within { Ok(values.clone()) } else { Err(overflow(what, values.data_type())) }
+    check_digits(values).map(|()| values.clone()).map_err(|_| overflow(what, values.data_type()))
 }

@@ -8,10 +8,11 @@ use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, FieldRef, TimeUnit};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, Operator, TryCast, cast, lit};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit};
 use overhand_sdk::types::{is_uuid, parse_uuid};
 use overhand_sdk::{Error, type_name};
 
+use super::is_comparison;
 use crate::error::to_engine;
 use crate::source::value_type;
 
@@ -25,16 +26,11 @@ const UNITS: [(TimeUnit, i128); 4] = [
 ];
 
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     match &mut expr {
-        Expr::BinaryExpr(both)
-            if matches!(both.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
-        {
-            match is_literal(&both.left) {
-                true => suit(&mut both.right, vec![&mut both.left], schema)?,
-                false => suit(&mut both.left, vec![&mut both.right], schema)?,
-            }
-        }
+        Expr::BinaryExpr(both) if is_comparison(both.op) => match is_literal(&both.left) {
+            true => suit(&mut both.right, vec![&mut both.left], schema)?,
+            false => suit(&mut both.left, vec![&mut both.right], schema)?,
+        },
         Expr::Between(range) => suit(&mut range.expr, vec![&mut range.low, &mut range.high], schema)?,
         Expr::InList(list) => suit(&mut list.expr, list.list.iter_mut().collect(), schema)?,
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {

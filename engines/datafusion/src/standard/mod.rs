@@ -3,6 +3,7 @@
 mod accumulators;
 mod aggregates;
 mod arithmetic;
+mod casts;
 mod floats;
 mod functions;
 mod literals;
@@ -14,7 +15,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::AnalyzerRule;
 
 pub use aggregates::ExactAggregate;
@@ -48,6 +49,7 @@ impl AnalyzerRule for StandardRule {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let each = |expr, schema: &DFSchema| {
             arithmetic::rewrite(expr, schema)?
+                .transform_data(|expr| casts::rewrite(expr, schema))?
                 .transform_data(|expr| floats::rewrite(expr, schema))?
                 .transform_data(|expr| aggregates::rewrite(expr, schema))
         };
@@ -59,6 +61,11 @@ impl AnalyzerRule for StandardRule {
         };
         Ok(plan.transform_up_with_subqueries(rewrite)?.data)
     }
+}
+
+fn is_comparison(operator: Operator) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
 /// Applies `rewrite` to every expression of `node`, from the leaves up. Its columns keep their names.

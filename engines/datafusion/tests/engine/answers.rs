@@ -47,6 +47,10 @@ const ANSWERS: &[(&str, &str)] = &[
     ("SELECT id FROM f WHERE tokyo >= '2024-01-02'", "3 4 5 6"),
     ("SELECT id FROM f WHERE tokyo >= DATE '2024-01-02' AND tokyo < TIMESTAMP '2024-01-02 01:00:00'", "3"),
     ("SELECT id FROM f WHERE tokyo = '2024-01-01T15:00:00Z' OR tokyo = '2024-01-02 01:00:00.5'", "3"),
+    ("SELECT id FROM f WHERE tokyo >= '2024-01-02 00:00:00.5' AND tokyo < '2024-01-02 02:00:00.5'", "4 5"),
+    ("SELECT count(*) FROM times WHERE t > now()", "1"),
+    ("SELECT id FROM t WHERE CAST(CAST(id / 2.0 AS DECIMAL(5,1)) AS INT) = 1", "2 3"),
+    ("SELECT id FROM t WHERE TRY_CAST(n AS INT) > 0", "4"),
     ("SELECT count(*) FROM times WHERE u = '123E4567-e89b-12d3-a456-426614174000'", "1"),
     ("SELECT count(*), CAST(1.005 AS DECIMAL(5,2)) FROM times WHERE price > 0.1", "1|1.01"),
 ];

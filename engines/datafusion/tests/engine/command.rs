@@ -178,11 +178,14 @@ fn copy_adds_no_file_that_would_spoil_a_folder() {
 #[test]
 fn ctrl_c_ends_a_step_that_cannot_hear_it() {
     // One call that would take minutes, on the only thread.
-    let slow = "SELECT 1; SELECT repeat('a', 100000000 + value) ILIKE repeat('%a_', 500) || '%b_' FROM range(1)";
+    let slow =
+        "SELECT 1; SELECT repeat('a', 100000000 + value) ILIKE repeat('%a_', 500) || '%b_' FROM range(1)";
     let mut command = Command::new(BINARY);
     let mut child = command.args(["--threads", "1", "-c", slow]).stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     std::thread::sleep(std::time::Duration::from_millis(300));
-    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+    );
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }

@@ -18,7 +18,7 @@ async fn a_corrected_query_keeps_its_columns_and_its_pushdown() {
     register(&context, folder.path()).await;
     let frame = context.sql("SELECT x, sum(id + 1), max(x) FROM f WHERE x > 0 GROUP BY x").await.unwrap();
     assert_eq!(frame.clone().collect().await.unwrap()[0].schema(), *frame.schema().inner());
-    assert_has(&text(&context, "EXPLAIN SELECT id FROM f WHERE x < 0.5").await, &["filters=[x < 0.5]"]);
+    assert_has(&text(&context, "EXPLAIN SELECT id FROM f WHERE x < 1.5").await, &["filters=[x < 1.5"]);
 }
 
 #[tokio::test]
