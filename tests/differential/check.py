@@ -24,7 +24,8 @@ QUERIES_PER_SEED = 20
 # What a refusal may say. Any other error is a fault.
 REFUSALS = {
     "an overflow": r"overflow",
-    "a subquery in a place where none runs": r"subquery|Subquery",
+    "a subquery in a place where none runs": r"subquery|Subquery|__scalar_sq",
+    "sum(DISTINCT) of doubles over a moving frame": r"only supported for BIGINT",
 }
 
 
@@ -38,7 +39,7 @@ def rows_of(found: pa.Table) -> Counter:
 def outcome_of(sql: str, command: list[str], reference: duckdb.DuckDBPyConnection) -> tuple[str, str]:
     ours = subprocess.run([*command, "-c", sql], capture_output=True, check=False)
     try:
-        expected = rows_of(reference.execute(sql).to_arrow_table())
+        expected = rows_of(reference.sql(sql).to_arrow_table())
     except duckdb.OutOfRangeException:
         # Whether a row that overflows is reached depends on the plan.
         return ("both overflow" if ours.returncode else "only DuckDB overflows"), ""

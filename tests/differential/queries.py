@@ -73,6 +73,8 @@ class Queries:
             lambda: f"{self.one_of('greatest', 'least')}({column}, {other()})",
             lambda: f"CASE WHEN {self.comparison(row, 0)} THEN {column} END",
         ]
+        if kind == "m":
+            forms.append(f"CAST({column} AS DECIMAL(10,1))")
         if kind not in "st":
             forms += [lambda: f"({column} {self.one_of('+', '-', '*')} {other()})"] * 3 + [f"(-{column})", f"abs({column})"]
         return self.one_of(*forms)
@@ -169,6 +171,7 @@ class Queries:
         frame = self.one_of("", order, f"{order}, {row}.id ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING")
         call = self.one_of(
             f"{self.one_of('rank', 'dense_rank')}() OVER ({partition}{order})",
+            f"{self.one_of('sum', 'avg')}({row}.x) OVER ({partition}{frame})",
             lambda: f"{self.aggregate(row)} OVER ({partition}{frame})",
         )
         return f"SELECT {row}.id, {call} AS c FROM {source}"

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, make_array};
 use datafusion::arrow::datatypes::{ArrowNativeTypeOp, DataType, Float16Type, Float32Type, Float64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, JoinConstraint, Result};
+use datafusion::common::{Column, DFSchema, JoinConstraint, Result};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Distinct, Expr, ExprSchemable, LogicalPlan, Projection, ScalarUDFImpl, SortExpr, Subquery,
+    Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Projection, ScalarUDFImpl, SortExpr, Subquery,
 };
 use overhand_sdk::types::children;
 
@@ -123,7 +123,17 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
         Expr::InSubquery(InSubquery { expr, subquery: Subquery { subquery, .. }, .. })
         | Expr::SetComparison(SetComparison { expr, subquery: Subquery { subquery, .. }, .. }) => {
             make_keys([&mut **expr], schema);
-            *subquery = with_key_columns(subquery.clone())?;
+            // Under its old name, DataFusion would take the key for the column that it is made of.
+            if let [column] = &subquery.schema().columns()[..]
+                && let Transformed { data, transformed: true, .. } =
+                    key(column.clone().into(), subquery.schema())
+            {
+                let keys = Projection::try_new(
+                    vec![data.alias(format!("key of {}", column.name))],
+                    subquery.clone(),
+                )?;
+                *subquery = Arc::new(LogicalPlan::Projection(keys));
+            }
         }
         Expr::ScalarFunction(call) if COMPARING_SCALARS.contains(&call.name()) => {
             make_keys(&mut call.args, schema);
@@ -152,6 +162,9 @@ fn values_among(arguments: &mut [Expr]) -> impl Iterator<Item = &mut Expr> {
 pub(super) fn rewrite_keys(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
     match &mut node {
+        LogicalPlan::Filter(filter) if filter.predicate.contains_outer() => {
+            return with_keys_below(filter.clone());
+        }
         LogicalPlan::Sort(sort) => make_keys(sorted(&mut sort.expr), &schema),
         LogicalPlan::Distinct(Distinct::All(input)) => *input = with_key_columns(input.clone())?,
         LogicalPlan::Distinct(Distinct::On(distinct)) => {
@@ -185,4 +198,25 @@ pub(super) fn rewrite_keys(mut node: LogicalPlan) -> Result<Transformed<LogicalP
         _ => return Ok(Transformed::no(node)),
     }
     Ok(Transformed::yes(node))
+}
+
+/// DataFusion turns a subquery that aggregates into a join only if it is correlated by plain columns.
+fn with_keys_below(filter: Filter) -> Result<Transformed<LogicalPlan>> {
+    let (schema, mut keys) = (filter.input.schema().clone(), Vec::new());
+    let as_column = |expr: Expr| {
+        if behind_key(&expr).is_none() || expr.contains_outer() || !expr.any_column_refs() {
+            return Ok(Transformed::no(expr));
+        }
+        let name = format!("key {} of {}", keys.len(), expr.schema_name());
+        keys.push(expr.alias(&name));
+        Ok(Transformed::yes(Expr::Column(Column::new_unqualified(name))))
+    };
+    let predicate = filter.predicate.clone().transform_down(as_column)?.data;
+    if keys.is_empty() {
+        return Ok(Transformed::no(LogicalPlan::Filter(filter)));
+    }
+    let columns = schema.columns().into_iter().map(Expr::from).chain(keys).collect();
+    let keyed = LogicalPlan::Projection(Projection::try_new(columns, filter.input)?);
+    let filtered = LogicalPlan::Filter(Filter::try_new(predicate, keyed.into())?);
+    Ok(Transformed::yes(LogicalPlan::Projection(Projection::new_from_schema(filtered.into(), schema))))
 }

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{ScalarValue, internal_datafusion_err, internal_err};
 use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     TypeSignature, Volatility,
@@ -87,6 +88,11 @@ impl ScalarUDFImpl for ExactFunction {
 
     fn is_strict(&self) -> bool {
         true
+    }
+
+    /// Without a type here, DataFusion cannot tell that an order by this function is the one that it asked for.
+    fn evaluate_bounds(&self, arguments: &[&Interval]) -> Result<Interval> {
+        Interval::make_unbounded(&arguments.first().map_or(DataType::Null, |first| first.data_type()))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

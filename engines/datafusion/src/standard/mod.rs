@@ -5,8 +5,10 @@ mod aggregates;
 mod arithmetic;
 mod casts;
 mod floats;
+mod frame;
 mod functions;
 mod literals;
+mod rows;
 mod sets;
 mod subqueries;
 
@@ -32,7 +34,11 @@ impl AnalyzerRule for LiteralRule {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        Ok(plan.transform_up_with_subqueries(|node| rewrite_expressions(node, literals::rewrite))?.data)
+        let rewrite = |node| {
+            rewrite_expressions(node, rows::rewrite)?
+                .transform_data(|node| rewrite_expressions(node, literals::rewrite))
+        };
+        Ok(plan.transform_up_with_subqueries(rewrite)?.data)
     }
 }
 

@@ -32,6 +32,17 @@ const ANSWERS: &[(&str, &str)] = &[
     ("SELECT id FROM f WHERE x > 0", "1 2 5"),
     ("SELECT id FROM f WHERE x IN (0.0, 7, 8, 9, 'NaN'::DOUBLE)", "1 2 3 4"),
     ("SELECT id, rank() OVER (ORDER BY x) FROM f", "1|5 2|5 3|2 4|2 5|4 6|1"),
+    (
+        "SELECT sum(x) OVER w, avg(x) OVER w FROM f WHERE id < 6 WINDOW w AS (ORDER BY id ROWS 1 PRECEDING)",
+        "0.0|0.0 1.0|0.5 NaN|NaN NaN|NaN NaN|NaN",
+    ),
+    (
+        "SELECT var_pop(abs(n)::DOUBLE) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t WHERE id > 2",
+        "0.0 0.0 2.025e37",
+    ),
+    ("SELECT id FROM f WHERE (SELECT count(*) FROM f g WHERE g.x = f.x) = 2", "1 2 3 4"),
+    ("SELECT rank() OVER (ORDER BY CASE WHEN x <= 0 THEN id END, id) FROM f WHERE id > 4", "1 2"),
+    ("SELECT id FROM t WHERE (s, 1) NOT IN (('a', 1), ('c', 2)) OR (s, id) > ('b', 4)", "4"),
     ("SELECT id FROM f ORDER BY x, id DESC LIMIT 2", "4 6"),
     ("SELECT id FROM t WHERE id = 5 OR id NOT IN (SELECT n FROM t)", "5"),
     ("SELECT id FROM t WHERE id = 1 OR s NOT IN (SELECT s FROM t WHERE id = 1)", "1 4"),
