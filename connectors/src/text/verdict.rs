@@ -142,7 +142,7 @@ impl Verdicts {
             Some((
                 file,
                 format!(
-                    "is mostly numbers, but is read as text because of `{stray}`; to read numbers, set the option null or skip_lines, or give a schema and the option rejects"
+                    "is mostly numbers or dates, but is read as text because of `{stray}`; to read those, set the option null or skip_lines, or give a schema and the option rejects"
                 ),
             ))
         };
