@@ -245,7 +245,8 @@ fn convert_values(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType as T;
     let from = column.data_type();
     // Arrow would take each value through the calendar, which is slow and ends before the type does.
-    if matches!((from, to), (T::Timestamp(a, None), T::Timestamp(b, Some(zone))) if a == b && &**zone == "UTC") {
+    if matches!((from, to), (T::Timestamp(a, None), T::Timestamp(b, Some(zone))) if a == b && &**zone == "UTC")
+    {
         return Ok(make_array(column.to_data().into_builder().data_type(to.clone()).build()?));
     }
     // Parsing rounds to the type that it is asked for, so it is asked for the finest.

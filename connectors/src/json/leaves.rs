@@ -12,6 +12,7 @@ use overhand_sdk::arrow::datatypes::{ArrowPrimitiveType, DataType, Field};
 use overhand_sdk::types::{is_json, is_uuid, parse_uuid};
 
 use super::fault::Outcome;
+use super::quick::Scalar;
 use super::rows::{Column, Room};
 use crate::text::parse::{FromParsers, Reading, parsers_for};
 use crate::text::spelling::{parse_boolean, parse_hex};
@@ -145,6 +146,15 @@ where
         Ok(value.is_some())
     }
 
+    fn push_scalar(&mut self, scalar: Scalar) -> bool {
+        let value = match scalar {
+            Scalar::Number(digits) if self.is_numeric => (self.quick)(digits),
+            Scalar::String(text, _) if self.takes_text => (self.quick)(text),
+            _ => None,
+        };
+        value.map(|value| (self.values.push(value), self.valid.append_non_null())).is_some()
+    }
+
     fn push_null(&mut self) {
         self.values.push(T::Native::default());
         self.valid.append_null();
@@ -225,6 +235,22 @@ impl Column for Bytes {
         }
         self.valid.append_non_null();
         Ok(i32::try_from(self.values.len()).map(|end| self.ends.push(end)).is_ok())
+    }
+
+    fn push_scalar(&mut self, scalar: Scalar) -> bool {
+        let (Spelling::String | Spelling::Scalar | Spelling::Anything, Scalar::String(text, is_ascii)) =
+            (self.spelling, scalar)
+        else {
+            return false;
+        };
+        let end = i32::try_from(self.values.len() + text.len());
+        let Some(end) = end.ok().filter(|_| is_ascii || simdutf8::basic::from_utf8(text).is_ok()) else {
+            return false;
+        };
+        self.values.extend_from_slice(text);
+        self.ends.push(end);
+        self.valid.append_non_null();
+        true
     }
 
     fn push_null(&mut self) {

@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | finding the rows in a file | `layout`, `reader`, `splits` |
 //! | choosing types | `sample`, `infer` |
-//! | rows to batches | `rows`, `nested`, `leaves`, `fault` |
+//! | rows to batches | `rows`, `nested`, `leaves`, `fault`; `quick` spares the parser what is usual |
 //! | a column of bytes to a batch | `records` |
 
 mod decoder;
@@ -14,6 +14,7 @@ mod infer;
 mod layout;
 mod leaves;
 mod nested;
+mod quick;
 mod reader;
 mod records;
 mod rows;

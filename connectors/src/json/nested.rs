@@ -12,6 +12,7 @@ use overhand_sdk::arrow::datatypes::Field;
 use overhand_sdk::{Error, Result};
 
 use super::fault::{Fault, Outcome};
+use super::quick::{Lead, after_spaces, scalar};
 use super::rows::{Column, Room, Slot};
 
 /// Objects with known keys. A row is one too.
@@ -28,6 +29,7 @@ pub(super) struct Structs {
 
 struct Key {
     name: String,
+    lead: Option<Lead>,
     /// `None` for one that is only skipped.
     slot: Option<Slot>,
     /// How many values the slot has.
@@ -39,7 +41,10 @@ impl Structs {
         Self {
             positions: keys.iter().map(|(name, _)| name.clone()).zip(0..).collect(),
             built: keys.iter().filter(|(_, slot)| slot.is_some()).count(),
-            keys: keys.into_iter().map(|(name, slot)| Key { name, slot, len: 0 }).collect(),
+            keys: keys
+                .into_iter()
+                .map(|(name, slot)| Key { lead: Lead::of(&name), name, slot, len: 0 })
+                .collect(),
             refuses_others,
             takes_last_key,
             valid: NullBufferBuilder::new(0),
@@ -73,6 +78,53 @@ impl Structs {
         Ok(())
     }
 
+    /// As [`Column::push`] for the object that `text` starts with, but only what is unusual goes to the parser. It gives
+    /// the object's length, or `None` in place of any fault.
+    pub(super) fn push_usual(&mut self, text: &[u8], room: &mut Room) -> Option<usize> {
+        let (len, mut filled, mut likely) = (self.len(), 0, 0);
+        let mut rest = text.strip_prefix(b"{")?;
+        loop {
+            rest = after_spaces(rest);
+            let expected = self.keys.get(likely).and_then(|key| key.lead.as_ref()?.strip(rest));
+            let (found, value) =
+                expected.map_or_else(|| self.other_key(rest), |value| Some((Some(likely), value)))?;
+            let (value, mut slot) = (after_spaces(value), None);
+            if let Some(at) = found {
+                let key = &mut self.keys[at];
+                if key.len > len {
+                    return None;
+                }
+                (likely, slot) = (at + 1, key.slot.as_mut());
+                if slot.is_some() {
+                    (key.len, filled) = (len + 1, filled + 1);
+                }
+            }
+            rest = match scalar(value) {
+                Some((own, after)) if slot.as_mut().is_none_or(|slot| slot.column.push_scalar(own)) => after,
+                _ => after_parsing(value, slot, room)?,
+            };
+            match after_spaces(rest) {
+                [b',', next @ ..] => rest = next,
+                [b'}', after @ ..] => {
+                    if filled < self.built {
+                        self.fill_up(0).ok()?;
+                    }
+                    self.valid.append_non_null();
+                    return Some(text.len() - after.len());
+                }
+                _ => return None,
+            }
+        }
+    }
+
+    /// The position of the key that `text` starts with, if the schema has it, and what follows its colon.
+    fn other_key<'a>(&self, text: &'a [u8]) -> Option<(Option<usize>, &'a [u8])> {
+        let mut json = Jiter::new(text);
+        let found = self.positions.get(json.next_str().ok()?).copied();
+        let value = after_spaces(&text[json.current_index()..]).strip_prefix(b":")?;
+        (found.is_some() || !self.refuses_others).then_some((found, value))
+    }
+
     /// Adds a row of nulls.
     pub(super) fn push_empty(&mut self) -> Outcome {
         self.fill_up(0).map(|()| self.valid.append_non_null())
@@ -102,7 +154,7 @@ impl Column for Structs {
         let mut next = json.known_object()?.map(|name| self.position_of(name, likely));
         while let Some(found) = next {
             match found.map(|at| (at, &mut self.keys[at])) {
-                Ok((at, Key { name, slot: Some(slot), len: own })) => {
+                Ok((at, Key { name, slot: Some(slot), len: own, .. })) => {
                     if *own > len && !self.takes_last_key {
                         return Err(repeated_key(json.current_index()).in_key(name));
                     } else if *own > len {
@@ -151,6 +203,17 @@ impl Column for Structs {
     fn finish(&mut self) -> Result<ArrayRef> {
         Ok(Arc::new(self.finish_struct()?))
     }
+}
+
+/// Gives `slot` the value that `text` starts with, or skips it.
+fn after_parsing<'a>(text: &'a [u8], slot: Option<&mut Slot>, room: &mut Room) -> Option<&'a [u8]> {
+    let mut json = Jiter::new(text).with_allow_inf_nan();
+    let peek = json.peek().ok()?;
+    match slot {
+        Some(slot) => slot.push(&mut json, peek, room).ok()?,
+        None => json.known_skip(peek).ok()?,
+    }
+    Some(&text[json.current_index()..])
 }
 
 fn repeated_key(index: usize) -> Box<Fault> {

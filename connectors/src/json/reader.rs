@@ -21,6 +21,12 @@ pub(super) trait RowSink {
     /// Takes the object that `json` stands before. After a fault, some of it may have been taken.
     fn push(&mut self, json: &mut Jiter) -> Outcome;
 
+    /// Takes the object that `text` starts with, and gives its length. `None` leaves it to [`push`](Self::push),
+    /// which alone says what is wrong with a row.
+    fn push_usual(&mut self, _text: &[u8]) -> Option<usize> {
+        None
+    }
+
     fn len(&self) -> usize;
 
     /// Forgets all but the first `len` rows.
@@ -133,6 +139,14 @@ impl Reader {
             return Err(self.too_long());
         }
         let (row, mut outcome) = (line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line), Ok(()));
+        match rows.push_usual(row) {
+            Some(len) if len == row.len() => {
+                self.text.used += next;
+                return Ok(false);
+            }
+            Some(_) => rows.truncate(before),
+            None => {}
+        }
         let mut json = Jiter::new(row).with_allow_inf_nan();
         // A file that lacks its last line end leaves two objects on a line, once another is added to it.
         while outcome.is_ok() && json.current_index() < row.len() {
@@ -176,8 +190,11 @@ impl Reader {
     fn next_row(&mut self, rows: &mut impl RowSink, on_bad_row: &mut OnBadRow) -> Result<bool> {
         let (rest, before) = (self.text.rest(), rows.len());
         let mut json = Jiter::new(rest).with_allow_inf_nan();
-        let len = match push_row(rows, &mut json) {
-            Ok(()) => json.current_index(),
+        let pushed = rows
+            .push_usual(rest)
+            .map_or_else(|| push_row(rows, &mut json).map(|()| json.current_index()), Ok);
+        let len = match pushed {
+            Ok(len) => len,
             Err(fault) => {
                 rows.truncate(before);
                 // Only a row that is JSON has an end, after which the next can be found.

@@ -7,6 +7,7 @@ use overhand_sdk::arrow::datatypes::{DataType, SchemaRef};
 use overhand_sdk::{Error, MemoryQuota, Options, Result, type_name};
 
 use super::fault::Outcome;
+use super::quick::after_spaces;
 use super::reader::{RowSink, push_row};
 use super::rows::Decoding;
 use super::sample::Sample;
@@ -56,6 +57,11 @@ fn for_each(records: &dyn Array, mut visit: impl FnMut(usize, Option<&[u8]>) -> 
 /// Gives `rows` the one object of `record`, or nothing.
 fn push_record(rows: &mut impl RowSink, record: &[u8]) -> Outcome {
     let (before, mut json) = (rows.len(), Jiter::new(record).with_allow_inf_nan());
+    match rows.push_usual(record) {
+        Some(len) if after_spaces(&record[len..]).is_empty() => return Ok(()),
+        Some(_) => rows.truncate(before),
+        None => {}
+    }
     push_row(rows, &mut json).and_then(|()| Ok(json.finish()?)).inspect_err(|_| rows.truncate(before))
 }
 

@@ -13,6 +13,7 @@ use overhand_sdk::{Error, MemoryQuota, QuotaReservation, Result};
 use super::fault::{Fault, Outcome, kind_of};
 use super::leaves::leaf;
 use super::nested::{Lists, Structs};
+use super::quick::Scalar;
 use super::reader::RowSink;
 use super::settings::Settings;
 use crate::columns::convert::{adapt_in_parts, decoded_field};
@@ -24,6 +25,11 @@ pub(super) trait Column: Send {
     /// Takes the value that starts with `peek`, which is not null. False if it is no value of the column's type.
     /// After that or a fault, the column must be truncated.
     fn push(&mut self, json: &mut Jiter, peek: Peek, room: &mut Room) -> Outcome<bool>;
+
+    /// Takes a value without the parser. If it gives false, it has taken nothing.
+    fn push_scalar(&mut self, _: Scalar) -> bool {
+        false
+    }
 
     fn push_null(&mut self);
 
@@ -229,6 +235,17 @@ impl Rows {
 }
 
 impl RowSink for Rows {
+    fn push_usual(&mut self, text: &[u8]) -> Option<usize> {
+        let (rows, bytes) = (self.len(), self.room.bytes);
+        let len = self.root.push_usual(text, &mut self.room);
+        let len = len.filter(|len| self.room.take(self.width + *len as u64, 0).is_ok());
+        if len.is_none() {
+            self.root.truncate(rows);
+            self.room.bytes = bytes;
+        }
+        len
+    }
+
     fn push(&mut self, json: &mut Jiter) -> Outcome {
         let start = json.current_index();
         self.root.push(json, Peek::Object, &mut self.room)?;
