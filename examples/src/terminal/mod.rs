@@ -1,13 +1,14 @@
 //! What Overhand's commands share: standard output and error, signals, and how a process ends.
 
+mod allocator;
 mod output;
 mod signals;
 
 use std::process::ExitCode;
 
-use bytesize::ByteSize;
 use overhand_sdk::{CommitOutcome, Error, ErrorKind, Result};
 
+pub use allocator::suit_allocator_to;
 pub use output::{bytes, encode, encoder, finish, is_closed_pipe, note, table, text};
 pub use signals::{interrupt, unless_interrupted};
 
@@ -75,17 +76,4 @@ fn shut_down_without_waiting(runtime: tokio::runtime::Runtime) {
 pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
-}
-
-/// `mi_option_purge_delay` in `mimalloc.h`, which the crate does not name.
-const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
-
-/// The allocator keeps freed pages for a second, to use them again. That adds tens of MiB to the peak, which matters
-/// under a small budget. Call this before any thread starts.
-pub fn suit_allocator_to(budget: ByteSize) {
-    if budget <= ByteSize::mib(256) {
-        let delay_ms = if budget <= ByteSize::mib(128) { 0 } else { 10 };
-        // SAFETY: the option exists, and no other thread can be reading it yet.
-        unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, delay_ms) };
-    }
 }
