@@ -26,7 +26,7 @@ fn agrees_with_the_crate(text: &[u8], split_bytes: u8) -> Result<()> {
     let Some(rows) = read_every_way(&input, split_bytes) else { return Ok(()) };
     let columns = [cast(rows.column(0), &DataType::Utf8)?, cast(rows.column(1), &DataType::Utf8)?];
     let row = |at| {
-        columns.each_ref().map(|own| own.is_valid(at).then(|| own.as_string::<i32>().value(at)).unwrap_or(""))
+        columns.each_ref().map(|own| if own.is_valid(at) { own.as_string::<i32>().value(at) } else { "" })
     };
     let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(&text[..]);
     let records = reader.byte_records().flatten().filter(|record| record.len() > 1);

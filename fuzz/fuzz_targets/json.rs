@@ -20,7 +20,11 @@ fn is_same(column: &dyn Array, row: usize, value: &Value) -> bool {
         (DataType::Int64, _) => {
             value.as_i64().is_none_or(|own| own == column.as_primitive::<Int64Type>().value(row))
         }
-        (DataType::Utf8, Value::String(text)) => column.as_string::<i32>().value(row) == text,
+        // In a column of the type JSON, a string keeps its quotes.
+        (DataType::Utf8, Value::String(text)) => {
+            let own = column.as_string::<i32>().value(row);
+            own == text || serde_json::from_str::<String>(own).is_ok_and(|own| own == *text)
+        }
         (DataType::List(_), Value::Array(values)) => {
             let items = column.as_list::<i32>().value(row);
             items.len() == values.len()

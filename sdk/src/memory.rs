@@ -78,8 +78,8 @@ impl QuotaReservation {
         match &self.quota.0 {
             Some((limit, grant)) => self.guards.push(grant(bytes - self.bytes).map_err(|enough| {
                 refused(format!("a budget of {} MiB cannot spare", limit.div_ceil(MIB))).with_hint(format!(
-                    "give a larger budget: --memory {}MiB would hold it",
-                    enough.div_ceil(MIB)
+                    "give a budget of at least --memory {}MiB",
+                    enough.max(bytes).div_ceil(MIB)
                 ))
             })?),
             // A failed allocation ends the process, and a damaged length can ask for petabytes.

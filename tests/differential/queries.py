@@ -97,6 +97,10 @@ class Queries:
         where = self.one_of("", lambda: f" WHERE {self.comparison(inner)}", f" WHERE {link}")
         value = self.one_of(*[lambda: self.value(kind, row)] * 4, *KINDS[kind][2][:1])
         rows = f"(SELECT {self.value(kind, inner)} FROM {source}{where})"
+        if self.draw.random() < 0.2:
+            having = self.one_of("", f" HAVING count(*) {self.one_of('=', '>')} 0", f" HAVING max({inner}.n) > 0")
+            value, kind = f"{row}.n", "n"
+            rows = f"(SELECT {self.one_of('count', 'max')}({inner}.n) FROM {source}{where}{having})"
         return self.one_of(
             f"{value} IN {rows}",
             f"{value} NOT IN {rows}",

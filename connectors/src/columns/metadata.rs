@@ -19,9 +19,10 @@ const OF_THE_WRITER: [&str; 7] = [
     "content_defined_chunking",
 ];
 /// These describe each column, and other programs believe them over the columns themselves.
-const OF_THE_COLUMNS: [&str; 3] = ["pandas", "r", "huggingface"];
+const OF_THE_COLUMNS: [&str; 3] = [PANDAS, "r", "huggingface"];
 /// A digest of the columns that those were read with. It is never stored.
 const READ_WITH: &str = "overhand:read_with";
+const PANDAS: &str = "pandas";
 /// GeoParquet's.
 const GEO: &str = "geo";
 
@@ -72,10 +73,34 @@ pub(crate) fn to_write(schema: &SchemaRef) -> SchemaRef {
     if metadata.remove(READ_WITH).is_some_and(|read_with| read_with != digest(schema)) {
         metadata.retain(|key, _| !OF_THE_COLUMNS.contains(&key.as_str()));
     }
+    if let Some(text) = metadata.get_mut(PANDAS)
+        && let Some((_, mut pandas)) = range_index(text)
+    {
+        pandas["index_columns"] = Value::Array(Vec::new());
+        *text = pandas.to_string();
+    }
     if let Some(geo) = metadata.remove(GEO).and_then(|geo| geo_of(schema, geo)) {
         metadata.insert(GEO.into(), geo);
     }
     Arc::new(schema.as_ref().clone().with_metadata(metadata))
+}
+
+/// The name of an index that pandas has stored as a range, and all of its metadata. Such an index labels rows by their
+/// position, so on a copy it could label others. One that only numbers them from 0 says nothing.
+fn range_index(text: &str) -> Option<(String, Value)> {
+    let pandas: Value = serde_json::from_str(text).ok()?;
+    let index = pandas.pointer("/index_columns/0").filter(|index| index["kind"] == "range")?;
+    let name = index["name"].as_str().map(|name| format!(" `{name}`"));
+    (name.is_some() || index["start"] != 0 || index["step"] != 1)
+        .then(|| (name.unwrap_or_default(), pandas.clone()))
+}
+
+/// A warning if `schema` has an index that is in none of its columns.
+pub(crate) fn lost_index(file: &str, schema: &Schema) -> Option<String> {
+    let (name, _) = range_index(schema.metadata().get(PANDAS)?)?;
+    Some(format!(
+        "{file}: pandas stored its index{name} as a range and not as a column, so it is not read; to keep it, call reset_index() before writing"
+    ))
 }
 
 /// What `text` says of the geometry columns that `schema` still has.

@@ -9,11 +9,11 @@ use overhand_sdk::arrow::array::{
 use overhand_sdk::arrow::buffer::{NullBuffer, OffsetBuffer};
 use overhand_sdk::arrow::compute::cast;
 use overhand_sdk::arrow::datatypes::{ArrowPrimitiveType, DataType, Field};
-use overhand_sdk::types::{is_uuid, parse_uuid};
+use overhand_sdk::types::is_uuid;
 
 use super::rows::{Cell, Cells};
 use crate::text::parse::{FromParsers, Reading, parsers_for};
-use crate::text::spelling::{is_null_spelling, parse_boolean, parse_hex};
+use crate::text::spelling::{is_null_spelling, parse_boolean, parse_bytes};
 
 /// Makes a column of cells. It adds the rows that are no values of its type to the list, and leaves them null.
 pub(super) type Converter = Box<dyn Fn(Cells, &mut Vec<usize>) -> Result<ArrayRef> + Send + Sync>;
@@ -62,10 +62,7 @@ fn bytes(data_type: DataType, may_be_uuid: bool) -> Converter {
         for row in 0..cells.len {
             let (cell, text) = (cells.get(row), cells.get(row).text().unwrap_or_default());
             value.clear();
-            let parsed = match parse_uuid(&text).filter(|_| may_be_uuid) {
-                Some(uuid) => Some(value.extend(uuid)),
-                None => parse_hex(text.as_bytes(), &mut value),
-            };
+            let parsed = parse_bytes(&text, may_be_uuid, &mut value);
             let fits = cell != Cell::Null && parsed.is_some() && size.is_none_or(|size| size == value.len());
             misfits.extend((!fits && !is_null_spelling(&text)).then_some(row));
             all.append_option(fits.then_some(&value));

@@ -274,8 +274,8 @@ impl Sample {
             (file, format!("holds `{null}` as text; if that means null, set the option null={null}"))
         };
         let (file, words) = match verdicts.data_type() {
-            Some(_) if data_type.is_numeric() => verdicts.warning(),
-            None if is_inferred => verdicts.warning().or(null_spelling.clone().map(as_null)),
+            Some(_) if data_type.is_numeric() => verdicts.warning(true),
+            None if is_inferred => verdicts.warning(true).or(null_spelling.clone().map(as_null)),
             _ => None,
         }?;
         Some(format!("{file}: column `{name}` {words}"))

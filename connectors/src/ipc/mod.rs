@@ -91,7 +91,8 @@ impl FileFormat for ArrowIpc {
                 Arc::new(metadata::as_read(Schema::new_with_metadata(fields, first.metadata().clone())))
             }
         };
-        Ok(Arc::new(IpcDecoder { schema, is_given: given.is_some(), warnings: Vec::from_iter(empty) }))
+        let index = files.first().and_then(|file| metadata::lost_index(file.name(), &schema));
+        Ok(Arc::new(IpcDecoder { schema, is_given: given.is_some(), warnings: empty.into_iter().chain(index).collect() }))
     }
 
     fn encoder(&self, _: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {

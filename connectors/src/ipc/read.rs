@@ -171,7 +171,8 @@ impl Reader {
             self.input
                 .file
                 .stream(start..end)
-                .try_for_each(|piece| std::future::ready(Ok(bytes.extend_from_slice(&piece))))
+                .map_ok(|piece| bytes.extend_from_slice(&piece))
+                .try_collect::<()>()
                 .await?;
             return Ok(Some((block, bytes.into())));
         }

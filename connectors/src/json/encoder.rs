@@ -108,13 +108,13 @@ fn writer<'a>(field: &'a FieldRef, array: &'a ArrayRef) -> Result<Write<'a>> {
         _ => leaf(field, array)?,
     };
     Ok(match array.logical_nulls() {
-        Some(nulls) => {
-            Box::new(
-                move |row, out| {
-                    if nulls.is_null(row) { Ok(out.extend_from_slice(b"null")) } else { write(row, out) }
-                },
-            )
-        }
+        Some(nulls) => Box::new(move |row, out| {
+            if nulls.is_valid(row) {
+                return write(row, out);
+            }
+            out.extend_from_slice(b"null");
+            Ok(())
+        }),
         None => write,
     })
 }

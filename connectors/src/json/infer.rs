@@ -12,8 +12,8 @@ use crate::text::digits::Digits;
 use crate::text::infer::{Evidence, Surroundings};
 use crate::text::verdict::Verdicts;
 
-/// An object with more keys than this is a map, if each has under a tenth of them.
-const MAX_SPARSE_KEYS: usize = 1000;
+/// Objects are maps if they would be more fields than this, and each has under this share of their keys.
+const SPARSE: [(usize, usize); 2] = [(1000, 10), (100, 50)];
 
 #[derive(Default)]
 pub(super) struct Node {
@@ -93,16 +93,25 @@ impl Node {
         is_undecided
     }
 
+    fn count_fields(&self) -> usize {
+        let keys =
+            self.object.iter().flat_map(|object| &object.keys).map(|(_, node)| node.count_fields().max(1));
+        let values = self.object.iter().flat_map(|object| &object.values);
+        keys.chain(values.chain(self.items.as_deref()).map(Self::count_fields)).sum()
+    }
+
+    pub(super) fn is_sparse(&self) -> bool {
+        self.object.as_deref().is_some_and(|own| {
+            let is_under = |one_in: usize| one_in * own.entries < own.keys.len() * own.objects;
+            SPARSE.iter().any(|(fields, one_in)| is_under(*one_in) && self.count_fields() > *fields)
+        })
+    }
+
     /// The paths of the objects whose keys have turned out to be data.
     pub(super) fn maps(&mut self) -> Vec<String> {
         let mut paths = Vec::new();
         self.walk("", &mut |path, node| {
-            let is_sparse = |own: &Object| {
-                own.keys.len() > MAX_SPARSE_KEYS && 10 * own.entries < own.keys.len() * own.objects
-            };
-            paths.extend(
-                (!path.is_empty() && node.object.as_deref().is_some_and(is_sparse)).then(|| path.to_owned()),
-            );
+            paths.extend((!path.is_empty() && node.is_sparse()).then(|| path.to_owned()));
         });
         paths
     }
@@ -164,7 +173,7 @@ impl Node {
                 DataType::Utf8
             })),
             Self { strings: Some(strings), .. } => {
-                strings.verdicts.warning().into_iter().for_each(|(file, words)| findings.warn(Some(&file), path, &words));
+                strings.verdicts.warning(false).into_iter().for_each(|(file, words)| findings.warn(Some(&file), path, &words));
                 of(strings.verdicts.data_type().unwrap_or(DataType::Utf8))
             }
             _ => {

@@ -9,13 +9,13 @@ use overhand_sdk::arrow::array::{
 };
 use overhand_sdk::arrow::buffer::OffsetBuffer;
 use overhand_sdk::arrow::datatypes::{ArrowPrimitiveType, DataType, Field};
-use overhand_sdk::types::{is_json, is_uuid, parse_uuid};
+use overhand_sdk::types::{is_json, is_uuid};
 
 use super::fault::Outcome;
 use super::quick::Scalar;
 use super::rows::{Column, Room};
 use crate::text::parse::{FromParsers, Reading, parsers_for};
-use crate::text::spelling::{parse_boolean, parse_hex};
+use crate::text::spelling::{parse_boolean, parse_bytes};
 
 /// For a field that is not nested. An inferred text column takes only strings if it `was_null` all through the sample.
 pub(super) fn leaf(field: &Field, reading: &Reading, was_null: bool) -> Result<Box<dyn Column>> {
@@ -212,10 +212,7 @@ impl Column for Bytes {
             }
             (Spelling::Hex { size, may_be_uuid }, Peek::String) => {
                 let text = json.known_str()?;
-                let parsed = match parse_uuid(text).filter(|_| may_be_uuid) {
-                    Some(uuid) => Some(self.values.extend(uuid)),
-                    None => parse_hex(text.as_bytes(), &mut self.values),
-                };
+                let parsed = parse_bytes(text, may_be_uuid, &mut self.values);
                 if parsed.is_none() || size.is_some_and(|size| size != self.values.len() - before) {
                     return Ok(false);
                 }

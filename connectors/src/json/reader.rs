@@ -42,10 +42,9 @@ pub(super) fn push_row(rows: &mut impl RowSink, json: &mut Jiter) -> Outcome {
         return rows.push(json);
     }
     json.known_skip(peek)?;
-    Err(Fault::new(
-        Error::invalid_data(format!("a row must be an object, and this is {}", kind_of(peek))),
-        start,
-    ))
+    let error = Error::invalid_data(format!("a row must be an object, and this is {}", kind_of(peek)));
+    let cure = (peek == Peek::Array).then_some("write rows as objects, as pandas does with orient='records'");
+    Err(Fault::new(cure.into_iter().fold(error, Error::with_hint), start))
 }
 
 /// What takes bad rows. Without one, the first is an error.
@@ -154,7 +153,7 @@ impl Reader {
         }
         if let Err(fault) = outcome {
             rows.truncate(before);
-            self.refuse(fault, line.len(), on_bad_row)?;
+            self.refuse(*fault, line.len(), on_bad_row)?;
         }
         self.text.used += next;
         Ok(false)
@@ -209,10 +208,10 @@ impl Reader {
                     return Ok(true);
                 }
                 match skipped {
-                    Ok(len) => self.refuse(fault, len, on_bad_row).map(|()| len)?,
+                    Ok(len) => self.refuse(*fault, len, on_bad_row).map(|()| len)?,
                     Err(broken) => {
                         return Err(self.explain(
-                            if fault.index < broken.index && !fault.is_fatal { broken } else { fault },
+                            if fault.index < broken.index && !fault.is_fatal { *broken } else { *fault },
                             false,
                         ));
                     }
@@ -227,7 +226,7 @@ impl Reader {
     }
 
     /// Sets aside the next `len` bytes, or fails.
-    fn refuse(&mut self, fault: Box<Fault>, len: usize, on_bad_row: &mut OnBadRow) -> Result<()> {
+    fn refuse(&mut self, fault: Fault, len: usize, on_bad_row: &mut OnBadRow) -> Result<()> {
         let Some(set_aside) = on_bad_row.as_mut().filter(|_| !fault.is_fatal) else {
             return Err(self.explain(fault, true));
         };
@@ -240,7 +239,7 @@ impl Reader {
         })
     }
 
-    fn explain(&mut self, fault: Box<Fault>, can_be_set_aside: bool) -> Error {
+    fn explain(&mut self, fault: Fault, can_be_set_aside: bool) -> Error {
         let (index, is_cut_off, is_fatal) =
             (fault.index.min(self.text.rest().len()), fault.is_cut_off, fault.is_fatal);
         let mut error = fault.into_error();
@@ -265,7 +264,7 @@ impl Reader {
     }
 
     fn broken(&mut self, what: &str, cure: &str) -> Error {
-        self.explain(Fault::fatal(Error::invalid_data(what).with_hint(cure), 0), false)
+        self.explain(*Fault::fatal(Error::invalid_data(what).with_hint(cure), 0), false)
     }
 
     fn too_long(&mut self) -> Error {

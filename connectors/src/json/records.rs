@@ -77,7 +77,11 @@ impl JsonRecords {
         let mut seen = Sample::new(&settings(options)?, None, true)?;
         loop {
             seen.start_file(usize::MAX);
-            for_each(sample, |_, record| Ok(drop(record.map(|record| push_record(&mut seen, record)))))?;
+            for_each(sample, |_, record| {
+                // A bad record says nothing of the types.
+                let _ = record.map(|record| push_record(&mut seen, record));
+                Ok(())
+            })?;
             seen.end_file(SOURCE);
             if !seen.starts_over() {
                 return Self::of(&seen, None);
@@ -109,7 +113,10 @@ impl JsonRecords {
     /// A row for each good record, and the position and the error of each other one.
     pub fn decode_good(&self, records: &dyn Array) -> Result<(RecordBatch, Vec<(usize, Error)>)> {
         let mut bad = Vec::new();
-        let good = self.decode_with(records, |at, error| Ok(bad.push((at, error))))?;
+        let good = self.decode_with(records, |at, error| {
+            bad.push((at, error));
+            Ok(())
+        })?;
         Ok((good, bad))
     }
 

@@ -50,7 +50,10 @@ impl Room {
     pub(super) fn take(&mut self, bytes: u64, index: usize) -> Outcome {
         self.bytes += bytes;
         // A vector doubles as it grows.
-        self.memory.grow_to(2 * self.bytes, "building the row").map_err(|error| Fault::fatal(error, index))
+        let cure = "that is only as far as it was read: give far more --memory, or a schema with fewer keys, or with MAP or JSON";
+        self.memory
+            .grow_to(2 * self.bytes, "building the row")
+            .map_err(|error| Fault::fatal(error.with_hint(cure), index))
     }
 }
 

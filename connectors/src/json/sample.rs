@@ -254,6 +254,12 @@ impl Sample {
             }
             None => Arc::new(Schema::new(self.root.fields("", &mut findings))),
         };
+        if is_inferred && self.root.is_sparse() {
+            findings.warnings.push(format!(
+                "{first_file}: its rows have {} different keys, and each has few of them, which is slow; give a schema with the keys that you need",
+                schema.fields().len()
+            ));
+        }
         if is_inferred {
             settings.text.check_text_columns(findings.paths.iter().map(String::as_str))?;
         }

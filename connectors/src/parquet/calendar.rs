@@ -65,10 +65,10 @@ impl Calendar {
     }
 
     /// `column` in the Gregorian calendar. `leaves` are the Parquet columns that it was read from.
-    pub(super) fn rebase<'a>(
+    pub(super) fn rebase(
         &self,
         column: &ArrayRef,
-        leaves: &mut dyn Iterator<Item = &'a ColumnDescriptor>,
+        leaves: &mut dyn Iterator<Item = &ColumnDescriptor>,
     ) -> Result<ArrayRef> {
         if column.data_type().is_nested() {
             let data = column.to_data();

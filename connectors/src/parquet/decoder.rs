@@ -14,6 +14,7 @@ use super::settings::Settings;
 use super::statistics::column_statistics;
 use super::{bloom, guarded};
 use crate::columns::merge::{GivenCheck, Merged, check_covered};
+use crate::columns::metadata::lost_index;
 use crate::files::{FILES_AT_ONCE, without_empty};
 use crate::{FileDecoder, FilePart, StoredFile};
 
@@ -34,6 +35,7 @@ impl ParquetDecoder {
         let (footers, is_inferred, (empty, files)) =
             (Footers::new(settings, &memory), given.is_none(), without_empty(files));
         let (mut merged, mut check, mut ordered) = (Merged::default(), given.map(GivenCheck::new), None);
+        let mut index = None;
         let read = |at: usize| {
             let (file, footers) = (files[at], &footers);
             async move {
@@ -50,6 +52,7 @@ impl ParquetDecoder {
                 Some(check) => check.add(file, &held.footer.schema)?,
                 None => merged.add(file, &held.footer.schema)?,
             }
+            index = index.or_else(|| lost_index(file, &held.footer.schema).filter(|_| is_inferred));
             ordered = ordered.or(held.footer.ordered.first().map(|column| {
                 format!("{file}: column `{column}` has ordered categories, and their order is not kept: its values sort as they are spelled; to keep it, store its codes too")
             }));
@@ -57,7 +60,7 @@ impl ParquetDecoder {
         drop(found);
         let schema =
             check.map_or_else(|| Ok(without_category_order(&merged.schema().into())), GivenCheck::finish)?;
-        let warnings = empty.into_iter().chain(ordered).chain(merged.warnings).collect();
+        let warnings = empty.into_iter().chain(ordered).chain(index).chain(merged.warnings).collect();
         Ok(Self { schema, is_inferred, footers, warnings })
     }
 }

@@ -193,7 +193,7 @@ fn dates<P: FromParsers>(reading: Reading) -> Result<P> {
     let parse = move |text: &str| {
         // A given DATE takes a midnight, as pandas and Excel write dates.
         let moment = parse_moment(text, &format, &utc)
-            .filter(|own| !own.is_zoned && !(own.has_time && reading.is_inferred));
+            .filter(|own| !(own.is_zoned || (own.has_time && reading.is_inferred)));
         let as_arrow_reads =
             || Date32Type::parse(text).filter(|_| !reading.is_inferred && !text.contains([':', 'T', ' ']));
         match moment.map(|moment| moment.nanos).or_else(|| reading.count(text, NANOS_PER_DAY)) {

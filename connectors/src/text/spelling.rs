@@ -205,6 +205,15 @@ pub(crate) fn parse_duration(text: &str) -> Option<i128> {
     nanos.checked_mul(sign)
 }
 
+/// Appends the bytes that `text` spells: as hex, or as a UUID where it may be one.
+pub(crate) fn parse_bytes(text: &str, may_be_uuid: bool, out: &mut Vec<u8>) -> Option<()> {
+    let Some(uuid) = overhand_sdk::types::parse_uuid(text).filter(|_| may_be_uuid) else {
+        return parse_hex(text.as_bytes(), out);
+    };
+    out.extend(uuid);
+    Some(())
+}
+
 /// Appends the bytes that `text` spells in hex. If it spells none, some may have been appended.
 pub(crate) fn parse_hex(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let (pairs, []) = text.as_chunks() else { return None };

@@ -46,7 +46,7 @@ impl Moments {
                 Err("only some of its times have an offset; give a schema to read it as times")
             }
             Self { needs_nanos: true, is_beyond_nanos: true, .. } => Err(
-                "its times need nanoseconds, which reach only from 1677 to 2262; if the far ones mean null, set the option null to one, or give a schema and the option rejects",
+                "its times need nanoseconds, which reach only from 1677 to 2262; give a schema with TIMESTAMP(9) or TIMESTAMP, and the option rejects for those that it cannot hold",
             ),
             Self { has_time: true, .. } => {
                 Ok(DataType::Timestamp(unit, self.has_zoned.then(|| "UTC".into())))
@@ -134,7 +134,8 @@ impl Verdicts {
     }
 
     /// The file and the words of a warning, where the column may have been meant otherwise.
-    pub(crate) fn warning(&self) -> Option<(String, String)> {
+    pub(crate) fn warning(&self, is_csv: bool) -> Option<(String, String)> {
+        let or_options = if is_csv { "set the option null or skip_lines, or " } else { "" };
         let left_as_text =
             |why: &str| Some((self.first_file.clone(), format!("is read as text, since {why}")));
         let mostly_numbers = || {
@@ -142,7 +143,7 @@ impl Verdicts {
             Some((
                 file,
                 format!(
-                    "is mostly numbers or dates, but is read as text because of `{stray}`; to read those, set the option null or skip_lines, or give a schema and the option rejects"
+                    "is mostly numbers or dates, but is read as text because of `{stray}`; to read those, {or_options}give a schema and the option rejects"
                 ),
             ))
         };

@@ -16,7 +16,7 @@ use crate::error::to_engine;
 use crate::memory::{EnginePool, drawing_on};
 use crate::shuffle::{ShuffleRule, Shuffles};
 use crate::source::{NumericTextRule, TableFactory};
-use crate::standard::{LiteralRule, StandardRule};
+use crate::standard::{HoursPlanner, LiteralRule, StandardRule};
 use crate::write::options::Settings;
 
 /// What [`with_overhand`](WithOverhand::with_overhand) adds. A [`Registry`] turns into one.
@@ -78,6 +78,7 @@ impl WithOverhand for SessionStateBuilder {
         let rules = &mut self.analyzer().get_or_insert_default().rules;
         rules.splice(..0, [Arc::new(NumericTextRule) as _, Arc::new(LiteralRule) as _]);
         rules.push(Arc::new(StandardRule));
+        self.expr_planners().get_or_insert_default().insert(0, Arc::new(HoursPlanner));
         self.file_formats().get_or_insert_default().extend(StoredAs::all(&registry));
         let planner = CopyPlanner(self.query_planner().take());
         self = self.with_query_planner(Arc::new(planner));

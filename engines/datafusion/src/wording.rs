@@ -35,7 +35,13 @@ pub(crate) fn in_plain_words(kind: ErrorKind, error: &DataFusionError) -> Error 
     let text = text.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default();
     // Before this it lists why each signature failed, and takes that for a fault of its own.
     let text = text.find("No function matches").map_or(text, |start| &text[start..]);
-    Error::new(kind, with_sql_types(text).replace('\t', "  "))
+    let error = Error::new(kind, with_sql_types(text).replace('\t', "  "));
+    match text.contains("Timestamp(ns") && text.contains("exceeds the representable") {
+        true => error.with_hint(
+            "nanoseconds reach only from 1677 to 2262: CAST each date and time there to TIMESTAMP(6)",
+        ),
+        false => error,
+    }
 }
 
 /// Arrow's names for types become SQL's, unless they are quoted or part of a longer name.

@@ -239,3 +239,12 @@ async fn a_value_that_has_no_text_is_refused_by_its_column() {
     let not_a_number = batch!("x" => Float64Array::from(vec![f64::NAN]));
     fails(write(&[not_a_number], folder.path().join("t.jsonl")).await, &["`x`", "NaN"]);
 }
+
+#[tokio::test]
+async fn keys_that_are_data_become_maps_at_any_depth() {
+    let lines = |row: fn(usize) -> String| String::from_iter((0..3000).map(|at| row(at) + "\n"));
+    let nested = lines(|at| format!(r#"{{"m":{{"a{}":{{"b{}":1}}}}}}"#, at % 70, at % 151));
+    assert_eq!(look("t.jsonl", nested, &[]).await.unwrap().columns, "m MAP<TEXT, MAP<TEXT, BIGINT>>");
+    let flat = lines(|at| format!(r#"{{"u{}":1}}"#, at % 200));
+    look("t.jsonl", flat, &[]).await.unwrap().warns(&["200 different keys", "schema"]);
+}

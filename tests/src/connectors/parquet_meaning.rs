@@ -207,6 +207,22 @@ async fn metadata_is_kept_while_it_is_true() {
 }
 
 #[tokio::test]
+async fn an_index_that_labels_rows_by_position_is_not_copied() {
+    let pandas = r#"{"index_columns":[{"kind":"range","name":"year","start":2020,"stop":2023,"step":1}]}"#;
+    let (folder, pairs) = (folder_of([]), vec![KeyValue::new("pandas".into(), pandas.to_owned())]);
+    let path = foreign_file(
+        folder.path(),
+        &numbers(0..3),
+        WriterProperties::builder().set_key_value_metadata(Some(pairs)),
+    );
+    look_at(&path, &[]).await.unwrap().warns(&["`year`", "reset_index"]);
+    assert_eq!(
+        value_of(&footer_of_copy(dataset(&path).await).await, "pandas").unwrap(),
+        r#"{"index_columns":[]}"#
+    );
+}
+
+#[tokio::test]
 async fn categories_keep_their_order_or_lose_the_flag() {
     look_at(foreign("ordered-categories.parquet"), &[]).await.unwrap().warns(&["`p`", "ordered categories"]);
     let values = Arc::new(StringArray::from(vec!["low", "mid", "high"]));

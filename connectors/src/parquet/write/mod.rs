@@ -233,7 +233,12 @@ impl ParquetEncoder {
         self.memory.grow_to(
             footer_bytes(chunks, self.pages) + self.base_memory as u64,
             "writing the file's footer and bloom filters",
-        )
+        ).map_err(|error| {
+            let leaves = self.file.schema_descr().num_columns();
+            error.with_hint(format!(
+                "that grows with each row group of its {leaves} columns and fields: give far more --memory, select fewer, or write a folder with more --partitions"
+            ))
+        })
     }
 }
 

@@ -184,6 +184,7 @@ impl FileFormat for EngineFiles {
             encoder: self.encoding.start(&self.schema, ordering).map_err(from_engine)?,
             compressor: Compressor::new(self.encoding.compression()).filter(|_| !self.is_compressed_by_sink),
             schema: self.schema.clone(),
+            encoding: self.encoding.clone(),
         }))
     }
 
@@ -209,6 +210,7 @@ impl FileFormat for EngineFiles {
 }
 
 struct EngineFile {
+    encoding: Encoding,
     encoder: Encoder,
     compressor: Option<Compressor>,
     schema: SchemaRef,
@@ -225,6 +227,7 @@ impl FileEncoder for EngineFile {
     fn encode(&mut self, batch: &RecordBatch) -> Result<Bytes> {
         // A partition column that is kept comes under another name.
         let batch = RecordBatch::try_new(self.schema.clone(), batch.columns().to_vec())?;
+        super::spelling::check(&batch, &self.encoding)?;
         compressed(&mut self.compressor, self.encoder.encode(batch).map_err(from_engine)?, false)
     }
 

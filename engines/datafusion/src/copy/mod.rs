@@ -5,6 +5,7 @@ mod format;
 mod published;
 mod request;
 mod sink;
+mod spelling;
 mod stored_as;
 mod stores;
 

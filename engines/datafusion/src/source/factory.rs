@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{not_impl_err, plan_datafusion_err};
+use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::error::Result;
 use datafusion::logical_expr::CreateExternalTable;
 use overhand_sdk::{Input, Registry, async_trait};
@@ -26,6 +27,13 @@ pub(crate) fn option_name(key: &str) -> &str {
     }
 }
 
+const JSON: &str = "json";
+
+fn is_for_stock_json(key: &str) -> bool {
+    ["compression", "compression_level", "newline_delimited", "schema_infer_max_rec"]
+        .contains(&option_name(key))
+}
+
 #[async_trait]
 impl TableProviderFactory for TableFactory {
     async fn create(
@@ -39,6 +47,14 @@ impl TableProviderFactory for TableFactory {
             ("a key or other constraint", !command.constraints.is_empty()),
             ("DEFAULT", !command.column_defaults.is_empty()),
         ];
+        // Programs were written for DataFusion's own JSON tables, which take these clauses and other options.
+        let is_json = self.format == JSON;
+        if is_json
+            && (unkept.iter().any(|(_, is_given)| *is_given)
+                || command.options.keys().any(|key| is_for_stock_json(key)))
+        {
+            return DefaultTableFactory::new().create(state, command).await;
+        }
         if let Some((clause, _)) = unkept.iter().find(|(_, is_given)| *is_given) {
             return not_impl_err!("a table stored as {} cannot have {clause}: leave it out", self.format);
         }
@@ -46,6 +62,10 @@ impl TableProviderFactory for TableFactory {
             command.locations.split_first().ok_or_else(|| plan_datafusion_err!("give a LOCATION"))?;
         let mut input = more.iter().fold(Input::new(first), Input::and).format(&self.format);
         input.options = command.options.iter().map(|(key, value)| (option_name(key), value)).collect();
+        // They also read what an INSERT adds as lines.
+        if is_json && input.options.get("array").is_none() {
+            input.options.set("array", false);
+        }
         input.schema = Some(command.schema.inner().clone()).filter(|schema| !schema.fields().is_empty());
         let input = drawing_on(&state.runtime_env().memory_pool, input);
         let table =

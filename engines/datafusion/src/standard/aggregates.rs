@@ -77,8 +77,8 @@ impl ExactAggregate {
         create: impl FnOnce(AccumulatorArgs) -> Result<A>,
     ) -> Result<Converted<A>> {
         let (result, working) = (arguments.return_type().clone(), working_field(&arguments.return_field));
-        let expr_fields = &[working.clone()];
-        let inner = create(AccumulatorArgs { return_field: working, expr_fields, ..arguments })?;
+        let expr_fields = std::slice::from_ref(&working);
+        let inner = create(AccumulatorArgs { return_field: working.clone(), expr_fields, ..arguments })?;
         Ok(Converted { inner, result })
     }
 }
@@ -109,8 +109,8 @@ impl AggregateUDFImpl for ExactAggregate {
             return self.0.state_fields(arguments);
         }
         let working = working_field(&arguments.return_field);
-        let input_fields = &[working.clone()];
-        self.0.state_fields(StateFieldsArgs { return_field: working, input_fields, ..arguments })
+        let input_fields = std::slice::from_ref(&working);
+        self.0.state_fields(StateFieldsArgs { return_field: working.clone(), input_fields, ..arguments })
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {

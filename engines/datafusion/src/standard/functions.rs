@@ -18,6 +18,7 @@ use overhand_sdk::types::check_digits;
 use overhand_sdk::{Error, type_name};
 
 use super::floats::canonical;
+use super::times::{whole_days, within_nanos};
 use crate::error::to_engine;
 
 static SIGNATURE: Signature = Signature {
@@ -41,11 +42,23 @@ pub enum ExactFunction {
     FloatKey,
     /// Its argument, which the optimizer cannot see through it.
     Opaque,
+    /// Its argument, unless that is an interval with a part of a day.
+    WholeDays,
+    /// Its argument, unless that is a time which nanoseconds cannot count.
+    WithinNanos,
 }
 
 impl ExactFunction {
-    const ALL: [Self; 6] =
-        [Self::Add, Self::Subtract, Self::Multiply, Self::WithinPrecision, Self::FloatKey, Self::Opaque];
+    const ALL: [Self; 8] = [
+        Self::Add,
+        Self::Subtract,
+        Self::Multiply,
+        Self::WithinPrecision,
+        Self::FloatKey,
+        Self::Opaque,
+        Self::WholeDays,
+        Self::WithinNanos,
+    ];
 
     /// For another process, which gets only the name.
     pub fn named(name: &str) -> Option<Arc<ScalarUDF>> {
@@ -66,6 +79,8 @@ impl ScalarUDFImpl for ExactFunction {
             Self::WithinPrecision => "within_precision",
             Self::FloatKey => "float_key",
             Self::Opaque => "opaque",
+            Self::WholeDays => "whole_days",
+            Self::WithinNanos => "within_nanos",
         }
     }
 
@@ -114,6 +129,8 @@ impl ScalarUDFImpl for ExactFunction {
             (Self::Multiply, [left, right]) => checked(numeric::mul, left, right),
             (Self::WithinPrecision, [value]) => each(value, |values| within_precision(values, "a result")),
             (Self::FloatKey, [value]) => each(value, canonical),
+            (Self::WholeDays, [value]) => each(value, whole_days),
+            (Self::WithinNanos, [value]) => each(value, within_nanos),
             (Self::Opaque, [value]) => Ok(value.clone()),
             _ => internal_err!("{} has the wrong number of arguments", self.name()),
         }

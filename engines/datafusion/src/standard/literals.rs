@@ -135,8 +135,8 @@ fn suit_value(field: &FieldRef, other: &mut Expr) -> Result<()> {
         })?;
         *other = lit(ScalarValue::FixedSizeBinary(16, Some(bytes.into())));
     } else if let Expr::Literal(ScalarValue::Float64(Some(number)), _) = other
-        && field.data_type().is_decimal()
-        && let Some(digits) = digits_of(*number, field.data_type())?
+        && let Some(decimal) = as_decimal(field.data_type())
+        && let Some(digits) = digits_of(*number, &decimal)?
     {
         let (whole, fraction) = digits.trim_start_matches('-').split_once('.').unwrap_or((&digits, ""));
         if whole.len() + fraction.len() <= usize::from(DECIMAL128_MAX_PRECISION) {
@@ -145,6 +145,14 @@ fn suit_value(field: &FieldRef, other: &mut Expr) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// For the types that have more digits than a double.
+fn as_decimal(data_type: &DataType) -> Option<DataType> {
+    match data_type {
+        DataType::Int64 | DataType::UInt64 => Some(DataType::Decimal128(20, 0)),
+        other => other.is_decimal().then(|| other.clone()),
+    }
 }
 
 /// The digits that the user wrote, if `number` still has them. It is refused if the lost ones could count in `decimal`.

@@ -4,6 +4,7 @@ mod accumulators;
 mod aggregates;
 mod arithmetic;
 mod casts;
+mod correlated;
 mod floats;
 mod frame;
 mod functions;
@@ -11,6 +12,7 @@ mod literals;
 mod rows;
 mod sets;
 mod subqueries;
+mod times;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -23,8 +25,9 @@ use datafusion::optimizer::AnalyzerRule;
 pub use aggregates::ExactAggregate;
 pub(crate) use floats::behind_key;
 pub use functions::ExactFunction;
+pub(crate) use times::HoursPlanner;
 
-/// It must run before type coercion, while a literal is still as the user wrote it.
+/// It must run before type coercion, while a literal is still as the user wrote it. What it adds is then coerced too.
 #[derive(Debug)]
 pub(crate) struct LiteralRule;
 
@@ -35,7 +38,8 @@ impl AnalyzerRule for LiteralRule {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite = |node| {
-            rewrite_expressions(node, rows::rewrite)?
+            rewrite_expressions(node, correlated::rewrite)?
+                .transform_data(|node| rewrite_expressions(node, rows::rewrite))?
                 .transform_data(|node| rewrite_expressions(node, literals::rewrite))
         };
         Ok(plan.transform_up_with_subqueries(rewrite)?.data)
@@ -55,6 +59,7 @@ impl AnalyzerRule for StandardRule {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let each = |expr, schema: &DFSchema| {
             arithmetic::rewrite(expr, schema)?
+                .transform_data(|expr| times::rewrite(expr, schema))?
                 .transform_data(|expr| casts::rewrite(expr, schema))?
                 .transform_data(|expr| floats::rewrite(expr, schema))?
                 .transform_data(|expr| aggregates::rewrite(expr, schema))

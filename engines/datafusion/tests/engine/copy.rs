@@ -254,3 +254,38 @@ async fn copy_refuses_another_systems_table() {
     }
     assert_eq!(files_in(folder.path()).len(), 1);
 }
+
+#[tokio::test]
+async fn a_value_that_datafusions_text_would_change_is_refused() {
+    let (context, folder) = context();
+    for (value, name, phrase) in [
+        ("2147483647::INT::DATE", "t.json", "beyond the range"),
+        ("[2147483647::INT::DATE]", "t.json", "beyond the range"),
+        ("2147483647::INT::DATE", "t.csv", "beyond the range"),
+        ("'NaN'::DOUBLE", "t.json", "NaN"),
+    ] {
+        let path = folder.path().join(name);
+        let error = error_of(&context, &format!("COPY (SELECT {value} AS x) TO '{}'", path.display())).await;
+        assert_has(&error, &["column `x`", phrase]);
+        assert!(!path.exists());
+    }
+}
+
+#[tokio::test]
+async fn a_table_stored_as_json_takes_what_datafusions_own_does() {
+    let (context, folder) = context();
+    for (name, options) in [("plain", ""), ("packed", "OPTIONS (compression 'gzip')")] {
+        let place = folder.path().join(name);
+        let create = format!(
+            "CREATE EXTERNAL TABLE {name} (n INT) STORED AS JSON LOCATION '{}/' {options}",
+            place.display()
+        );
+        rows(&context, &create).await;
+        rows(&context, &format!("INSERT INTO {name} VALUES (1), (2)")).await;
+        assert_eq!(text(&context, &format!("SELECT sum(n) FROM {name}")).await, "3");
+    }
+    let parts = files_in(&folder.path().join("plain"));
+    let part =
+        parts.iter().find(|path| path.file_name().unwrap().to_str().unwrap().starts_with("part-")).unwrap();
+    assert_eq!(std::fs::read_to_string(part).unwrap(), "{\"n\":1}\n{\"n\":2}\n");
+}
