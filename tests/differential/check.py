@@ -25,6 +25,7 @@ QUERIES_PER_SEED = 20
 REFUSALS = {
     "an overflow": r"overflow",
     "a subquery in a place where none runs": r"subquery|Subquery|__scalar_sq",
+    "a subquery that casts the column by which it is correlated": r'the expression "CAST.*have the same name',
     "sum(DISTINCT) of doubles over a moving frame": r"only supported for BIGINT",
 }
 

@@ -92,7 +92,11 @@ impl FileFormat for ArrowIpc {
             }
         };
         let index = files.first().and_then(|file| metadata::lost_index(file.name(), &schema));
-        Ok(Arc::new(IpcDecoder { schema, is_given: given.is_some(), warnings: empty.into_iter().chain(index).collect() }))
+        Ok(Arc::new(IpcDecoder {
+            schema,
+            is_given: given.is_some(),
+            warnings: empty.into_iter().chain(index).collect(),
+        }))
     }
 
     fn encoder(&self, _: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -39,7 +39,10 @@ pub(super) fn rewrite(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 fn at(place: Place, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let below = match &expr {
         Expr::InSubquery(test) if !is_right_at(place, test, schema)? => {
-            return three_valued(test).map(Transformed::yes);
+            return three_valued(&with_own_name(test)?).map(Transformed::yes);
+        }
+        Expr::InSubquery(test) if place != Place::Term => {
+            return Ok(Transformed::yes(Expr::InSubquery(with_own_name(test)?)));
         }
         Expr::BinaryExpr(BinaryExpr { op: Operator::And, .. }) => place,
         Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }) if place != Place::Elsewhere => {
@@ -49,6 +52,17 @@ fn at(place: Place, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
         _ => Place::Elsewhere,
     };
     expr.map_children(|child| at(below, child, schema))
+}
+
+/// Within a larger condition, DataFusion takes a computed column for two of the same name, and fails.
+fn with_own_name(test: &InSubquery) -> Result<InSubquery> {
+    let mut test = test.clone();
+    if let [column @ Column { relation: None, name, .. }] = &test.subquery.subquery.schema().columns()[..] {
+        let value = Expr::from(column.clone()).alias(format!("value of {name}"));
+        test.subquery.subquery =
+            LogicalPlanBuilder::from(test.subquery.subquery).project([value])?.build()?.into();
+    }
+    Ok(test)
 }
 
 fn is_right_at(place: Place, test: &InSubquery, schema: &DFSchema) -> Result<bool> {

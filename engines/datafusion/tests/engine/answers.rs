@@ -53,6 +53,7 @@ const ANSWERS: &[(&str, &str)] = &[
         "2024-01-02T12:00:00|2023-12-31",
     ),
     ("SELECT count(*) FROM t WHERE n + 1 IN (9000000000000000000, 0.5) OR n - 1 = 9e18", "0"),
+    ("SELECT id FROM t WHERE id = 1 OR id IN (SELECT count(n) FROM t)", "1 4"),
     ("SELECT id FROM f ORDER BY x, id DESC LIMIT 2", "4 6"),
     ("SELECT id FROM t WHERE id = 5 OR id NOT IN (SELECT n FROM t)", "5"),
     ("SELECT id FROM t WHERE id = 1 OR s NOT IN (SELECT s FROM t WHERE id = 1)", "1 4"),
