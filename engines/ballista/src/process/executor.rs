@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use overhand_datafusion::internal::ExactFunction;
 use overhand_etl::terminal::note;
 use overhand_sdk::{Error, Registry, Result};
 use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager};
@@ -52,13 +54,27 @@ fn configure(
     config
         .override_runtime_producer
         .get_or_insert(Arc::new(move |_| RuntimeEnvBuilder::new().with_temp_file_path(&own).build_arc()));
-    // Ballista's own registry lacks the array functions, which its client and scheduler have.
-    let functions = SessionStateBuilder::new_with_default_features().build();
-    config.override_function_registry.get_or_insert(Arc::new((&functions).into()));
+    config.override_function_registry = Some(functions(config.override_function_registry.as_deref()).into());
     config.override_execution_engine = Some(Arc::new(Engine(node.clone())));
     config.override_logical_codec = Some(codec.clone());
     config.override_physical_codec = Some(codec);
     Ok(node)
+}
+
+/// Those `given`, and ours: Ballista finds the functions in a shuffle's keys only here, never through a codec.
+fn functions(given: Option<&BallistaFunctionRegistry>) -> BallistaFunctionRegistry {
+    let mut functions = match given {
+        Some(given) => BallistaFunctionRegistry {
+            scalar_functions: given.scalar_functions.clone(),
+            aggregate_functions: given.aggregate_functions.clone(),
+            window_functions: given.window_functions.clone(),
+            higher_order_functions: given.higher_order_functions.clone(),
+        },
+        // Ballista's own registry lacks the array functions, which its client and scheduler have.
+        None => (&SessionStateBuilder::new_with_default_features().build()).into(),
+    };
+    functions.scalar_functions.extend(ExactFunction::all().map(|own| (own.name().to_owned(), own)));
+    functions
 }
 
 /// Ballista registers the ports that it is given, so it cannot be left to find free ones.

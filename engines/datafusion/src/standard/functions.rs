@@ -60,9 +60,14 @@ impl ExactFunction {
         Self::WithinNanos,
     ];
 
+    /// Each of them.
+    pub fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
+        Self::ALL.into_iter().map(|own| Arc::new(own.into()))
+    }
+
     /// For another process, which gets only the name.
     pub fn named(name: &str) -> Option<Arc<ScalarUDF>> {
-        Self::ALL.into_iter().find(|own| own.name() == name).map(|own| Arc::new(own.into()))
+        Self::all().find(|own| own.name() == name)
     }
 
     pub(super) fn call(self, arguments: Vec<Expr>) -> Expr {
