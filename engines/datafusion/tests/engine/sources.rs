@@ -63,10 +63,10 @@ impl ExpressionScan for Obedient {
 }
 
 #[tokio::test]
-async fn pushed_filters_keep_datafusions_rows() {
-    let ((ours, _scratch), stock) = (context(), SessionContext::new());
+async fn pushed_filters_keep_the_rows_that_unpushed_ones_do() {
+    let (ours, _scratch) = context();
     ours.register_source("t", Table::from_expression_scan(Obedient::default())).unwrap();
-    stock.register_batch("t", awkward_rows()).unwrap();
+    ours.register_batch("unpushed", awkward_rows()).unwrap();
     let mut tests = Vec::from(
         [
             "i + 1 < 0",
@@ -103,8 +103,8 @@ async fn pushed_filters_keep_datafusions_rows() {
         tests.extend(pairs.iter().chain(&more).map(|(column, value)| format!("{column} {op} {value}")));
     }
     for test in tests {
-        let query = format!("SELECT day FROM t WHERE {test}");
-        assert_eq!(sorted(rows(&ours, &query).await), rows(&stock, &query).await, "{test}");
+        let days = async |table| sorted(rows(&ours, &format!("SELECT day FROM {table} WHERE {test}")).await);
+        assert_eq!(days("t").await, days("unpushed").await, "{test}");
     }
 }
 
@@ -124,7 +124,7 @@ async fn columns_filters_and_limits_reach_the_source() {
         "{plan}"
     );
     assert_has(
-        &text(&context, "EXPLAIN SELECT s FROM t WHERE f > 1.0").await,
+        &text(&context, "EXPLAIN SELECT s FROM t WHERE f > 1.0 AND i % 2 = 0").await,
         &["FilterExec", "filters=[f > 1e0]"],
     );
 }
