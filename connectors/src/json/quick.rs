@@ -2,8 +2,9 @@
 //!
 //! Most of the parser's time goes on keys, which are known before they are read.
 
-const ONES: u64 = u64::MAX / 0xFF;
-const HIGH_BITS: u64 = ONES * 0x80;
+use wide::u8x16;
+
+const LANES: usize = 16;
 
 /// A value that needs no unescaping.
 #[derive(Clone, Copy)]
@@ -54,62 +55,68 @@ pub(super) fn after_spaces(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// The next eight bytes. Past the end they are zero, which ends any value.
+/// The next bytes. Past the end they are zero, which ends any value.
 #[inline(always)]
-fn word_at(text: &[u8], at: usize) -> u64 {
-    let rest = &text[at..];
-    rest.first_chunk().map_or_else(
-        || rest.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
-        |bytes| u64::from_le_bytes(*bytes),
-    )
-}
-
-/// Has the high bit set in the first byte that is below `limit`, and in none before that.
-#[inline(always)]
-fn below(word: u64, limit: u8) -> u64 {
-    word.wrapping_sub(ONES * u64::from(limit)) & !word & HIGH_BITS
-}
-
-/// Where the digits that start at `at` end.
-#[inline(always)]
-fn end_of_digits(text: &[u8], mut at: usize) -> usize {
-    loop {
-        let values = word_at(text, at) ^ (ONES * u64::from(b'0'));
-        let others = (((values & !HIGH_BITS) + ONES * (0x80 - 10)) | values) & HIGH_BITS;
-        at += others.trailing_zeros() as usize / 8;
-        if others != 0 {
-            return at;
-        }
+fn lanes_at(text: &[u8], at: usize) -> u8x16 {
+    #[cold]
+    fn padded(rest: &[u8]) -> [u8; LANES] {
+        let mut bytes = [0; LANES];
+        bytes[..rest.len()].copy_from_slice(rest);
+        bytes
     }
+    let rest = &text[at..];
+    u8x16::from_array(rest.first_chunk().copied().unwrap_or_else(|| padded(rest)))
+}
+
+#[inline(always)]
+fn at_most(lanes: u8x16, limit: u8) -> u8x16 {
+    lanes.min(u8x16::splat(limit)).simd_eq(lanes)
 }
 
 /// The scalar that `text` starts with, and what follows it.
 #[inline(always)]
 pub(super) fn scalar(text: &[u8]) -> Option<(Scalar<'_>, &[u8])> {
-    if *text.first()? == b'"' {
-        let (mut end, mut seen) = (1, 0);
-        loop {
-            let word = word_at(text, end);
-            let is = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-            let stops = is(b'"') | is(b'\\') | below(word, b' ');
-            // Bytes after the string only make it seem not to be ASCII.
-            (end, seen) = (end + stops.trailing_zeros() as usize / 8, seen | word);
-            if stops != 0 {
-                let rest = text[end..].strip_prefix(b"\"")?;
-                return Some((Scalar::String(&text[1..end], seen & HIGH_BITS == 0), rest));
-            }
+    if *text.first()? == b'"' { string(text) } else { number(text) }
+}
+
+#[inline(always)]
+fn string(text: &[u8]) -> Option<(Scalar<'_>, &[u8])> {
+    let (mut end, mut high_bits) = (1, 0);
+    loop {
+        let lanes = lanes_at(text, end);
+        let is = |byte: u8| lanes.simd_eq(u8x16::splat(byte));
+        let stops = (is(b'"') | is(b'\\') | at_most(lanes, b' ' - 1)).to_bitmask();
+        // Bytes after the string only make it seem not to be ASCII.
+        high_bits |= lanes.to_bitmask();
+        if stops != 0 {
+            end += stops.trailing_zeros() as usize;
+            let rest = text[end..].strip_prefix(b"\"")?;
+            return Some((Scalar::String(&text[1..end], high_bits == 0), rest));
         }
+        end += LANES;
     }
-    let start = usize::from(text[0] == b'-');
-    let mut end = end_of_digits(text, start);
-    if end == start || (text[start] == b'0' && end > start + 1) {
-        return None;
+}
+
+/// One of under 32 characters, with no exponent. Each mask has a bit for each character.
+#[inline(always)]
+fn number(text: &[u8]) -> Option<(Scalar<'_>, &[u8])> {
+    let masks = |at| {
+        let lanes = lanes_at(text, at);
+        let digits = at_most(lanes - u8x16::splat(b'0'), 9);
+        [digits, lanes.simd_eq(u8x16::splat(b'.'))].map(|mask| u64::from(mask.to_bitmask()) << at)
+    };
+    let (sign, [mut digits, mut points]) = (usize::from(text[0] == b'-'), masks(0));
+    let len = |digits: u64, points: u64| (digits | points | sign as u64).trailing_ones() as usize;
+    let mut end = len(digits, points);
+    if end == LANES {
+        let more = masks(LANES);
+        (digits, points) = (digits | more[0], points | more[1]);
+        end = Some(len(digits, points)).filter(|end| *end < 2 * LANES)?;
     }
-    if text.get(end) == Some(&b'.') {
-        end = Some(end_of_digits(text, end + 1)).filter(|last| *last > end + 1)?;
-    }
-    // The parser has a limit of its own on digits.
-    (end < 100 && !matches!(text.get(end), Some(b'e' | b'E')))
+    let (points, after_sign) = (points & ((1 << end) - 1), digits >> sign);
+    let starts_well = after_sign & 1 == 1 && (text[sign] != b'0' || after_sign & 2 == 0);
+    let has_sound_fraction = points & points.wrapping_sub(1) == 0 && (points << 1) & !digits == 0;
+    (starts_well && has_sound_fraction && !matches!(text.get(end), Some(b'e' | b'E')))
         .then(|| (Scalar::Number(&text[..end]), &text[end..]))
 }
 
@@ -121,13 +128,15 @@ mod tests {
 
     #[test]
     fn what_it_reads_the_parser_reads_alike() {
-        let pieces: [&[u8]; 14] = [
+        let pieces: [&[u8]; 16] = [
             b"\"",
             b"\"",
             b"\\",
             b"0",
             b"7",
             b"1234567",
+            b"12345678901234",
+            b"fourteen bytes",
             b"-",
             b".",
             b"e",
@@ -140,7 +149,7 @@ mod tests {
         let (mut random, mut read) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..50_000 {
             let text =
-                Vec::from_iter((0..random.usize(1..7)).flat_map(|_| pieces[random.usize(..14)]).copied());
+                Vec::from_iter((0..random.usize(1..7)).flat_map(|_| pieces[random.usize(..16)]).copied());
             let Some((found, rest)) = scalar(&text) else { continue };
             let mut json = Jiter::new(&text);
             let peek = json.peek().unwrap();
