@@ -7,6 +7,7 @@ mod signals;
 use std::process::ExitCode;
 
 use overhand_sdk::{CommitOutcome, Error, ErrorKind, Result};
+use tokio::runtime::Builder;
 
 pub use allocator::suit_allocator_to;
 pub use output::{bytes, encode, encoder, finish, is_closed_pipe, note, table, text};
@@ -21,13 +22,25 @@ pub const OUTCOME_UNKNOWN: u8 = 3;
 /// Planning SQL recurses. Only what is used takes memory.
 const STACK_BYTES: usize = 32 << 20;
 
+/// Tokio starts up to 512 threads for local files, and the allocator keeps a megabyte or more for each.
+const MAX_FILE_THREADS: usize = 12;
+
 /// Runs a command on `threads` threads, and reports its error with no backtrace.
 pub fn run(threads: usize, work: impl Future<Output = Result<()>> + Send + 'static) -> ExitCode {
+    run_on(Builder::new_multi_thread().worker_threads(threads).max_blocking_threads(MAX_FILE_THREADS), work)
+}
+
+/// As [`run`], for a server, whose blocking threads may each wait for a client.
+pub fn serve(threads: usize, work: impl Future<Output = Result<()>> + Send + 'static) -> ExitCode {
+    run_on(Builder::new_multi_thread().worker_threads(threads), work)
+}
+
+fn run_on(runtime: &mut Builder, work: impl Future<Output = Result<()>> + Send + 'static) -> ExitCode {
     // A panic in a dependency's decoder comes back as an error, which is reported once, below.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    match run_to_end(threads, work) {
+    match run_to_end(runtime, work) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) if error.commit_outcome() == Some(CommitOutcome::Unknown) => {
@@ -50,11 +63,9 @@ pub fn run(threads: usize, work: impl Future<Output = Result<()>> + Send + 'stat
     }
 }
 
-fn run_to_end(threads: usize, work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let runtime = builder.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build()?;
-    let (work, watcher) =
-        (runtime.spawn(work), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+fn run_to_end(runtime: &mut Builder, work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    let runtime = runtime.thread_stack_size(STACK_BYTES).enable_all().build()?;
+    let (work, watcher) = (runtime.spawn(work), Builder::new_current_thread().enable_all().build()?);
     // This thread hears a signal even while all the others are busy.
     let outcome = watcher.block_on(async {
         tokio::select! {

@@ -1,6 +1,5 @@
 //! One flat column of a row group: its pages, their index, and its metadata.
 
-use bytes::Bytes;
 use overhand_sdk::arrow::array::{Array, ArrayRef, BooleanArray};
 use overhand_sdk::arrow::compute::filter;
 use overhand_sdk::arrow::datatypes::DataType;
@@ -17,6 +16,7 @@ use super::bits::write_levels;
 use super::codec::Codec;
 use super::dictionary::Dictionary;
 use super::output::Output;
+use super::queue::{ByteQueue, ReadOnce};
 use super::settings::Settings;
 use super::{numbers, strings};
 
@@ -132,7 +132,7 @@ impl FlatChunk {
         group: &mut SerializedRowGroupWriter<Output>,
         codec: &mut Codec,
     ) -> Result<()> {
-        let mut bytes = TrackedWrite::new(Vec::with_capacity(self.memory()));
+        let mut bytes = TrackedWrite::new(ByteQueue::expecting(self.memory()));
         let mut writer = SerializedPageWriter::new(&mut bytes);
         let mut encodings: Vec<_> =
             self.pages.iter().map(CompressedPage::encoding).chain([Encoding::RLE]).collect();
@@ -150,7 +150,7 @@ impl FlatChunk {
             uncompressed_bytes += written.uncompressed_size;
             rows += u64::from(written.num_values);
         }
-        let bytes = Bytes::from(bytes.into_inner()?);
+        let bytes = bytes.into_inner()?;
         let metadata = ColumnChunkMetaData::builder(self.column)
             .set_compression(self.compression)
             .set_encodings(encodings)
@@ -169,6 +169,6 @@ impl FlatChunk {
             column_index: self.bounds_index.valid().then(|| self.bounds_index.build()).transpose()?,
             offset_index: Some(self.offset_index.build()),
         };
-        group.append_column(&bytes, closed)
+        group.append_column(&ReadOnce(bytes.into()), closed)
     }
 }

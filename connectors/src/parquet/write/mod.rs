@@ -10,6 +10,7 @@ mod dictionary;
 mod group;
 mod numbers;
 mod output;
+mod queue;
 mod readers;
 mod settings;
 mod strings;

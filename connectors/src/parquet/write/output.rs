@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use overhand_sdk::Result;
 
+use super::queue::ByteQueue;
 use crate::parquet::bands::{Spool, in_spool};
 
 /// A usual row group fits.
@@ -13,7 +14,7 @@ const PIECE_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 pub(in crate::parquet) struct Output {
-    first: Vec<u8>,
+    first: ByteQueue,
     /// What came after those, and how much of it has been taken.
     rest: Option<(Spool, u64)>,
 }
@@ -21,8 +22,8 @@ pub(in crate::parquet) struct Output {
 impl Output {
     /// The next bytes, if there are any.
     pub(in crate::parquet) fn take(&mut self) -> Result<Option<Bytes>> {
-        if !self.first.is_empty() {
-            return Ok(Some(std::mem::take(&mut self.first).into()));
+        if let Some(piece) = self.first.pop() {
+            return Ok(Some(piece));
         }
         let Some((mut spool, start)) = self.rest.take() else { return Ok(None) };
         let end = spool.len().min(start + PIECE_BYTES);
@@ -35,7 +36,7 @@ impl Output {
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.rest.is_none() && self.first.len() + bytes.len() <= MAX_BYTES_IN_MEMORY {
-            self.first.extend_from_slice(bytes);
+            self.first.write_all(bytes)?;
         } else {
             self.rest
                 .get_or_insert_with(|| (Spool::new(), 0))

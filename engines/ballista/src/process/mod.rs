@@ -30,7 +30,7 @@ pub fn main(registry: Registry) -> ExitCode {
     let _ = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(logs)).try_init();
     // An executor's tasks compute on threads of their own.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
-    terminal::run(threads, async move {
+    terminal::serve(threads, async move {
         match command {
             Command::Scheduler(arguments) => scheduler::run(arguments, &registry).await,
             Command::Executor(arguments) => executor::run(arguments, &registry).await,
