@@ -31,63 +31,19 @@
 //! ```
 //!
 //! An ETL program starts from a [`Session`], and chains calls on a [`Dataset`].
+//!
+//! This crate gathers three. To build less, depend on the one that you use:
+//!
+//! | crate | has |
+//! | --- | --- |
+//! | `overhand-shuffle-core` | the shuffle alone |
+//! | `overhand-shuffle-storage` | [`BlockManager`] and [`Checkpoints`] |
+//! | `overhand-shuffle-dataset` | [`Session`] and [`Dataset`] |
 
-mod adaptive;
-mod block;
-mod checkpoint;
-mod combine;
-mod dataset;
-mod dependency;
-mod digest;
-mod history;
-mod ids;
-mod join;
-mod keys;
-mod manager;
-mod memory;
-mod partition;
-mod pipe;
-mod plain;
-mod reader;
-mod resolver;
-mod scratch;
-mod shape;
-mod spill;
-mod status;
-mod storage;
-mod sync;
-mod task;
-mod writer;
-
-pub use bytes;
-pub use object_store;
-pub use overhand_sdk as sdk;
-pub use overhand_sdk::{
-    BatchStream, Error, ErrorKind, Result, SortKey, arrow, async_trait, col, futures, lit,
+pub use overhand_sdk::{col, lit};
+pub use overhand_shuffle_core::*;
+pub use overhand_shuffle_dataset::*;
+pub use overhand_shuffle_storage::{
+    BlockId, BlockManager, CheckpointInfo, Checkpoints, DatasetId, MemoryForm, Place, StorageConfig,
+    StorageLevel, StorageUsage, TopologyMapper,
 };
-
-pub use adaptive::ShuffleSizes;
-pub use block::Serializer;
-pub use checkpoint::{CheckpointInfo, Checkpoints};
-pub use combine::{Accumulator, Aggregate, Aggregation, Aggregator, avg, count, count_rows, max, min, sum};
-pub use dataset::{CheckpointReport, Dataset, JobReport, Progress, Session, SessionBuilder, ShuffleReport};
-#[doc(hidden)]
-pub use dataset::{bytes_for_tasks, check_side_outputs, max_tasks};
-pub use dependency::{HandleKind, ShuffleDependency, ShuffleHandle, WriterChoice};
-pub use history::{Event, History, JobLog, JobState, JobSummary, TaskRecord};
-pub use ids::{DatasetId, MapId, PartitionId, ShuffleId};
-pub use join::{JoinKey, JoinKind};
-pub use manager::{ShuffleConfig, ShuffleManager, ShuffleManagers, SortShuffleManager, write_map};
-pub use memory::{MemoryBudget, MemoryPool, Reservation};
-pub use partition::{
-    HashPartitioner, Partitioner, RangePartitioner, RangeSample, RoundRobinPartitioner, RowPosition,
-};
-pub use pipe::{Pipe, PipeFormat};
-pub use reader::{BlockStoreShuffleReader, ReadRange};
-pub use resolver::{BlockError, BlockFault, IndexShuffleBlockResolver, ShuffleBlockResolver, ShuffleStorage};
-pub use status::{MapStatus, PartitionSize};
-pub use storage::{
-    BlockId, BlockManager, MemoryForm, Place, StorageConfig, StorageLevel, StorageUsage, TopologyMapper,
-};
-pub use task::{ReadMetrics, Spills, TaskContext, TaskMetrics, WriteMetrics};
-pub use writer::ShuffleWriter;

@@ -1,0 +1,96 @@
+//! Bringing both sides of a join into the same partitions, and dividing those among tasks.
+
+use std::sync::Arc;
+
+use overhand_sdk::futures::{StreamExt, stream};
+use overhand_sdk::{BatchStream, Result};
+use overhand_shuffle_core::{PartitionId, ReadRange, ShuffleSizes};
+use overhand_shuffle_storage::internal::Digest;
+
+use super::exchange::{PART_BYTES, exchange, one_partition, shuffle_once};
+use crate::join::Side;
+use crate::partitions::{Parts, Written, even_share};
+use crate::plan::{Join, Plan};
+use crate::scheduler::Job;
+
+pub(crate) async fn run(step: &Join, job: &Arc<Job>, plan: &Plan) -> Result<Parts> {
+    let facts = [job.facts(&plan.inputs[0]).await?, job.facts(&plan.inputs[1]).await?];
+    let ([left, right], inputs) = (step.exchanges(&facts), &plan.inputs);
+    Ok(match step.fixed_count(&facts) {
+        Some(_) => by_number(
+            step,
+            job,
+            [exchange(job, &inputs[0], &left).await?, exchange(job, &inputs[1], &right).await?],
+        ),
+        None => by_size(
+            step,
+            job,
+            [shuffle_once(job, &inputs[0], &left).await?, shuffle_once(job, &inputs[1], &right).await?],
+        ),
+    })
+}
+
+/// A part for each numbered partition.
+fn by_number(step: &Join, job: &Job, sides: [Parts; 2]) -> Parts {
+    let numbers = merged(sides.iter().flat_map(|side| side.numbers.iter().copied()));
+    let (joiner, session, inputs) = (step.joiner.clone(), job.session.clone(), sides.clone());
+    let parts = Parts::new(numbers.clone(), move |index, task| {
+        let open = |side: &Parts| -> BatchStream {
+            side.numbers
+                .binary_search(&numbers[index])
+                .map_or_else(|_| stream::empty().boxed(), |at| side.open(at, task))
+        };
+        joiner.clone().join(inputs.each_ref().map(open), session.spiller(task))
+    });
+    sides.iter().fold(parts, Parts::reading)
+}
+
+/// Small partitions are joined into parts, and one with a hot key is divided, as far as the kind allows.
+fn by_size(step: &Join, job: &Job, sides: [Written; 2]) -> Parts {
+    let sizes = |side: Side| &sides[side as usize].1;
+    let largest = |side: Side| sizes(side).partitions().map(|size| size.bytes).max();
+    let larger = if sizes(Side::Left).total_bytes() < sizes(Side::Right).total_bytes() {
+        Side::Right
+    } else {
+        Side::Left
+    };
+    let is_hotter = step.joiner.kind.may_divide(larger.other()) && largest(larger.other()) > largest(larger);
+    let lead = if is_hotter { larger.other() } else { larger };
+    let target = even_share(sizes(lead).total_bytes(), PART_BYTES, job.threads() as u64);
+    let ranges = if step.joiner.kind.may_divide(lead) {
+        sizes(lead).split_skewed(target)
+    } else {
+        sizes(lead).coalesce(target)
+    };
+    let with_rows = |range: ReadRange| {
+        let filled = |(_, sizes): &(_, ShuffleSizes)| {
+            Vec::from_iter(sizes.filled(&range.partitions).iter().map(|size| size.partition))
+        };
+        Some((merged(sides.iter().flat_map(filled)), range.maps))
+            .filter(|(partitions, _)| !partitions.is_empty())
+    };
+    let shares: Vec<_> = ranges.into_iter().filter_map(with_rows).collect();
+    let division = Digest::of((lead == Side::Left, &shares));
+    let shared =
+        (step.joiner.clone(), job.session.clone(), sides.each_ref().map(|(shuffled, _)| shuffled.clone()));
+    let parts = Parts::new(0..shares.len(), move |index, task| {
+        let ((joiner, session, shuffles), task, (partitions, maps)) =
+            (shared.clone(), task.clone(), shares[index].clone());
+        let join = move |partition: PartitionId| {
+            let read = |side: Side| {
+                let range = one_partition(partition, maps.clone().filter(|_| side == lead));
+                shuffles[side as usize].clone().read(range, &task)
+            };
+            joiner.clone().join(Side::BOTH.map(read), session.spiller(&task))
+        };
+        stream::iter(partitions).flat_map(join).boxed()
+    });
+    sides.iter().fold(Parts { division, ..parts }, |parts, (shuffled, _)| shuffled.behind(parts))
+}
+
+fn merged<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut all: Vec<_> = items.collect();
+    all.sort();
+    all.dedup();
+    all
+}

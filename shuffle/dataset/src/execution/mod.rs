@@ -1,0 +1,122 @@
+//! Turning a plan into partitions that tasks can read, running its shuffles and checkpoints on the way.
+
+mod checkpoint;
+mod cluster;
+mod exchange;
+mod join;
+pub(crate) mod output;
+pub(crate) mod send;
+
+use std::sync::Arc;
+
+use overhand_sdk::arrow::array::RecordBatch;
+use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::futures::FutureExt;
+use overhand_sdk::futures::future::BoxFuture;
+use overhand_sdk::{Error, ErrorKind, Result, column_index};
+use overhand_shuffle_core::internal::batch_of;
+
+use self::exchange::exchange;
+use crate::partitions::{Parts, Repeats};
+use crate::plan::{Plan, Step};
+use crate::scheduler::Job;
+
+/// Runs every shuffle of `plan` that is not stored, and returns its last stage unread.
+pub(crate) fn prepare<'a>(job: &'a Arc<Job>, plan: &'a Plan) -> BoxFuture<'a, Result<Parts>> {
+    match &plan.step {
+        Step::Exchange(wanted) => stored(job, plan, exchange(job, &plan.inputs[0], wanted).boxed()).boxed(),
+        Step::Join(step) => stored(job, plan, join::run(step, job, plan).boxed()).boxed(),
+        Step::Persist(persistence) if !persistence.is_ended() => {
+            let cached = async {
+                Ok(persistence.parts(&job.session, prepare(job, &plan.inputs[0]).await?, plan.schema.clone()))
+            };
+            stored(job, plan, cached.boxed()).boxed()
+        }
+        Step::Checkpoint(step) => async move {
+            let turn = job.unless_cancelled(async { Ok(plan.turn.lock().await) }).await?;
+            checkpoint::write(step, job).await?;
+            drop(turn);
+            prepare(job, &step.plan()).await
+        }
+        .boxed(),
+        _ => async move {
+            let mut inputs = Vec::new();
+            for input in &plan.inputs {
+                inputs.push(prepare(job, input).await?);
+            }
+            Ok(match (&job.facts(plan).await?.scan, inputs.len()) {
+                (Some(scan), _) => scan.clone().parts(job.threads()),
+                (None, 1) => apply(plan, inputs.swap_remove(0)),
+                (None, _) => Parts::union(&inputs),
+            })
+        }
+        .boxed(),
+    }
+}
+
+/// What `plan` has stored, or else what `run` gives, which it then keeps for later actions.
+async fn stored(job: &Arc<Job>, plan: &Plan, run: BoxFuture<'_, Result<Parts>>) -> Result<Parts> {
+    let _turn = job.unless_cancelled(async { Ok(plan.turn.lock().await) }).await?;
+    if let Some((parts, _)) = plan.stored() {
+        job.note_reuse(plan);
+        return Ok(parts);
+    }
+    plan.store(None);
+    let (facts, parts) = (job.facts(plan).await?, run.await?);
+    plan.store(Some((parts.clone(), facts)));
+    job.add_stored(plan);
+    Ok(parts)
+}
+
+/// Applies a step that needs no shuffle.
+fn apply(plan: &Plan, input: Parts) -> Parts {
+    let schema = plan.schema.clone();
+    match plan.step.clone() {
+        Step::Select(names) => input.map(move |batch| {
+            let columns =
+                names.iter().map(|name| Ok(batch.column(column_index(batch.schema_ref(), name)?).clone()));
+            batch_of(&schema, columns.collect::<Result<_>>()?, batch.num_rows())
+        }),
+        Step::Convert => input.map(move |batch| {
+            let strict = CastOptions { safe: false, ..CastOptions::default() };
+            let pairs = batch.columns().iter().zip(schema.fields());
+            let columns = pairs.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+            batch_of(&schema, columns.collect::<Result<_, _>>()?, batch.num_rows())
+        }),
+        Step::Filter(predicate) => input.map(move |batch| predicate.filter(&batch)),
+        Step::Map(function) => input
+            // Its author promises the same rows, but not their order, which a `HashMap` would change.
+            .weakened(|repeats| match (function.is_deterministic, function.sees_order) {
+                (false, _) => Repeats::Never,
+                (true, true) => repeats.if_in_order().min(Repeats::InAnyOrder),
+                (true, false) => repeats.min(Repeats::InAnyOrder),
+            })
+            .map_streams(move |batches, _, _| (function.call)(batches))
+            .map(move |batch| conform(batch, &schema)),
+        Step::Pipe(pipe) => {
+            let schemas = [plan.inputs[0].schema.clone(), schema];
+            let run = move |batches, number, _: &_| {
+                crate::pipe::run(pipe.clone(), number, batches, schemas.clone())
+            };
+            input.weakened(|_| Repeats::Never).map_streams(run)
+        }
+        Step::Limit(rows) => input.limit(rows),
+        _ => input,
+    }
+}
+
+fn conform(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let broken =
+        |why: String| Error::new(ErrorKind::External, format!("a map function broke its schema: {why}"));
+    let names =
+        |schema: &SchemaRef| -> Vec<String> { schema.fields().iter().map(|f| f.name().clone()).collect() };
+    if batch.schema_ref() != schema && names(batch.schema_ref()) != names(schema) {
+        return Err(broken(format!(
+            "it returned {:?} in place of {:?}",
+            names(batch.schema_ref()),
+            names(schema)
+        )));
+    }
+    batch_of(schema, batch.columns().to_vec(), batch.num_rows()).map_err(|error| broken(error.to_string()))
+}

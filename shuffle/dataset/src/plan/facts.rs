@@ -1,0 +1,167 @@
+//! What is known of a step's rows before any is read.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use overhand_sdk::futures::FutureExt;
+use overhand_sdk::futures::future::BoxFuture;
+use overhand_sdk::{Error, Result};
+use overhand_shuffle_core::internal::lock;
+use overhand_shuffle_storage::internal::{Digest, Shape};
+
+use super::{Function, Plan, Source, Step, Token};
+use crate::partitions::PlannedScan;
+
+/// Plans are walked by recursion.
+const MOST_DEPTH: usize = 500;
+
+#[derive(Clone)]
+pub(crate) struct Facts {
+    /// Equal, within this process, for steps that give equal rows.
+    pub(crate) identity: Digest,
+    /// Of the steps, and of the inputs' versions. Both hold across processes, unless it is `unknown` why not.
+    pub(crate) plan: Digest,
+    pub(crate) inputs: Digest,
+    pub(crate) unknown: Option<String>,
+    pub(crate) shape: Shape,
+    /// About how many bytes all rows take.
+    pub(crate) bytes: Option<u64>,
+    /// Set for a scan.
+    pub(crate) scan: Option<Arc<PlannedScan>>,
+}
+
+/// Finds the facts of each step once.
+pub(crate) struct Planner {
+    known: Mutex<HashMap<Token, Arc<Facts>>>,
+    threads: usize,
+}
+
+impl Planner {
+    pub(crate) fn new(threads: usize) -> Self {
+        Self { known: Mutex::default(), threads }
+    }
+
+    pub(crate) fn facts<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<Arc<Facts>>> {
+        async move {
+            if let Some(known) = lock(&self.known).get(&plan.token) {
+                return Ok(known.clone());
+            }
+            if plan.depth > MOST_DEPTH {
+                return Err(Error::unsupported(format!("the plan is over {MOST_DEPTH} steps deep"))
+                    .with_hint("cut its lineage with checkpoint or local_checkpoint"));
+            }
+            let facts = match (plan.stored(), &plan.step) {
+                (Some((_, facts)), _) => facts,
+                (None, Step::Scan(source)) => Arc::new(of_scan(plan, source).await?),
+                (None, Step::Checkpoint(checkpoint)) => {
+                    let inner = self.facts(&checkpoint.plan()).await?;
+                    Arc::new(Facts { identity: Digest::of(plan.token), scan: None, ..Facts::clone(&inner) })
+                }
+                (None, _) => Arc::new(of_step(plan, &self.of_inputs(plan).await?, self.threads)?),
+            };
+            Ok(lock(&self.known).entry(plan.token).or_insert(facts).clone())
+        }
+        .boxed()
+    }
+
+    pub(crate) async fn of_inputs(&self, plan: &Plan) -> Result<Vec<Arc<Facts>>> {
+        let mut all = Vec::new();
+        for input in &plan.inputs {
+            all.push(self.facts(input).await?);
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn scans(&self) -> Vec<Arc<PlannedScan>> {
+        lock(&self.known).values().filter_map(|facts| facts.scan.clone()).collect()
+    }
+}
+
+async fn of_scan(plan: &Plan, source: &Source) -> Result<Facts> {
+    let planned = source.planned().await?;
+    let version = planned.plan.version.as_ref();
+    let steps = Digest::of(("scan", source.request.identity()?, &*plan.schema));
+    let opening = source.opening.as_ref();
+    // The whole schema, since a column that is not read can still decide which field another one gets.
+    let table = (&*source.table.schema(), opening.map(|opening| opening.public));
+    let inputs = version
+        .map_or_else(|| Digest::of(source.token), |version| Digest::of((table, version, planned.splits)));
+    let read = opening.map_or_else(|| Digest::of(source.token), |opening| opening.whole);
+    Ok(Facts {
+        identity: Digest::of((steps, inputs, read)),
+        plan: steps,
+        inputs,
+        unknown: version.is_none().then(|| format!("{} has no version to compare", source.name)),
+        shape: Shape::of_scan(&planned.plan),
+        bytes: planned.plan.statistics.bytes.value().copied(),
+        scan: Some(planned),
+    })
+}
+
+/// Of what the step itself does to its inputs.
+fn step_identity(step: &Step) -> Result<Digest> {
+    Ok(match step {
+        Step::Select(columns) => Digest::of(("select", columns)),
+        Step::Convert => Digest::of("convert"),
+        Step::Filter(predicate) => Digest::of(("filter", Digest::of_serialized(predicate.expr())?)),
+        Step::Map(Function { sees_order, is_deterministic, version, call: _ }) => {
+            Digest::of(("map", sees_order, is_deterministic, version))
+        }
+        Step::Pipe(pipe) => Digest::of(("pipe", pipe.identity())),
+        Step::Limit(rows) => Digest::of(("limit", rows)),
+        Step::Exchange(exchange) => Digest::of(("exchange", exchange.identity())),
+        Step::Union => Digest::of("union"),
+        Step::Join(join) => Digest::of(("join", join.identity())),
+        Step::Scan(_) | Step::Persist(_) | Step::Checkpoint(_) => Digest::of("stored"),
+    })
+}
+
+fn of_step(plan: &Plan, inputs: &[Arc<Facts>], threads: usize) -> Result<Facts> {
+    let each = |digest: fn(&Facts) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
+    let unknown = match &plan.step {
+        Step::Map(Function { version: None, .. }) => Some("a map function has no version to compare"),
+        Step::Exchange(exchange) if exchange.own_code.is_some() => {
+            Some("a partitioner or aggregator of your own cannot be compared")
+        }
+        _ => None,
+    };
+    // These see whole partitions, which are cut by the number of threads unless they are counted.
+    let sees_cuts = matches!(plan.step, Step::Pipe(_) | Step::Map(Function { sees_order: true, .. }));
+    let threads = (sees_cuts && inputs[0].shape.count.is_none()).then_some(threads);
+    let step = Digest::of((step_identity(&plan.step)?, &*plan.schema, threads));
+    // Two functions may share a version, and a stored result must be read from where it is stored.
+    let own = matches!(plan.step, Step::Map(_) | Step::Pipe(_) | Step::Persist(_)).then_some(plan.token);
+    let scripts = if let Step::Pipe(pipe) = &plan.step { Some(pipe.file_versions()) } else { None };
+    let bytes = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.bytes?)));
+    Ok(Facts {
+        identity: Digest::of((step, own, each(|facts| facts.identity))),
+        plan: Digest::of((step, each(|facts| facts.plan))),
+        inputs: Digest::of((scripts, each(|facts| facts.inputs))),
+        unknown: inputs.iter().find_map(|input| input.unknown.clone()).or(unknown.map(str::to_owned)),
+        shape: shape_after(plan, inputs[0].shape.clone()),
+        bytes: match &plan.step {
+            Step::Limit(_) => None,
+            Step::Exchange(exchange) if exchange.aggregation.is_some() => None,
+            _ => bytes,
+        },
+        scan: None,
+    })
+}
+
+fn shape_after(plan: &Plan, input: Shape) -> Shape {
+    match &plan.step {
+        Step::Select(columns) => input.renamed(|name| columns.iter().find(|kept| *kept == name).cloned()),
+        Step::Convert => input.renamed(|name| {
+            let (at, before) = plan.inputs[0].schema.column_with_name(name)?;
+            let (before, after) = (before.data_type(), plan.schema.field(at));
+            // Spark hashes all kinds of string alike, but not all widths of number.
+            (before == after.data_type() || before.is_string()).then(|| after.name().clone())
+        }),
+        Step::Map(_) | Step::Pipe(_) => Shape { count: input.count, ..Shape::default() },
+        Step::Limit(_) if input.is_sorted => Shape { keys: Vec::new(), count: None, ..input },
+        Step::Exchange(exchange) => exchange.shape_after(&input),
+        Step::Join(join) => Shape { count: join.partitions, ..Shape::default() },
+        Step::Limit(_) | Step::Union => Shape::default(),
+        Step::Scan(_) | Step::Filter(_) | Step::Persist(_) | Step::Checkpoint(_) => input,
+    }
+}

@@ -1,0 +1,55 @@
+//! A join in a plan, and the shuffles that it asks of its sides.
+
+use std::fmt;
+use std::sync::Arc;
+
+use overhand_shuffle_storage::internal::Digest;
+
+use super::distribution::{Distribution, Exchange, partitions_for};
+use super::facts::Facts;
+use crate::join::{JoinKey, Joiner, Side};
+
+#[derive(Clone)]
+pub(crate) struct Join {
+    pub(crate) joiner: Arc<Joiner>,
+    pub(crate) partitions: Option<u32>,
+}
+
+impl Join {
+    /// Equal for joins that give equal rows.
+    pub(crate) fn identity(&self) -> Digest {
+        let keys = Side::BOTH.map(|side| self.joiner.key_names(side));
+        Digest::of((self.joiner.kind.name(), &keys[..], self.partitions))
+    }
+
+    /// The count that was asked for, or that of a side which is hashed by its keys already.
+    pub(crate) fn fixed_count(&self, inputs: &[Arc<Facts>]) -> Option<u32> {
+        let shape = |side: Side| &inputs[side as usize].shape;
+        let hashed = Side::BOTH.into_iter().filter(|side| shape(*side).keys == self.joiner.key_names(*side));
+        self.partitions.or(hashed.filter_map(|side| shape(side).count).max())
+    }
+
+    /// What each side needs.
+    pub(crate) fn exchanges(&self, inputs: &[Arc<Facts>]) -> [Exchange; 2] {
+        let by_size = || partitions_for(inputs.iter().filter_map(|input| input.bytes).max());
+        let partitions = Some(self.fixed_count(inputs).unwrap_or_else(by_size));
+        Side::BOTH.map(|side| {
+            let by = Distribution::Hash(self.joiner.key_names(side));
+            Exchange { partitions, ..Exchange::new(by, self.joiner.ordering(side), None) }
+        })
+    }
+}
+
+impl fmt::Display for Join {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pair = |JoinKey([left, right]): &JoinKey| {
+            if left == right { left.clone() } else { format!("{left} = {right}") }
+        };
+        write!(
+            f,
+            "Join {} on {}",
+            self.joiner.kind,
+            Vec::from_iter(self.joiner.keys.iter().map(pair)).join(", ")
+        )
+    }
+}

@@ -1,0 +1,10 @@
+//! Jobs, their stages and their tasks: running them, retrying them, and making up for lost rows.
+
+mod job;
+mod recovery;
+mod report;
+mod tasks;
+
+pub(crate) use job::Job;
+pub use report::{CheckpointReport, JobReport, ShuffleReport};
+pub(crate) use tasks::{Stage, Task};
