@@ -22,7 +22,7 @@ use shapes::{Data, Shape};
 
 // Both sides' own binaries use it.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: overhand_cli::Allocator = overhand_cli::Allocator;
 
 /// The case for persist and checkpoint.
 const STORAGE: &str = "storage";

@@ -92,7 +92,7 @@ impl Data {
 }
 
 async fn lineitem(shape: Shape, random: &mut Rng) -> Result<Vec<Vec<RecordBatch>>> {
-    let scan = overhand_etl::registry().open("tpch://lineitem?scale=1").await?.scan().build()?;
+    let scan = overhand_cli::registry().open("tpch://lineitem?scale=1").await?.scan().build()?;
     let mut maps = Vec::new();
     for split in scan.plan().await?.splits {
         let generated: Vec<_> = scan.read(&split).await?.try_collect().await?;

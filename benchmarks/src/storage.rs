@@ -15,7 +15,7 @@ const THREADS: usize = 2;
 const BATCHES_PER_PARTITION: usize = 8;
 
 fn session(memory: usize) -> Result<Session> {
-    Session::builder(overhand_etl::registry()).memory(memory).threads(THREADS).build()
+    Session::builder(overhand_cli::registry()).memory(memory).threads(THREADS).build()
 }
 
 pub(crate) async fn measure(data: &Data, rounds: u32) -> Result<String> {

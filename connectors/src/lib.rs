@@ -1,5 +1,5 @@
-//! Sources and sinks: CSV, JSON, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore), and
-//! PostgreSQL. The features `s3`, `gcs`, `azure`, `http` and `postgres` are off by default.
+//! Sources and sinks: CSV, JSON, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore),
+//! PostgreSQL, and generated TPC-H tables. The features `s3`, `gcs`, `azure`, `http`, `postgres` and `tpch` are off by default.
 //!
 //! ```
 //! use overhand_sdk::col;
@@ -36,6 +36,8 @@ mod postgres;
 mod sync;
 #[cfg(feature = "_text")]
 mod text;
+#[cfg(feature = "tpch")]
+mod tpch;
 
 pub use bytes;
 pub use object_store;
@@ -51,6 +53,11 @@ pub use ipc::ArrowIpc;
 pub use json::{Json, JsonRecords};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
+#[cfg(feature = "tpch")]
+pub use tpch::Tpch;
+#[cfg(feature = "tpch")]
+#[doc(hidden)]
+pub use tpch::queries as tpch_queries;
 
 use overhand_sdk::Registry;
 
@@ -76,6 +83,8 @@ pub fn registry_over(stores: Stores) -> Registry {
     let registry = registry.with(FileSource::new(Json::lines()).with_stores(stores.clone()));
     #[cfg(feature = "postgres")]
     let registry = registry.with(Postgres::default());
+    #[cfg(feature = "tpch")]
+    let registry = registry.with(Tpch::default());
     #[cfg(feature = "parquet")]
     let registry = registry.with(FileSource::new(Parquet::default()).with_stores(stores.clone()));
     registry

@@ -8,18 +8,11 @@
 //! ```
 
 mod json_lines;
-#[doc(hidden)]
-pub mod terminal;
-mod tpch;
-#[doc(hidden)]
-pub mod tpch_queries;
 
 pub use json_lines::JsonLines;
-pub use tpch::Tpch;
-
-/// The built-in connectors, checkpoints and [`Tpch`].
-pub fn registry() -> overhand_sdk::Registry {
-    let registry = overhand_connectors::registry().with(Tpch::default());
-    let checkpoints = overhand_shuffle::Checkpoints::new(&registry);
-    registry.with(checkpoints)
-}
+pub use overhand_cli::registry;
+#[doc(hidden)]
+pub use overhand_cli::terminal;
+pub use overhand_connectors::Tpch;
+#[doc(hidden)]
+pub use overhand_connectors::tpch_queries;

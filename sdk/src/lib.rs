@@ -57,12 +57,12 @@ mod options;
 mod payload;
 mod registry;
 mod scan;
-mod schema_text;
 mod sink;
 #[doc(hidden)]
 pub mod size;
 mod sort_key;
 mod source;
+mod sql;
 mod statistics;
 mod store_error;
 #[doc(hidden)]
@@ -90,10 +90,10 @@ pub use scan::{
     BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, Scan, ScanBuilder, ScanMetrics, ScanPlan,
     ScanPlanner, ScanRequest, Split, Support, Table, TableScan, batch_stream, limit_stream,
 };
-pub use schema_text::parse_schema;
 pub use sink::{Begin, CommitMessage, JobId, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob};
 pub use sort_key::SortKey;
 pub use source::{DataSource, Input, Output};
+pub use sql::parse_schema;
 pub use statistics::{ColumnStatistics, Estimate, Statistics};
 pub use types::type_name;
 pub use value::Value;

@@ -67,3 +67,10 @@ fn similarity(a: &str, b: &str) -> f64 {
     let least = if is_one_slip { LEAST_SIMILARITY } else { 0.0 };
     strsim::jaro_winkler(a, b).max(strsim::normalized_damerau_levenshtein(a, b)).max(least)
 }
+
+/// A column's name as SQL spells it.
+pub(crate) fn quoted(name: &str) -> String {
+    let is_bare = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    if is_bare { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}

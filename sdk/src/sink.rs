@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::unknown_name;
 use crate::payload::Payload;
-use crate::{Error, Output, Result, SortKey};
+use crate::{Error, Result, SortKey};
 
 /// A place that takes rows.
 ///
@@ -202,12 +202,6 @@ impl WriteJob {
     /// Describes a write. Draw `id` at random.
     pub fn new(id: JobId, schema: SchemaRef, mode: SaveMode) -> Self {
         Self { id, schema, mode, ordering: Vec::new(), is_sorted: false, key: Vec::new(), may_repeat: false }
-    }
-
-    /// Describes a write to `output`: with its mode and key, and with its id or else a random one.
-    pub fn to(output: &Output, schema: SchemaRef) -> Self {
-        let job = Self::new(output.id.unwrap_or_else(JobId::random), schema, output.mode);
-        Self { key: output.key.clone(), may_repeat: output.id.is_some(), ..job }
     }
 }
 

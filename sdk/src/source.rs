@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
-use crate::{Error, JobId, Location, MemoryQuota, Options, Result, SaveMode, Sink, Table};
+use crate::{Error, JobId, Location, MemoryQuota, Options, Result, SaveMode, Sink, Table, WriteJob};
 
 /// A kind of data that a [`Registry`](crate::Registry) can find by name, scheme or extension.
 #[async_trait]
@@ -219,3 +219,11 @@ macro_rules! format_and_options {
 }
 
 format_and_options!(Input, Output);
+
+impl WriteJob {
+    /// Describes a write to `output`: with its mode and key, and with its id or else a random one.
+    pub fn to(output: &Output, schema: SchemaRef) -> Self {
+        let job = Self::new(output.id.unwrap_or_else(JobId::random), schema, output.mode);
+        Self { key: output.key.clone(), may_repeat: output.id.is_some(), ..job }
+    }
+}

@@ -92,7 +92,7 @@ pub fn contrasted(a: &DataType, b: &DataType) -> (String, String) {
 
 /// As `id BIGINT, "first name" TEXT`.
 pub fn describe_columns(fields: &Fields) -> String {
-    let column = |field: &FieldRef| format!("{} {}", crate::col(field.name()), type_name_of(field));
+    let column = |field: &FieldRef| format!("{} {}", crate::names::quoted(field.name()), type_name_of(field));
     Vec::from_iter(fields.iter().map(column)).join(", ")
 }
 

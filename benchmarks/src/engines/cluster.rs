@@ -35,7 +35,7 @@ pub(crate) async fn run(settings: &Settings) -> Result<()> {
         })
     };
     let on_ours = async |name| -> Result<_> {
-        let context = tables.by_overhand(connect(ours.url(), overhand_etl::registry()).await?).await?;
+        let context = tables.by_overhand(connect(ours.url(), overhand_cli::registry()).await?).await?;
         Ok(Contender { name, context, pids: ours.executor_pids() })
     };
     let contenders = [

@@ -26,7 +26,7 @@ fn unlimited(settings: &Settings) -> Result<SessionContext> {
 }
 
 pub(crate) async fn ample(settings: &Settings) -> Result<()> {
-    let (tables, overhand) = (Tables::generate(settings).await?, Overhand::new(overhand_etl::registry()));
+    let (tables, overhand) = (Tables::generate(settings).await?, Overhand::new(overhand_cli::registry()));
     let ours =
         async |overhand: Overhand| tables.by_overhand(unlimited(settings)?.with_overhand(overhand)?).await;
     let contenders = [
@@ -42,7 +42,7 @@ async fn within(settings: &Settings, bytes: usize) -> Result<[Contender; 7]> {
     let fair = |prefers_hash_join| context(settings, FairSpillPool::new(bytes), prefers_hash_join);
     let greedy = |prefers_hash_join| context(settings, GreedyMemoryPool::new(bytes), prefers_hash_join);
     let ours = async |context: SessionContext| {
-        tables.by_overhand(context.with_overhand(overhand_etl::registry())?).await
+        tables.by_overhand(context.with_overhand(overhand_cli::registry())?).await
     };
     Ok([
         Contender::new("stock, no limit", tables.by_datafusion(unlimited(settings)?).await?),

@@ -14,7 +14,7 @@ use clap::{Args, Parser};
 
 // Both sides' own binaries use it.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: overhand_cli::Allocator = overhand_cli::Allocator;
 
 type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
@@ -57,7 +57,7 @@ struct Settings {
 fn main() -> Result<ExitCode> {
     // The launcher starts this program as its scheduler and executors.
     if std::env::args().nth(1).is_some_and(|role| ["scheduler", "executor"].contains(&&*role)) {
-        return Ok(overhand_ballista::main(overhand_etl::registry()));
+        return Ok(overhand_ballista::main(overhand_cli::registry()));
     }
     let work = async {
         match Command::parse() {

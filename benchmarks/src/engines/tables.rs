@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use overhand_connectors::tpch_queries::{self, TABLES};
 use overhand_datafusion::SessionContextExt;
-use overhand_etl::tpch_queries::{self, TABLES};
 use overhand_shuffle::Session;
 use overhand_shuffle::sdk::{Output, SaveMode};
 
@@ -16,7 +16,7 @@ impl Tables {
     /// A Parquet file for each table, unless an earlier run has left it.
     pub(crate) async fn generate(settings: &Settings) -> Result<Self> {
         let tables = Self(std::path::absolute(settings.folder.join(format!("tpch-{}", settings.scale)))?);
-        let session = Session::new(overhand_etl::registry())?;
+        let session = Session::new(overhand_cli::registry())?;
         for table in TABLES {
             let rows = session.read(format!("tpch://{table}?scale={}", settings.scale)).await?;
             rows.write(Output::new(tables.path(table)).mode(SaveMode::Ignore)).await?;

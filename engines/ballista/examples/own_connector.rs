@@ -57,5 +57,5 @@ impl TableScan for Squares {
 }
 
 fn main() -> std::process::ExitCode {
-    overhand_ballista::main(overhand_etl::registry().with(SquaresSource))
+    overhand_ballista::main(overhand_cli::registry().with(SquaresSource))
 }

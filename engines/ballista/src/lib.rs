@@ -6,7 +6,7 @@
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let cluster = ClusterLauncher::new("overhand-cluster").executors(2).start().await?;
-//! let context = connect(cluster.url(), overhand_etl::registry()).await?;
+//! let context = connect(cluster.url(), overhand_cli::registry()).await?;
 //! context.register_input("sales", "s3://lake/sales").await?;
 //! context.sql("SELECT shop, sum(total) FROM sales GROUP BY shop").await?.show().await?;
 //! cluster.stop().await?;
@@ -23,6 +23,7 @@ mod launch;
 mod plan;
 mod process;
 mod schedule;
+mod supervised;
 
 pub use ballista_executor;
 pub use ballista_scheduler;

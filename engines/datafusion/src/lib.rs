@@ -5,7 +5,7 @@
 //! use overhand_datafusion::{SessionContextExt, WithOverhand};
 //!
 //! # #[tokio::main] async fn main() -> overhand_datafusion::datafusion::error::Result<()> {
-//! let context = SessionContext::new().with_overhand(overhand_etl::registry())?;
+//! let context = SessionContext::new().with_overhand(overhand_cli::registry())?;
 //! context.register_input("nation", "tpch://nation").await?;
 //!
 //! let regions = context.sql("SELECT n_regionkey, count(*) FROM nation GROUP BY 1").await?;
@@ -22,32 +22,41 @@ pub mod cli;
 mod copy;
 mod error;
 mod frame;
+mod installed;
 mod memory;
+mod optimizer;
 mod pieces;
+mod scan;
 mod setup;
 mod shuffle;
-mod source;
 mod standard;
+mod stock_formats;
+mod table;
+mod types;
 mod wording;
 mod write;
 
 pub use datafusion;
 
+#[cfg(feature = "cli")]
+pub use cli::main;
 pub use frame::DataFrameExt;
 pub use setup::{Overhand, SessionContextExt, WithOverhand};
 pub use shuffle::ShuffleExec;
-pub use source::OverhandTable;
+pub use table::OverhandTable;
 
 /// The parts that `overhand-ballista` of the same version shares. They are no public interface.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::background::{clean_up, cleaned_up, random_id};
-    pub use crate::copy::{CopyFormat, CopyLayout, Encoding, with_copy_as_insert};
+    pub use crate::copy::with_copy_as_insert;
     pub use crate::error::{from_engine, to_engine};
     pub use crate::memory::{arrow_bytes, task_in};
     pub use crate::pieces::{PiecewiseExec, emits_build_rows_last};
+    pub use crate::scan::{Invalidator, PlannedScan, ScanSpec};
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
-    pub use crate::source::{Invalidator, PlannedScan, ScanSpec, open_as};
     pub use crate::standard::{ExactAggregate, ExactFunction};
+    pub use crate::stock_formats::{CopyFormat, CopyLayout, Encoding};
+    pub use crate::table::open_as;
     pub use crate::write::{CommitExec, Destination, StageExec, ordering_of};
 }

@@ -1,22 +1,24 @@
 //! Adding Overhand to a DataFusion session.
 
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::common::TableReference;
 use datafusion::error::Result;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::SessionContext;
 use overhand_sdk::{Input, Registry, Table, async_trait};
-use overhand_shuffle::{Checkpoints, Session, ShuffleConfig, ShuffleManager, SortShuffleManager};
+use overhand_shuffle::{Checkpoints, ShuffleConfig, ShuffleManager, SortShuffleManager};
 
 use crate::OverhandTable;
 use crate::copy::{CopyPlanner, StoredAs};
 use crate::error::to_engine;
-use crate::memory::{EnginePool, drawing_on};
-use crate::shuffle::{ShuffleRule, Shuffles};
-use crate::source::{NumericTextRule, TableFactory};
+use crate::installed::{Installed, private};
+use crate::memory::drawing_on;
+use crate::optimizer::ShuffleRule;
+use crate::scan::NumericTextRule;
+use crate::shuffle::Shuffles;
 use crate::standard::{HoursPlanner, LiteralRule, StandardRule};
+use crate::table::TableFactory;
 use crate::write::options::Settings;
 
 /// What [`with_overhand`](WithOverhand::with_overhand) adds. A [`Registry`] turns into one.
@@ -82,7 +84,7 @@ impl WithOverhand for SessionStateBuilder {
         self.file_formats().get_or_insert_default().extend(StoredAs::all(&registry));
         let planner = CopyPlanner(self.query_planner().take());
         self = self.with_query_planner(Arc::new(planner));
-        let installed = Installed { registry, scratch: config.scratch.clone(), session: OnceLock::new() };
+        let installed = Installed::new(registry, config.scratch.clone());
         let session_config = self.config().get_or_insert_default();
         session_config.set_extension(Arc::new(installed));
         if session_config.options().extensions.get::<Settings>().is_none() {
@@ -135,39 +137,4 @@ impl SessionContextExt for SessionContext {
     fn register_source(&self, name: impl Into<TableReference>, table: Table) -> Result<()> {
         self.register_table(name, Arc::new(OverhandTable::new(table))).map(drop)
     }
-}
-
-/// What a session that was set up carries.
-pub(crate) struct Installed {
-    pub(crate) registry: Registry,
-    scratch: Vec<PathBuf>,
-    session: OnceLock<Session>,
-}
-
-impl Installed {
-    pub(crate) fn of(config: &SessionConfig) -> Result<Arc<Self>> {
-        config
-            .get_extension()
-            .ok_or_else(|| plan_datafusion_err!("call `with_overhand` on the session first"))
-    }
-
-    /// Where persisted rows are kept. It starts late, because the memory pool is known only then.
-    pub(crate) fn session(&self, state: &SessionState) -> Result<&Session> {
-        if let Some(session) = self.session.get() {
-            return Ok(session);
-        }
-        let pool = EnginePool::new(&state.runtime_env().memory_pool, 1, usize::MAX);
-        let builder = Session::builder(self.registry.clone()).memory_pool(pool).scratch(&self.scratch);
-        let session = builder.build().map_err(to_engine)?;
-        Ok(self.session.get_or_init(|| session))
-    }
-}
-
-pub(crate) mod private {
-    /// Keeps other crates from implementing the extension traits, which may so gain methods.
-    pub trait Sealed {}
-
-    impl Sealed for datafusion::execution::SessionStateBuilder {}
-    impl Sealed for datafusion::prelude::SessionContext {}
-    impl Sealed for datafusion::prelude::DataFrame {}
 }

@@ -21,7 +21,7 @@ pub(super) fn is_binary(data_type: &DataType) -> bool {
 }
 
 /// Gives `value` the kind of `data_type`: `'2024-01-01'` becomes a date beside a date column.
-pub(super) fn coerce_literal(value: Value, data_type: &DataType) -> Result<Value> {
+pub(crate) fn coerce_literal(value: Value, data_type: &DataType) -> Result<Value> {
     let family = Fraction::unit_of(data_type).map(|unit| unit.family);
     let coerced = match (&value, family) {
         (Value::Null, _) => Some(Value::Null),

@@ -4,7 +4,6 @@ mod arithmetic;
 mod coerce;
 mod compare;
 mod predicate;
-mod sql;
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -12,8 +11,10 @@ use std::{fmt, ops};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use coerce::coerce_literal;
 pub use predicate::Predicate;
 
+use crate::names::quoted;
 use crate::{Error, Result, Value};
 
 /// How deep an expression may nest. Deeper ones are refused before they can exhaust the stack.
@@ -208,7 +209,7 @@ impl Expr {
     }
 }
 
-fn deeper(depth: usize) -> Result<usize> {
+pub(crate) fn deeper(depth: usize) -> Result<usize> {
     if depth >= MOST_DEPTH {
         let message = format!("the expression nests more than {MOST_DEPTH} levels deep");
         return Err(Error::invalid_argument(message).with_hint("split it into several filters"));
@@ -306,13 +307,8 @@ impl fmt::Display for Expr {
             _ => format!("({expr})"),
         };
         let joined = |terms: &[Self], word| terms.iter().map(operand).collect::<Vec<_>>().join(word);
-        let is_bare = |name: &str| {
-            name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-                && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-        };
         match self {
-            Self::Column(name) if is_bare(name) => f.write_str(name),
-            Self::Column(name) => write!(f, "\"{}\"", name.replace('"', "\"\"")),
+            Self::Column(name) => f.write_str(&quoted(name)),
             Self::Literal(value) => write!(f, "{value}"),
             Self::Compare(a, op, b) => write!(f, "{} {op} {}", operand(a), operand(b)),
             Self::Arithmetic(a, op, b) => write!(f, "{} {op} {}", operand(a), operand(b)),

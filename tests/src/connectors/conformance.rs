@@ -27,7 +27,7 @@ pub(super) fn varied_rows() -> RecordBatch {
 
 /// Checks a format's sink and source in new folders under `root`.
 pub(super) async fn check_files(root: &str, format: &str, options: &Options, partition_by: &[&str]) {
-    let (registry, mut rows) = (overhand_etl::registry(), varied_rows());
+    let (registry, mut rows) = (overhand_cli::registry(), varied_rows());
     if format.starts_with("json") {
         rows.remove_column(2);
     }
@@ -74,6 +74,6 @@ async fn partition_folders_conform() {
 
 #[tokio::test]
 async fn tpch_conforms() {
-    let open = async || overhand_etl::registry().open("tpch://supplier?scale=0.01").await;
+    let open = async || overhand_cli::registry().open("tpch://supplier?scale=0.01").await;
     Conformance::new().cases(60).check_source(open).await.unwrap();
 }

@@ -44,7 +44,7 @@ async fn a_name_that_promises_another_format_is_no_folder_of_parquet() {
 async fn rejects_are_neither_an_output_nor_an_input() {
     let folder = folder_of([("in.csv", b"n\n1\nx\n"), ("old.csv", b"file,line,reason,row\na,1,b,c\n")]);
     let (session, path) =
-        (Session::new(overhand_etl::registry()).unwrap(), |name: &str| folder.path().join(name));
+        (Session::new(overhand_cli::registry()).unwrap(), |name: &str| folder.path().join(name));
     std::os::unix::fs::symlink(folder.path(), path("link")).unwrap();
     let copy = async |rejects, to| {
         let input = Input::new(path("in.csv")).schema(parse_schema("n BIGINT")?);
@@ -69,7 +69,7 @@ async fn tables_that_are_open_together_share_their_rejects() {
     let rejects = folder.path().join("rejects.csv");
     let scanned = async |name| {
         let input = Input::new(folder.path().join(name)).schema(parse_schema("n BIGINT").unwrap());
-        let table = overhand_etl::registry().open(input.option("rejects", rejects.display())).await.unwrap();
+        let table = overhand_cli::registry().open(input.option("rejects", rejects.display())).await.unwrap();
         table.scan().build().unwrap().collect().await.unwrap();
         table
     };
@@ -213,7 +213,7 @@ async fn arrow_files_whose_columns_clash_are_refused_when_opened() {
         fails(write(&other, append("a")).await, &["id TEXT", "id BIGINT"]);
         assert_eq!(lines(&read(folder.path()).await.unwrap()), lines(&people(2)));
         write(&other, append("b")).await.unwrap();
-        fails(overhand_etl::registry().open(folder.path()).await, &["its columns are"]);
+        fails(overhand_cli::registry().open(folder.path()).await, &["its columns are"]);
     }
 }
 

@@ -38,7 +38,7 @@ async fn check_store(bucket: &str, options: Options) {
     let found = read(input.clone()).await.unwrap();
     assert!(overhand_sdk::arrow::compute::concat_batches(&large.schema(), &found).unwrap() == large);
 
-    let table = overhand_etl::registry().open(input).await.unwrap();
+    let table = overhand_cli::registry().open(input).await.unwrap();
     write(&[large.slice(0, 2), large.slice(2, 2)], output.mode(SaveMode::Overwrite)).await.unwrap();
     assert!(table.scan().build().unwrap().collect().await.is_err(), "the object has changed");
 }
@@ -97,7 +97,7 @@ async fn a_listing_of_over_a_thousand_keys_is_whole() {
         std::fs::write(server.folder.path().join(format!("bucket/t/{n:04}.csv")), format!("n\n{n}\n"))
             .unwrap();
     }
-    let table = overhand_etl::registry().open(server.input("t").format("csv")).await.unwrap();
+    let table = overhand_cli::registry().open(server.input("t").format("csv")).await.unwrap();
     assert_eq!(table.scan().build().unwrap().plan().await.unwrap().splits.len(), 1050);
     assert_eq!(count(&server.requests(), "GET", "continuation-token"), 1);
 }
@@ -107,7 +107,7 @@ async fn neighbouring_ranges_take_one_request_and_a_count_only_the_footer() {
     let server = Server::start(true).await;
     write(&[numbers(0..40_000)], server.output("t.parquet").option("row_group_rows", 10_000)).await.unwrap();
     server.requests();
-    let table = overhand_etl::registry().open(server.input("t.parquet")).await.unwrap();
+    let table = overhand_cli::registry().open(server.input("t.parquet")).await.unwrap();
     assert_eq!(server.requests(), ["HEAD /bucket/t.parquet", "GET /bucket/t.parquet"]);
 
     let counted = table.scan().select([""; 0]).build().unwrap().collect().await.unwrap();
@@ -133,7 +133,7 @@ async fn partition_folders_are_pruned_before_they_are_listed() {
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::write(folder.join("a.csv"), "n\n1\n").unwrap();
     }
-    let table = overhand_etl::registry().open(server.input("t").format("csv")).await.unwrap();
+    let table = overhand_cli::registry().open(server.input("t").format("csv")).await.unwrap();
     assert!(count(&server.requests(), "GET", "list-type") <= 2 + 1 + 16 + 16);
     let scan = table.scan().filter("year = 2007 AND month > 2".parse().unwrap()).build().unwrap();
     assert_eq!(lines(&scan.collect().await.unwrap()), ["1|2007|3"]);
@@ -167,7 +167,7 @@ async fn throttling_and_cut_connections_change_no_row() {
 async fn an_object_that_changes_during_a_scan_is_an_error() {
     let server = Server::start(true).await;
     write(&[numbers(1..3)], server.output("t.csv")).await.unwrap();
-    let table = overhand_etl::registry().open(server.input("t.csv")).await.unwrap();
+    let table = overhand_cli::registry().open(server.input("t.csv")).await.unwrap();
     write(&[numbers(2..4)], server.output("t.csv").mode(SaveMode::Overwrite)).await.unwrap();
     fails(table.scan().build().unwrap().collect().await, &["t.csv", "changed"]);
 }
@@ -310,7 +310,7 @@ async fn public_data_is_read_without_credentials() {
 
 #[tokio::test]
 async fn memory_urls_are_shared_by_a_registrys_formats() {
-    let registry = overhand_etl::registry();
+    let registry = overhand_cli::registry();
     write_with(registry.clone(), &[varied_rows()], "memory://a/t".into()).await.unwrap();
     let scan = registry.open("memory://a/t").await.unwrap().scan().build().unwrap();
     assert_eq!(lines(&scan.collect().await.unwrap()), lines(&[varied_rows()]));
@@ -327,7 +327,7 @@ async fn a_checkpoint_on_s3_is_resumed_verified_and_deleted() {
     };
     write(&[numbers(0..40_000)], server.output("t.parquet")).await.unwrap();
     for is_second_run in [false, true] {
-        let session = Session::new(overhand_etl::registry()).unwrap();
+        let session = Session::new(overhand_cli::registry()).unwrap();
         let dealt = session.read(server.input("t.parquet")).await.unwrap().repartition(3).unwrap();
         let report = dealt.lazy_checkpoint(place("kept/a")).for_each(|_| Ok(())).await.unwrap();
         assert_eq!((report.rows_written, report.checkpoints[0].resumed), (40_000, is_second_run));
@@ -335,7 +335,7 @@ async fn a_checkpoint_on_s3_is_resumed_verified_and_deleted() {
     assert_eq!(crate::support::row_count(&read(server.input("kept/a")).await.unwrap()), 40_000);
     let manifest = std::fs::read_to_string(server.folder.path().join("bucket/kept/a/_overhand_checkpoint"));
     assert!(!manifest.unwrap().contains(SECRET));
-    let checkpoints = Checkpoints::new(&overhand_etl::registry());
+    let checkpoints = Checkpoints::new(&overhand_cli::registry());
     let whole = checkpoints.verify(place("kept/a")).await.unwrap();
     assert_eq!(checkpoints.list(place("kept")).await.unwrap(), [whole]);
     assert!(checkpoints.delete(place("kept/a")).await.unwrap());

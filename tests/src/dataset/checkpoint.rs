@@ -39,7 +39,7 @@ async fn it_computes_once_cuts_the_lineage_and_frees_the_shuffles() {
 async fn another_session_reads_it_with_pruning_and_statistics() {
     let ((session, _scratch), out) = (session(), TempDir::new().unwrap());
     drop(session.table(table()).checkpoint(out.path()).await.unwrap());
-    let table = overhand_etl::registry().open(Input::new(out.path()).format("checkpoint")).await.unwrap();
+    let table = overhand_cli::registry().open(Input::new(out.path()).format("checkpoint")).await.unwrap();
     let (whole, narrow) = (table.scan().build().unwrap(), table.scan().select(["name"]).build().unwrap());
     assert_all_rows(&whole.collect().await.unwrap());
     narrow.collect().await.unwrap();
@@ -133,7 +133,7 @@ async fn only_what_can_be_compared_is_resumed() {
         );
         assert_eq!(
             files_in(&place).len(),
-            Checkpoints::new(&overhand_etl::registry()).verify(&place).await.unwrap().parts + 2
+            Checkpoints::new(&overhand_cli::registry()).verify(&place).await.unwrap().parts + 2
         );
     }
 }
@@ -198,7 +198,7 @@ async fn deleting_touches_no_other_file() {
     drop(session.table(table()).checkpoint(out.path()).await.unwrap());
     let others = ["notes", "rows-00000.done", "rows-2024-01-01.done"];
     others.iter().for_each(|name| std::fs::write(out.path().join(name), "").unwrap());
-    assert!(Checkpoints::new(&overhand_etl::registry()).delete(out.path()).await.unwrap());
+    assert!(Checkpoints::new(&overhand_cli::registry()).delete(out.path()).await.unwrap());
     assert_eq!(files_in(out.path()), others);
 }
 
@@ -216,7 +216,7 @@ async fn its_statistics_are_those_of_its_rows_for_every_type() {
                 .await
                 .unwrap(),
         );
-        let scan = overhand_etl::registry().open(out.path()).await.unwrap().scan().build().unwrap();
+        let scan = overhand_cli::registry().open(out.path()).await.unwrap().scan().build().unwrap();
         let figures = &scan.plan().await.unwrap().statistics.columns["x"];
 
         let nulls = batches.iter().map(|batch| batch["x"].logical_null_count() as u64).sum();

@@ -29,7 +29,7 @@ fn overwrite() -> WriteJob {
 }
 
 async fn sink_at(location: impl Into<Location>) -> Arc<dyn Sink> {
-    overhand_etl::registry().sink(&Output::new(location).format("checkpoint")).await.unwrap()
+    overhand_cli::registry().sink(&Output::new(location).format("checkpoint")).await.unwrap()
 }
 
 /// Two parts, which both hold `n`.

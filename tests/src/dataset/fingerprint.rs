@@ -165,7 +165,7 @@ async fn the_thread_count_counts_where_it_cuts_what_a_pipe_sees() {
     for (partitions, is_resumed) in [(None, false), (Some(3), true)] {
         let (folder, mut resumed) = (TempDir::new().unwrap(), Vec::new());
         for threads in [1, 2] {
-            let session = Session::builder(overhand_etl::registry()).threads(threads).build().unwrap();
+            let session = Session::builder(overhand_cli::registry()).threads(threads).build().unwrap();
             let keys = session.read("tpch://nation").await.unwrap().select(["n_nationkey"]).unwrap();
             let keys = keys.repartition_by(["n_nationkey"]).unwrap();
             let keys = partitions.into_iter().try_fold(keys, Dataset::partitions).unwrap();

@@ -47,7 +47,7 @@ async fn a_checkpoint_of_version_1_opens_whole() {
     assert!(rows_of(&kept.collect().await.unwrap()) == rows_of(&[golden_rows()]));
     assert!(kept.sort(["id"]).unwrap().explain().await.unwrap().contains("skipped"));
 
-    let registry = overhand_etl::registry();
+    let registry = overhand_cli::registry();
     assert_eq!(Checkpoints::new(&registry).verify(&golden).await.unwrap().rows, 2100);
     let plan = registry.open(&golden).await.unwrap().scan().build().unwrap().plan().await.unwrap();
     let columns = &plan.statistics.columns;

@@ -52,7 +52,7 @@ fn session() -> (Session, TempDir) {
 
 fn session_with(change: impl FnOnce(SessionBuilder) -> SessionBuilder) -> (Session, TempDir) {
     let scratch = TempDir::new().unwrap();
-    let builder = Session::builder(overhand_etl::registry()).memory(MemoryBudget::MIN).threads(3);
+    let builder = Session::builder(overhand_cli::registry()).memory(MemoryBudget::MIN).threads(3);
     (change(builder.scratch([scratch.path()])).build().unwrap(), scratch)
 }
 

@@ -87,7 +87,7 @@ impl World {
         let config = ShuffleConfig::default()
             .with_scratch([&scratch])
             .with_bypass_merge_threshold(pick(&mut random, &[0, 200]));
-        let registry = overhand_etl::registry()
+        let registry = overhand_cli::registry()
             .with_folders(Faulty(overhand_connectors::Stores::default(), faults.clone()));
         let session = Session::builder(registry)
             .memory(MemoryBudget::MIN)
@@ -196,7 +196,7 @@ impl World {
             1 => dataset.stream().try_collect().await?,
             _ => {
                 let folder = self.output.path().join(turn.to_string());
-                let sink = overhand_etl::registry().sink(&Output::new(&folder)).await?;
+                let sink = overhand_cli::registry().sink(&Output::new(&folder)).await?;
                 let written =
                     dataset.write_to(Arc::new(Faulty(sink, self.faults.clone())), SaveMode::Error).await;
                 written.inspect_err(|_| assert_eq!(files_in(&folder), [""; 0]))?;

@@ -90,7 +90,7 @@ async fn with_no_count_small_partitions_are_joined_and_a_rebalance_divides_a_hot
         )]
     };
     let parts: Vec<_> = (0..8).map(&mut part).collect();
-    let session = Session::builder(overhand_etl::registry()).threads(8).build().unwrap();
+    let session = Session::builder(overhand_cli::registry()).threads(8).build().unwrap();
     let all = session.table(Table::from_batches(parts[0][0].schema(), parts));
     for (shuffled, parts_with_hot_key) in
         [(all.clone().repartition_by(["key"]), 1..2), (all.rebalance_by(["key"]), 4..9)]

@@ -1,6 +1,6 @@
 //! Finding sources, and what may travel or be shown.
 
-use overhand_etl::registry;
+use overhand_cli::registry;
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{Input, Output, Split, parse_schema};
 

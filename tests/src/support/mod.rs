@@ -29,7 +29,7 @@ pub(crate) fn data_file(name: &str) -> PathBuf {
 }
 
 pub(crate) async fn read(input: impl Into<Input>) -> Result<Vec<RecordBatch>> {
-    overhand_etl::registry().open(input).await?.scan().build()?.collect().await
+    overhand_cli::registry().open(input).await?.scan().build()?.collect().await
 }
 
 /// Each row as `a|b|c`, with `NULL` for null.

@@ -1,8 +1,8 @@
 //! The `overhand-cluster` command.
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: overhand_cli::Allocator = overhand_cli::Allocator;
 
 fn main() -> std::process::ExitCode {
-    overhand_ballista::main(overhand_etl::registry())
+    overhand_ballista::main(overhand_cli::registry())
 }

@@ -14,7 +14,7 @@ use super::child::{Child, GRACE, News};
 use super::policy::{Activity, Backlog, ExecutorId, ExecutorLoad, Policy};
 use super::{ClusterLauncher, ClusterState};
 use crate::address::SchedulerAddress;
-use crate::process::supervised::{ExecutorReport, SchedulerReport};
+use crate::supervised::{ExecutorReport, SchedulerReport};
 
 const TICK: Duration = Duration::from_millis(100);
 /// An executor may lose the race for a free port, so the first to fail is no reason to give up.

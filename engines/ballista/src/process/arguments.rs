@@ -111,7 +111,7 @@ impl Network {
 
     pub(super) fn warn(&self) {
         if !self.bind.is_loopback() {
-            overhand_etl::terminal::note(&format!(
+            overhand_cli::terminal::note(&format!(
                 "warning: listening on {} with no authentication",
                 self.bind
             ));

@@ -11,16 +11,16 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use overhand_cli::terminal::note;
 use overhand_datafusion::internal::ExactFunction;
-use overhand_etl::terminal::note;
 use overhand_sdk::{Error, Registry, Result};
 use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager};
 
 use super::arguments::{ExecutorArguments, in_url};
-use super::supervised::{self, ExecutorReport};
 use crate::address::SchedulerAddress;
 use crate::engine::{Engine, Node};
 use crate::plan::Codec;
+use crate::supervised::{self, ExecutorReport};
 
 pub(super) const HEARTBEAT_SECONDS: u64 = 2;
 const MEMORY_PER_SLOT: u64 = 1 << 30;

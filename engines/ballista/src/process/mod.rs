@@ -3,14 +3,13 @@
 mod arguments;
 mod executor;
 mod scheduler;
-pub(crate) mod supervised;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use overhand_cli::terminal::{self, interrupt, note};
 use overhand_datafusion::cli;
 use overhand_datafusion::internal::from_engine;
-use overhand_etl::terminal::{self, interrupt, note};
 use overhand_sdk::futures::StreamExt;
 use overhand_sdk::{Error, ErrorKind, Registry, Result};
 

@@ -9,15 +9,15 @@ use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use ballista_scheduler::state::SchedulerState;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use overhand_etl::terminal::{interrupt, note};
+use overhand_cli::terminal::{interrupt, note};
 use overhand_sdk::{Error, Registry, Result};
 use tokio::net::TcpListener;
 
 use super::arguments::SchedulerArguments;
 use super::executor::HEARTBEAT_SECONDS;
-use super::supervised::{self, SchedulerReport};
 use crate::plan::{Codec, StagePlanner};
 use crate::schedule::{WatchedState, with_join_rules};
+use crate::supervised::{self, SchedulerReport};
 
 /// A client removes its result when it has read it. This is for one that died, and must outlast a slow one.
 const RESULT_SECONDS: u64 = 3600;

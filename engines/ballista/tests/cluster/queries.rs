@@ -31,7 +31,7 @@ async fn tpch_with_every_join_shuffled_in_little_memory() {
 }
 
 async fn assert_local_answers(rig: &Rig, queries: &[&str]) {
-    let local = SessionContext::new().with_overhand(overhand_etl::registry()).unwrap();
+    let local = SessionContext::new().with_overhand(overhand_cli::registry()).unwrap();
     register_tpch(&local).await;
     for query in queries {
         let (found, expected) = (rows(&rig.context, query).await, rows(&local, query).await);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::Parser;
-use overhand_etl::terminal::key_value;
+use overhand_cli::terminal::key_value;
 use overhand_sdk::{Error, Input, Output, Result, SaveMode};
 use overhand_shuffle::max_tasks;
 

@@ -1,6 +1,7 @@
 //! The `overhand-sql` command, which `overhand-cluster` shares. It is no public interface.
 
 mod arguments;
+mod command;
 mod print;
 mod rejects;
 mod report;
@@ -15,18 +16,19 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
-use overhand_etl::terminal::{self, unless_interrupted};
+use overhand_cli::terminal::{self, unless_interrupted};
 use overhand_sdk::futures::FutureExt;
 use overhand_sdk::{Error, ErrorKind, Location, Output, Registry, Result};
 use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager, bytes_for_tasks};
 
 pub use arguments::Arguments;
+pub use command::{main, sql_main};
 use report::Report;
 
 use crate::background::cleaned_up;
 use crate::error::from_engine;
+use crate::installed::Installed;
 use crate::memory::drawing_on;
-use crate::setup::Installed;
 use crate::{DataFrameExt, Overhand, OverhandTable, WithOverhand};
 
 /// Runs the statements in this process.

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdout};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
-use overhand_etl::terminal;
+use overhand_cli::terminal;
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::size::batch_size;
 use overhand_sdk::{Options, Result};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::time::SystemTime;
 
-use overhand_etl::terminal;
+use overhand_cli::terminal;
 use overhand_sdk::Location;
 
 /// When it is dropped, it names each file that has been given rows.

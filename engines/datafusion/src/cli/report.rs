@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use overhand_etl::terminal;
+use overhand_cli::terminal;
 use overhand_sdk::{Begin, CommitOutcome, Error, ErrorKind, Result};
 
 use crate::write::progress::{Phase, WriteProgress};

@@ -1,13 +1,7 @@
 //! `COPY … TO`, which `DataFrame::write_parquet` and its like also plan, as an `INSERT` through our commit.
 
-mod encoder;
-mod format;
-mod published;
 mod request;
-mod sink;
-mod spelling;
 mod stored_as;
-mod stores;
 
 use std::sync::Arc;
 
@@ -22,12 +16,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use overhand_sdk::async_trait;
 
-pub use encoder::Encoding;
-pub use format::{CopyFormat, CopyLayout};
 pub(crate) use stored_as::StoredAs;
 
 use crate::OverhandTable;
-use crate::setup::Installed;
+use crate::installed::Installed;
 
 /// `plan`, with an `INSERT` in place of its `COPY`.
 pub fn with_copy_as_insert(plan: &LogicalPlan, state: &dyn Session) -> Result<LogicalPlan> {

@@ -10,11 +10,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::dml::CopyTo;
 use overhand_sdk::{DataSource, Location, Options, Output, Registry, SaveMode};
 
-use super::stores::{is_plain_disk, registered_store};
-use super::{CopyFormat, CopyLayout, Encoding, StoredAs};
+use super::StoredAs;
 use crate::error::to_engine;
-use crate::frame::check_names;
-use crate::source::option_name;
+use crate::stock_formats::{CopyFormat, CopyLayout, Encoding, is_plain_disk, registered_store};
+use crate::table::option_name;
+use crate::types::check_names;
 use crate::write::options::{apply_copy_options, take};
 
 const KEEP_COLUMNS: &str = "execution.keep_partition_by_columns";

@@ -5,19 +5,20 @@ mod table;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::{Schema, UInt64Type};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::prelude::DataFrame;
-use overhand_sdk::{Input, Output, SaveMode, Table, async_trait, column_index};
+use overhand_sdk::{Input, Output, SaveMode, Table, async_trait};
 use overhand_shuffle::{Place, StorageLevel};
 
 use crate::OverhandTable;
 use crate::error::to_engine;
-use crate::setup::{Installed, private};
+use crate::installed::{Installed, private};
+use crate::types::check_names;
 
 /// Persist, checkpoint and two-phase writes on a [`DataFrame`].
 #[async_trait]
@@ -41,13 +42,6 @@ pub trait DataFrameExt: private::Sealed {
 fn frame_of(state: SessionState, table: OverhandTable) -> Result<DataFrame> {
     let scan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(Arc::new(table)), None)?;
     Ok(DataFrame::new(state, scan.build()?))
-}
-
-/// A join's columns may differ only in their tables, which stored columns do not have.
-pub(crate) fn check_names(schema: &Schema) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    let twice = schema.fields().iter().find(|field| !seen.insert(field.name()));
-    twice.map_or(Ok(()), |field| column_index(schema, field.name()).map(drop).map_err(to_engine))
 }
 
 #[async_trait]

@@ -34,8 +34,8 @@ use overhand_sdk::{
 use crate::ShuffleExec;
 use crate::error::from_engine;
 use crate::pieces::emits_build_rows_last;
+use crate::scan::{ScanExec, to_engine_filter};
 use crate::shuffle::is_volatile;
-use crate::source::{ScanExec, to_engine_filter};
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -15,7 +15,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::udaf::AggregateFunctionExpr;
 
 use super::ShuffleExec;
-use crate::source::ScanExec;
+use crate::scan::ScanExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -35,7 +35,7 @@ fn both<T: ExecutionPlan>(a: &Plan, b: &Plan, are_equal: impl Fn(&T, &T) -> bool
     a.downcast_ref::<T>().zip(b.downcast_ref::<T>()).is_some_and(|(a, b)| are_equal(a, b))
 }
 
-pub(super) fn give_equal_rows(a: &Plan, b: &Plan) -> bool {
+pub(crate) fn give_equal_rows(a: &Plan, b: &Plan) -> bool {
     if a.is::<ShuffleExec>() {
         return both::<ShuffleExec>(a, b, |a, b| Arc::ptr_eq(&a.exchange, &b.exchange));
     }

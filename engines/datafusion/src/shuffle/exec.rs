@@ -24,7 +24,7 @@ use overhand_shuffle::{HandleKind, MapId, PartitionId, ShuffleManager};
 use super::{EngineHash, Registered, Shuffles, Slot};
 use crate::error::to_engine;
 use crate::memory::task_in;
-use crate::source::PlannedScan;
+use crate::scan::PlannedScan;
 
 /// A hash repartition through a [`ShuffleManager`]. Each row gets the partition that
 /// `RepartitionExec` would give it, and no order is kept.
@@ -36,17 +36,17 @@ pub struct ShuffleExec {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     shuffles: Shuffles,
     writer: HandleKind,
-    pub(super) exchange: Arc<Exchange>,
+    pub(crate) exchange: Arc<Exchange>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 /// What equal nodes share. Whichever is executed first runs its own input for all.
 #[derive(Debug, Default)]
-pub(super) struct Exchange {
+pub(crate) struct Exchange {
     written: Slot<Arc<Registered>>,
     /// How many nodes will read it, where that is more than one.
-    pub(super) uses: AtomicUsize,
+    pub(crate) uses: AtomicUsize,
 }
 
 impl ShuffleExec {
@@ -60,7 +60,7 @@ impl ShuffleExec {
         Self::through(&Shuffles::new(manager), input, keys, partitions)
     }
 
-    pub(super) fn through(
+    pub(crate) fn through(
         shuffles: &Shuffles,
         input: Arc<dyn ExecutionPlan>,
         keys: Vec<Arc<dyn PhysicalExpr>>,

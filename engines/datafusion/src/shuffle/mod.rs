@@ -1,18 +1,15 @@
 //! Overhand's shuffle in place of DataFusion's hash repartition.
 
-mod clustered;
 mod equal;
 mod exec;
 mod hash;
 mod registered;
-mod rule;
 mod slot;
 mod sort;
 
-pub(crate) use equal::is_volatile;
+pub(crate) use equal::{give_equal_rows, is_volatile};
 pub use exec::{ShuffleExec, record_write};
 pub use hash::EngineHash;
 pub use registered::{Registered, Shuffles};
-pub(crate) use rule::ShuffleRule;
 pub(crate) use slot::Slot;
 pub use sort::ShuffleSortExec;

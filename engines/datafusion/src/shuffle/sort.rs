@@ -27,7 +27,8 @@ use overhand_shuffle::{MapId, PartitionId, ShuffleDependency};
 use super::{EngineHash, Shuffles};
 use crate::error::to_engine;
 use crate::memory::{limit_of, task_in};
-use crate::source::{PlannedScan, sorts_alike};
+use crate::scan::PlannedScan;
+use crate::types::sorts_alike;
 use crate::write::StageExec;
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 
 use super::{ExactFunction, is_comparison};
-use crate::source::value_type;
+use crate::types::value_type;
 
 enum Effect {
     /// It can be taken off.

@@ -14,7 +14,7 @@ use overhand_sdk::{Error, type_name};
 
 use super::is_comparison;
 use crate::error::to_engine;
-use crate::source::value_type;
+use crate::types::value_type;
 
 /// A double keeps any number of this many digits.
 const MAX_EXACT_DIGITS: usize = f64::DIGITS as usize;

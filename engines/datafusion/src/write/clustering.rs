@@ -13,7 +13,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Physical
 use overhand_sdk::SortKey;
 
 use super::Destination;
-use crate::source::sorts_alike;
+use crate::types::sorts_alike;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -24,7 +24,7 @@ use super::stage::Staged;
 use super::{Destination, StageExec, properties};
 use crate::background::TASKS;
 use crate::error::{copy_of, describe, to_engine};
-use crate::source::{Invalidator, ScanExec};
+use crate::scan::{Invalidator, ScanExec};
 
 /// Begins a write, runs the plan that stages its rows, and commits. It gives their count.
 #[derive(Clone)]

@@ -22,9 +22,9 @@ pub use clustering::ordering_of;
 pub use commit::CommitExec;
 pub use stage::StageExec;
 
-use crate::copy::CopyFormat;
 use crate::memory::quota_in;
-use crate::source::Invalidator;
+use crate::scan::Invalidator;
+use crate::stock_formats::CopyFormat;
 
 /// One write to one sink. Clones share the sink, which each process opens for itself.
 #[derive(Clone)]

@@ -132,7 +132,7 @@ pub(crate) async fn register(context: &SessionContext, folder: &Path) {
         batch.schema(),
         (0..3).map(|part| vec![batch.slice(part * 2, 2)]).collect::<Vec<_>>(),
     );
-    Session::new(overhand_etl::registry()).unwrap().table(table).write(folder.join("f")).await.unwrap();
+    Session::new(overhand_cli::registry()).unwrap().table(table).write(folder.join("f")).await.unwrap();
     context.register_input("f", folder.join("f")).await.unwrap();
 }
 

@@ -40,7 +40,7 @@ fn context_with(
     let scratch = TempDir::new().unwrap();
     let runtime = pool.into_iter().fold(RuntimeEnvBuilder::new(), RuntimeEnvBuilder::with_memory_pool);
     let overhand =
-        Overhand::new(overhand_etl::registry()).with_shuffle_config(shuffle.with_scratch([scratch.path()]));
+        Overhand::new(overhand_cli::registry()).with_shuffle_config(shuffle.with_scratch([scratch.path()]));
     (
         SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap())
             .with_overhand(overhand)

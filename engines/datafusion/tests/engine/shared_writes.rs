@@ -41,13 +41,13 @@ pub(crate) async fn assert_a_checkpoint_keeps_its_order(context: &SessionContext
     let folder = tempfile::tempdir().unwrap();
     let frame = context.sql("SELECT o_orderkey, o_custkey AS c FROM orders ORDER BY c DESC").await.unwrap();
     frame.checkpoint(folder.path()).await.unwrap();
-    let table = overhand_etl::registry().open(folder.path()).await.unwrap();
+    let table = overhand_cli::registry().open(folder.path()).await.unwrap();
     let plan = table.scan().build().unwrap().plan().await.unwrap();
     assert_eq!((plan.ordering, plan.is_sorted), (vec![SortKey::desc("c").with_nulls_first(true)], true));
 }
 
 pub(crate) async fn assert_an_overwritten_table_is_opened_again(context: &SessionContext) {
-    let (folder, other) = (tempfile::tempdir().unwrap(), Session::new(overhand_etl::registry()).unwrap());
+    let (folder, other) = (tempfile::tempdir().unwrap(), Session::new(overhand_cli::registry()).unwrap());
     let overwrite = async |name: &str, text: &str| {
         std::fs::write(folder.path().join(name), text).unwrap();
         let rows = other.read(folder.path().join(name)).await.unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::ParquetReadOptions;
-use overhand_etl::tpch_queries::TABLES;
+use overhand_connectors::tpch_queries::TABLES;
 use overhand_sdk::futures::StreamExt;
 use overhand_shuffle::{HandleKind, ShuffleConfig};
 

@@ -164,7 +164,7 @@ async fn exact_statistics_answer_without_a_scan_and_only_then() {
 async fn a_sources_order_and_partitioning_spare_sorts_and_shuffles() {
     let ((context, _scratch), folder) = (context(), tempfile::tempdir().unwrap());
     register_tpch(&context).await;
-    let orders = Session::new(overhand_etl::registry())
+    let orders = Session::new(overhand_cli::registry())
         .unwrap()
         .read(tpch_folder().await.join("orders"))
         .await

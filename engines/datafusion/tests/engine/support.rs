@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use overhand_connectors::tpch_queries::{self, TABLES};
 use overhand_datafusion::SessionContextExt;
-use overhand_etl::tpch_queries::{self, TABLES};
 use overhand_sdk::{Output, SaveMode};
 use overhand_shuffle::Session;
 use tokio::sync::OnceCell;
@@ -18,7 +18,7 @@ pub(crate) async fn tpch_folder() -> &'static Path {
     static FOLDER: OnceCell<PathBuf> = OnceCell::const_new();
     let generate = async || {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(concat!("tpch-", env!("CARGO_CRATE_NAME")));
-        let session = Session::new(overhand_etl::registry()).unwrap();
+        let session = Session::new(overhand_cli::registry()).unwrap();
         for (at, table) in TABLES.iter().enumerate() {
             let rows = session.read(format!("tpch://{table}?scale={SCALE}")).await.unwrap();
             let rows = if at < 5 { rows.repartition(5).unwrap() } else { rows };

@@ -145,7 +145,7 @@ async fn a_write_that_is_overtaken_reports_no_rows() {
     let to = |name| Output::new(folder.path().join(name)).mode(SaveMode::Ignore);
     let named = to("named").mode(SaveMode::Append).id(JobId::named("monday"));
     for output in [to("t"), to("t.csv"), to("kept").format("checkpoint"), named] {
-        let sink = overhand_etl::registry().sink(&output).await.unwrap();
+        let sink = overhand_cli::registry().sink(&output).await.unwrap();
         let session = Session::new(registry().with(Overtaken(sink, output.clone()))).unwrap();
         let [late] = rows(&[(2, 2)]);
         let late = session.table(Table::from_batches(late.schema(), vec![vec![late]]));
@@ -157,7 +157,7 @@ async fn a_write_that_is_overtaken_reports_no_rows() {
             (true, 0, output.id.is_some()),
             "{output:?}"
         );
-        let table = overhand_etl::registry().open(output.location).await.unwrap();
+        let table = overhand_cli::registry().open(output.location).await.unwrap();
         assert_eq!(lines(&table.scan().build().unwrap().collect().await.unwrap()), ["1|1"]);
     }
 }

@@ -137,7 +137,7 @@ async fn a_later_write_clears_what_a_dead_writer_staged_and_nothing_else() {
     database.until("NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = current_schema)").await;
     write(&[numbers([4])], output.clone()).await.unwrap();
     assert_eq!(database.tables().await, 3);
-    overhand_etl::registry().sink(&output).await.unwrap().commit(&job, vec![message]).await.unwrap();
+    overhand_cli::registry().sink(&output).await.unwrap().commit(&job, vec![message]).await.unwrap();
     assert_eq!((database.rows("TABLE t").await.concat(), database.tables().await), ("134".into(), 2));
 }
 

@@ -112,7 +112,7 @@ struct Staged {
 
 impl Staged {
     async fn new(rows: RecordBatch, output: Output) -> Self {
-        let sink = overhand_etl::registry().sink(&output).await.unwrap();
+        let sink = overhand_cli::registry().sink(&output).await.unwrap();
         let job = WriteJob::to(&output, rows.schema());
         assert_eq!(sink.begin(&job).await.unwrap(), Begin::Write);
         let mut writer = sink.writer(&job, TaskAttempt::default()).await.unwrap();
@@ -132,7 +132,7 @@ impl Staged {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run `.ci/with-servers cargo test -- --ignored`"]
 async fn the_source_and_the_sink_conform_under_any_collation() {
-    let (database, registry, rows) = (Database::with("").await, overhand_etl::registry(), varied_rows());
+    let (database, registry, rows) = (Database::with("").await, overhand_cli::registry(), varied_rows());
     let name = |place| format!("t\"; DROP {place}.");
     let open = async |place| registry.sink(&database.output(&name(place), SaveMode::Error)).await;
     Conformance::new()

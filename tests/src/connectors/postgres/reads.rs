@@ -9,14 +9,14 @@ use super::*;
 async fn all_splits_see_one_snapshot_and_a_table_can_be_overwritten_from_itself() {
     let database =
         Database::with("CREATE TABLE t AS SELECT generate_series(1, 2000) n; CREATE VIEW v AS TABLE t").await;
-    let table = overhand_etl::registry().open(database.input("t").option("split_bytes", 8192)).await.unwrap();
+    let table = overhand_cli::registry().open(database.input("t").option("split_bytes", 8192)).await.unwrap();
     let scan = table.scan().filter("n > 1000".parse().unwrap()).build().unwrap();
     let splits = scan.plan().await.unwrap().splits;
     database.client.batch_execute("UPDATE t SET n = n - 1000").await.unwrap();
     let rows: Vec<_> = futures::TryStreamExt::try_collect(scan.read_all(splits.clone())).await.unwrap();
     assert_eq!((splits.len() > 5, row_count(&rows), scan.request().metrics.rows_read()), (true, 1000, 1000));
 
-    let own = Session::new(overhand_etl::registry()).unwrap().read(database.input("t")).await.unwrap();
+    let own = Session::new(overhand_cli::registry()).unwrap().read(database.input("t")).await.unwrap();
     own.filter_sql("n > 998").unwrap().write(database.output("t", SaveMode::Overwrite)).await.unwrap();
     assert_eq!(sorted(lines(&read(database.input("v")).await.unwrap())), ["1000", "999"]);
 }
@@ -35,7 +35,7 @@ async fn a_scan_that_waits_for_a_reload_sees_its_rows() {
     for input in
         [database.input("part"), database.input("t"), database.input("v"), query(&database, "TABLE SCHEMA.v")]
     {
-        let scan = overhand_etl::registry().open(input).await.unwrap().scan().build().unwrap();
+        let scan = overhand_cli::registry().open(input).await.unwrap().scan().build().unwrap();
         database.run("BEGIN; TRUNCATE part; INSERT INTO part VALUES (1), (2)").await;
         let (rows, ()) = tokio::join!(scan.collect(), async {
             database.until_a_session_waits_for("part").await;
@@ -49,7 +49,7 @@ async fn a_scan_that_waits_for_a_reload_sees_its_rows() {
 #[ignore = "needs PostgreSQL: run `.ci/with-servers cargo test -- --ignored`"]
 async fn a_job_fails_where_it_would_wait_for_ever_behind_alter_table() {
     let database = Database::with("CREATE TABLE t AS SELECT generate_series(1, 2000)::int8 n").await;
-    let open = async || overhand_etl::registry().open(database.input("t").option("split_bytes", 8192)).await;
+    let open = async || overhand_cli::registry().open(database.input("t").option("split_bytes", 8192)).await;
     let (scan, opened) = (open().await.unwrap().scan().build().unwrap(), open().await.unwrap());
     let splits = scan.plan().await.unwrap().splits;
     let staged = Staged::new(numbers([1]), database.output("t", SaveMode::Overwrite)).await;
@@ -71,7 +71,7 @@ async fn a_job_fails_where_it_would_wait_for_ever_behind_alter_table() {
 #[ignore = "needs PostgreSQL: run `.ci/with-servers cargo test -- --ignored`"]
 async fn a_type_that_changed_since_opening_is_not_misread() {
     let database = Database::with("CREATE TABLE t AS SELECT 1 n").await;
-    let table = overhand_etl::registry().open(database.input("t")).await.unwrap();
+    let table = overhand_cli::registry().open(database.input("t")).await.unwrap();
     database.run("ALTER TABLE t ALTER n TYPE real").await;
     fails(table.scan().build().unwrap().collect().await, &["`n`", "open the table again"]);
 }
@@ -82,7 +82,7 @@ async fn a_query_is_read_with_pushdown_and_changes_nothing() {
     let database = Database::with("CREATE SEQUENCE s").await;
     let rows = varied_rows();
     write(std::slice::from_ref(&rows), database.output("t", SaveMode::Error)).await.unwrap();
-    let open = async |sql: &str| overhand_etl::registry().open(query(&database, sql)).await;
+    let open = async |sql: &str| overhand_cli::registry().open(query(&database, sql)).await;
     let all = async || open("SELECT * FROM SCHEMA.t -- every row").await;
     Conformance::new().cases(30).expect_rows([rows]).check_source(all).await.unwrap();
 
@@ -117,7 +117,7 @@ async fn a_filter_on_a_uuid_uses_its_index_and_means_what_it_does_for_text() {
     );
     let database = database.await;
     let found = async |filter: &str| {
-        let table = overhand_etl::registry().open(database.input("t")).await.unwrap();
+        let table = overhand_cli::registry().open(database.input("t")).await.unwrap();
         table.scan().filter(filter.parse().unwrap()).build().unwrap().collect().await.unwrap()
     };
     let one = "c4ca4238-a0b9-2382-0dcc-509a6f75849b";

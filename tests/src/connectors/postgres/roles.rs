@@ -40,7 +40,7 @@ async fn a_role_that_may_only_insert_appends_one_attempt_of_each_task() {
 
     // Each step has a sink of its own, as on a cluster.
     let (job, open) = (WriteJob::to(&output, rows.schema()), async || {
-        overhand_etl::registry().sink(&output).await.unwrap()
+        overhand_cli::registry().sink(&output).await.unwrap()
     });
     open().await.begin(&job).await.unwrap();
     let attempt = async |partition: usize, attempt| {

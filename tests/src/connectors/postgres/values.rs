@@ -24,7 +24,7 @@ async fn the_usual_types_survive_a_read_and_a_write() {
     write(&rows, database.output("copy", SaveMode::Append)).await.unwrap();
     assert_eq!(read(database.input("copy")).await.unwrap(), rows);
 
-    let table = overhand_etl::registry().open(database.input("t")).await.unwrap();
+    let table = overhand_cli::registry().open(database.input("t")).await.unwrap();
     assert!(table.warnings()[0].contains("numeric_scale"));
     assert_eq!(
         read(database.input("t").option("numeric_scale", 1)).await.unwrap()[0]["n"]
@@ -43,7 +43,7 @@ async fn a_value_that_would_change_is_refused_and_nothing_is_written() {
         CREATE TABLE t (x numeric(5,1), s varchar(2), k int UNIQUE); INSERT INTO t VALUES (1, 'a', 1)",
     );
     let database = database.await;
-    let odd = overhand_etl::registry().open(database.input("odd")).await.unwrap();
+    let odd = overhand_cli::registry().open(database.input("odd")).await.unwrap();
     for (column, word) in [("d", "infinity"), ("n", "NaN"), ("a", "dimensions")] {
         fails(odd.scan().select([column]).build().unwrap().collect().await, &[column, word]);
     }
@@ -172,7 +172,7 @@ async fn a_bare_numeric_is_compared_as_a_number_or_not_at_all() {
     let database = Database::with(
         "CREATE TABLE t (amount numeric); INSERT INTO t VALUES (9), (200000.5), (1.239); CREATE TABLE cents (amount numeric(10,2))",
     );
-    let (database, session) = (database.await, Session::new(overhand_etl::registry()).unwrap());
+    let (database, session) = (database.await, Session::new(overhand_cli::registry()).unwrap());
     let text = session.read(database.input("t")).await.unwrap();
     let all = || text.clone();
     for refused in [
