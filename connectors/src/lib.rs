@@ -61,6 +61,11 @@ pub use tpch::queries as tpch_queries;
 
 use overhand_sdk::Registry;
 
+const _: () = assert!(
+    matches!(overhand_sdk::arrow::ARROW_VERSION.as_bytes(), [b'5', b'9', b'.', ..]),
+    "the connectors need Arrow 59: turn off the feature `arrow-60`"
+);
+
 /// A registry with every connector that the features turn on.
 pub fn registry() -> Registry {
     registry_over(Stores::default())

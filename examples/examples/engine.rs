@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use overhand_shuffle::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use overhand_shuffle::futures::TryStreamExt;
-use overhand_shuffle::*;
+use overhand_shuffle_core::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use overhand_shuffle_core::futures::TryStreamExt;
+use overhand_shuffle_core::*;
 
 #[tokio::main]
 async fn main() -> Result<()> {

@@ -242,7 +242,8 @@ mod tests {
     #[test]
     fn the_guide_quotes_this_file() {
         let squeezed = |code: &str| code.split_whitespace().collect::<String>();
-        let blocks = include_str!("../../docs/write-a-connector.md").split("```rust\n").skip(1);
+        let steps = include_str!("../../docs/write-a-connector.md").split("## Be found").next().unwrap();
+        let blocks = steps.split("```rust\n").skip(1);
         let blocks: Vec<_> = blocks.filter_map(|block| block.split("```").next()).collect();
         assert!(blocks.len() >= 4);
         for block in blocks {

@@ -26,7 +26,7 @@ pub fn drain(mut batches: BatchStream, stored_bytes: usize) {
     assert!(ALLOCATOR.set_limit(usize::MAX).is_ok());
 }
 
-/// A column for each kind of page, and for each way back from a plain type.
+/// A column for each kind of page, and for each way back from a normalized type.
 pub fn sample_columns() -> Result<Vec<ArrayRef>> {
     use DataType as T;
     let numbers: ArrayRef =

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use arrow::error::ArrowError;
+use crate::arrow::error::ArrowError;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;

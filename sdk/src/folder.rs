@@ -21,6 +21,7 @@ pub trait FolderSource: Send + Sync {
 }
 
 /// Files, named by paths within a folder. It displays as its location, with no secrets.
+#[doc(alias("FileSystem"))]
 #[async_trait]
 pub trait Folder: Send + Sync + fmt::Display {
     /// Starts a file. It appears, in place of any other of that name, only once it is finished.

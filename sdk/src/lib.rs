@@ -38,12 +38,20 @@
 //! | plan [`Split`]s, with [`Statistics`] | [`ScanPlanner`] |
 //! | write | [`Sink`] |
 //! | be found by name, scheme or extension | [`DataSource`] |
+//!
+//! | feature | gives |
+//! | --- | --- |
+//! | `sql`, a default | `parse_schema`, and [`Expr`] from text. Without it no SQL parser is built |
+//! | `arrow-59`, a default, or `arrow-60` | that version of [`arrow`]. One is needed, and 60 wins |
+//! | `conformance` | the kit that checks a connector |
 
 mod commit;
 #[doc(hidden)]
 pub mod commit_gate;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[doc(hidden)]
+pub mod csv;
 mod error;
 mod expr;
 mod filter;
@@ -55,13 +63,17 @@ mod names;
 pub mod numeric_text;
 mod options;
 mod payload;
+mod random;
 mod registry;
 mod scan;
+#[doc(hidden)]
+pub mod schema;
 mod sink;
 #[doc(hidden)]
 pub mod size;
 mod sort_key;
 mod source;
+#[cfg(feature = "sql")]
 mod sql;
 mod statistics;
 mod store_error;
@@ -69,7 +81,13 @@ mod store_error;
 pub mod types;
 mod value;
 
-pub use arrow;
+#[cfg(not(any(feature = "arrow-59", feature = "arrow-60")))]
+compile_error!("choose a version of Arrow: add the feature `arrow-59` or `arrow-60`");
+
+#[cfg(all(feature = "arrow-59", not(feature = "arrow-60")))]
+pub use ::arrow;
+#[cfg(feature = "arrow-60")]
+pub use arrow_60 as arrow;
 pub use async_trait::async_trait;
 pub use bytes;
 pub use futures;
@@ -83,8 +101,10 @@ pub use location::Location;
 pub use memory::{MemoryQuota, QuotaReservation};
 pub use names::column_index;
 #[doc(hidden)]
-pub use names::{is_slip_for, unknown_name};
+pub use names::{column_at, is_slip_for, unknown_name};
 pub use options::Options;
+#[doc(hidden)]
+pub use random::random_id;
 pub use registry::Registry;
 pub use scan::{
     BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, Scan, ScanBuilder, ScanMetrics, ScanPlan,
@@ -93,6 +113,7 @@ pub use scan::{
 pub use sink::{Begin, CommitMessage, JobId, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob};
 pub use sort_key::SortKey;
 pub use source::{DataSource, Input, Output};
+#[cfg(feature = "sql")]
 pub use sql::parse_schema;
 pub use statistics::{ColumnStatistics, Estimate, Statistics};
 pub use types::type_name;

@@ -38,6 +38,13 @@ impl Location {
         Some(name.rsplit_once('.')?.1)
     }
 
+    /// A glob's folder, and the pattern within it. `None` if it has no wildcard.
+    #[doc(hidden)]
+    pub fn split_glob(&self) -> Option<(&str, &str)> {
+        let wildcard = self.0.find(['*', '?', '[', '{'])?;
+        Some(self.0.split_at(self.0[..wildcard].rfind('/').map_or(0, |slash| slash + 1)))
+    }
+
     fn host_and_path(&self) -> &str {
         let Some(scheme) = self.scheme() else {
             return &self.0;

@@ -26,6 +26,10 @@ type Grant = dyn Fn(u64) -> Result<Guard, u64> + Send + Sync;
 #[derive(Clone, Default)]
 pub struct MemoryQuota(Option<(u64, Arc<Grant>)>);
 
+// It has no state of its own that a panic could leave half changed, and `Input` and `Output` must stay so.
+impl std::panic::UnwindSafe for MemoryQuota {}
+impl std::panic::RefUnwindSafe for MemoryQuota {}
+
 impl MemoryQuota {
     /// What each reservation may hold without drawing on the budget.
     pub const FREE_BYTES: u64 = 16 * MIB;

@@ -1,11 +1,10 @@
 //! Finding things by name, and naming the nearest one when that fails.
 
-use arrow::datatypes::Schema;
-
+use crate::arrow::datatypes::Schema;
 use crate::{Error, Result};
 
-const MOST_NAMES_LISTED: usize = 20;
-const LEAST_SIMILARITY: f64 = 0.75;
+const MAX_NAMES_LISTED: usize = 20;
+const MIN_SIMILARITY: f64 = 0.75;
 
 /// The position of the column called `name`. The error names the nearest column.
 ///
@@ -27,6 +26,16 @@ pub fn column_index(schema: &Schema, name: &str) -> Result<usize> {
     }
 }
 
+/// `position`, if `schema` has a column there.
+pub fn column_at(schema: &Schema, position: usize) -> Result<usize> {
+    let count = schema.fields().len();
+    match position < count {
+        true => Ok(position),
+        false => Err(Error::invalid_argument(format!("there is no column at position {position}"))
+            .with_hint(format!("positions count from 0, and there are {count} columns"))),
+    }
+}
+
 /// The error for a `name` that is not among the `known` ones. It names the nearest.
 pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
     let known: Vec<&str> = known.into_iter().collect();
@@ -34,15 +43,15 @@ pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = 
     let nearest = known
         .iter()
         .map(|candidate| (similarity(&wanted, &candidate.to_lowercase()), candidate))
-        .filter(|(score, _)| *score >= LEAST_SIMILARITY)
+        .filter(|(score, _)| *score >= MIN_SIMILARITY)
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let hint = match nearest {
         Some((_, nearest)) => format!("did you mean `{nearest}`?"),
         None if known.is_empty() => format!("no {what}s are known here"),
-        None if known.len() > MOST_NAMES_LISTED => format!(
+        None if known.len() > MAX_NAMES_LISTED => format!(
             "the {what}s are {} and {} more",
-            known[..MOST_NAMES_LISTED].join(", "),
-            known.len() - MOST_NAMES_LISTED
+            known[..MAX_NAMES_LISTED].join(", "),
+            known.len() - MAX_NAMES_LISTED
         ),
         None => format!("the {what}s are {}", known.join(", ")),
     };
@@ -64,7 +73,7 @@ pub fn is_slip_for(typed: &str, meant: &str) -> bool {
 /// on one slip in a short name.
 fn similarity(a: &str, b: &str) -> f64 {
     let is_one_slip = a.len().max(b.len()) >= 3 && strsim::damerau_levenshtein(a, b) == 1;
-    let least = if is_one_slip { LEAST_SIMILARITY } else { 0.0 };
+    let least = if is_one_slip { MIN_SIMILARITY } else { 0.0 };
     strsim::jaro_winkler(a, b).max(strsim::normalized_damerau_levenshtein(a, b)).max(least)
 }
 

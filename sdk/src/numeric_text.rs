@@ -3,8 +3,7 @@
 //! Most are so because no Arrow type holds them all. Such a column can be shown and copied. As text, though, 9 is above 10 and 1.5 is not 1.50, so
 //! whatever would compare its values refuses to.
 
-use arrow::datatypes::{DataType, Field, Schema};
-
+use crate::arrow::datatypes::{DataType, Field, Schema};
 use crate::{Error, Result};
 
 const KEY: &str = "overhand:numeric_text";

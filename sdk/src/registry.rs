@@ -4,8 +4,6 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-
 use crate::names::unknown_name;
 use crate::{DataSource, Error, Folder, FolderSource, Input, Location, Options, Output, Result, Sink, Table};
 
@@ -98,7 +96,14 @@ impl Registry {
         options.map_err(|error| error.at(format_args!("reading {}", source.name())))?;
         let table = source.open(&input).await?;
         match &input.schema {
-            Some(given) if !same_columns(given, &table.schema()) => {
+            Some(given)
+                if crate::schema::differing_columns(
+                    given.fields(),
+                    table.schema().fields(),
+                    PartialEq::eq,
+                )
+                .is_some() =>
+            {
                 let message = format!("`{}` has a schema of its own", source.name());
                 Err(Error::unsupported(message).with_hint("leave the schema out"))
             }
@@ -194,14 +199,6 @@ impl Registry {
     fn names(&self) -> impl Iterator<Item = &str> {
         self.sources().map(|source| source.name())
     }
-}
-
-fn same_columns(a: &Schema, b: &Schema) -> bool {
-    let columns = |schema: &Schema| -> Vec<_> {
-        let fields = schema.fields().iter();
-        fields.map(|f| (f.name().clone(), f.data_type().clone())).collect()
-    };
-    columns(a) == columns(b)
 }
 
 impl fmt::Debug for Registry {

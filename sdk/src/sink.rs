@@ -1,15 +1,14 @@
 //! Writing in two phases: tasks stage their rows, then the job commits all of them or none.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::arrow::array::RecordBatch;
+use crate::arrow::datatypes::SchemaRef;
 use crate::names::unknown_name;
 use crate::payload::Payload;
 use crate::{Error, Result, SortKey};
@@ -152,7 +151,7 @@ pub struct JobId(pub u64);
 impl JobId {
     /// An id that no other process draws, whatever seeds this one has set.
     pub fn random() -> Self {
-        Self(RandomState::new().hash_one(std::process::id()))
+        Self(crate::random_id())
     }
 
     /// The id that `name` stands for, in every process and release. The 16 hex digits that an id shows as

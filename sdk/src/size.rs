@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use arrow::array::{
+use crate::arrow::array::{
     Array, AsArray, GenericListViewArray, OffsetSizeTrait, RecordBatch, downcast_dictionary_array,
     downcast_run_array,
 };
-use arrow::buffer::Buffer;
-use arrow::datatypes::DataType;
-
+use crate::arrow::buffer::Buffer;
+use crate::arrow::datatypes::DataType;
 use crate::{Error, ErrorKind, Result};
 
 /// The most rows in a batch.
@@ -52,6 +51,25 @@ pub fn slices(batch: &RecordBatch) -> impl Iterator<Item = Result<RecordBatch>> 
         }
         None
     })
+}
+
+/// Divides items of these `sizes` into at most `shares` runs of neighbours. Each item goes to the equal share
+/// of the total in which its middle lies, and an empty one stays with its neighbour.
+pub fn even_shares(sizes: &[u64], shares: u64) -> Vec<Range<usize>> {
+    let total: u128 = sizes.iter().map(|size| u128::from(*size)).sum();
+    let (mut ranges, mut before, mut last_share) = (Vec::<Range<usize>>::new(), 0, None);
+    for (at, size) in sizes.iter().map(|size| u128::from(*size)).enumerate() {
+        let share = match size {
+            0 => last_share,
+            _ => Some((before + size / 2).saturating_mul(shares.into()) / total),
+        };
+        match ranges.last_mut() {
+            Some(range) if last_share.is_none() || share == last_share => range.end = at + 1,
+            _ => ranges.push(at..at + 1),
+        }
+        (before, last_share) = (before + size, share);
+    }
+    ranges
 }
 
 fn too_large() -> Error {

@@ -5,14 +5,18 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::arrow::datatypes::Schema;
+use crate::{Error, Result, column_at, column_index};
 
 /// A column and a direction. As in Spark, nulls come first ascending and last descending.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SortKey {
-    /// The column's name.
+    /// The column's name. A key by position has one like `#2`, for display.
     pub column: String,
+    /// The column's position, if that finds it in place of its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<usize>,
     /// Whether large values come first.
     pub descending: bool,
     /// Whether nulls come before all values.
@@ -22,12 +26,33 @@ pub struct SortKey {
 impl SortKey {
     /// Smallest first.
     pub fn asc(column: impl Into<String>) -> Self {
-        Self { column: column.into(), descending: false, nulls_first: true }
+        Self { column: column.into(), position: None, descending: false, nulls_first: true }
     }
 
     /// Largest first.
     pub fn desc(column: impl Into<String>) -> Self {
-        Self { column: column.into(), descending: true, nulls_first: false }
+        Self { column: column.into(), position: None, descending: true, nulls_first: false }
+    }
+
+    /// Smallest first, by the column at `position`, from 0. Columns may then share a name.
+    pub fn asc_at(position: usize) -> Self {
+        Self { position: Some(position), ..Self::asc(format!("#{position}")) }
+    }
+
+    /// Largest first, by the column at `position`.
+    pub fn desc_at(position: usize) -> Self {
+        Self { position: Some(position), ..Self::desc(format!("#{position}")) }
+    }
+
+    /// The position of its column in `schema`.
+    pub fn index_in(&self, schema: &Schema) -> Result<usize> {
+        self.position.map_or_else(|| column_index(schema, &self.column), |at| column_at(schema, at))
+    }
+
+    /// The same key, under the name that its column has in `schema`.
+    #[doc(hidden)]
+    pub fn named_in(self, schema: &Schema) -> Result<Self> {
+        Ok(Self { column: schema.field(self.index_in(schema)?).name().clone(), position: None, ..self })
     }
 
     /// Puts nulls first or last, whatever the direction.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 
+use crate::arrow::datatypes::SchemaRef;
 use crate::{Error, JobId, Location, MemoryQuota, Options, Result, SaveMode, Sink, Table, WriteJob};
 
 /// A kind of data that a [`Registry`](crate::Registry) can find by name, scheme or extension.

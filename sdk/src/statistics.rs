@@ -8,6 +8,7 @@ use crate::Value;
 
 /// A figure, and how far it can be trusted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[doc(alias("Precision"))]
 pub enum Estimate<T> {
     /// The true value.
     Exact(T),

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, make_array};
-use arrow::datatypes::{
+use crate::arrow::array::{Array, AsArray, make_array};
+use crate::arrow::datatypes::{
     ArrowNativeTypeOp, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
     Field, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit,
 };
-
 use crate::{Error, Result};
 
 /// How many levels a column may have: one for itself, one more in a list or struct, and two more in a map.

@@ -3,17 +3,17 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use arrow::array::{Array, AsArray, downcast_integer_array};
-use arrow::compute::cast;
-use arrow::datatypes::{
+use crate::arrow::array::{Array, AsArray, downcast_integer_array};
+use crate::arrow::compute::cast;
+use crate::arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, DecimalType, Float64Type, Int64Type, TimeUnit, i256,
 };
-use arrow::temporal_conversions::{date32_to_datetime, time64ns_to_time, timestamp_s_to_datetime};
+use crate::arrow::temporal_conversions::{date32_to_datetime, time64ns_to_time, timestamp_s_to_datetime};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const NANOS_PER_SECOND: i128 = 1_000_000_000;
 pub(crate) const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
-const MOST_DECIMAL_DIGITS: u8 = 38;
+const MAX_DECIMAL_DIGITS: u8 = 38;
 
 /// One value, held exactly, whatever the width or unit of the column it meets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ impl Value {
         };
         let decimal = |scale: i8| {
             let scale = scale.max(0);
-            let wide = as_type(T::Decimal128(MOST_DECIMAL_DIGITS, scale))?;
+            let wide = as_type(T::Decimal128(MAX_DECIMAL_DIGITS, scale))?;
             Some(Self::Decimal {
                 unscaled: wide.as_primitive::<Decimal128Type>().value(0),
                 scale: scale.unsigned_abs(),
@@ -180,9 +180,9 @@ impl Value {
         }
         let unscaled: i128 = format!("{whole}{part}").parse().ok()?;
         let scale = u8::try_from(part.len()).ok()?;
-        let fits = Decimal128Type::is_valid_decimal_precision(unscaled, MOST_DECIMAL_DIGITS);
+        let fits = Decimal128Type::is_valid_decimal_precision(unscaled, MAX_DECIMAL_DIGITS);
         match scale {
-            _ if !fits || scale > MOST_DECIMAL_DIGITS => None,
+            _ if !fits || scale > MAX_DECIMAL_DIGITS => None,
             0 => Some(Self::whole(unscaled)),
             _ => Some(Self::Decimal { unscaled, scale }),
         }

@@ -13,7 +13,7 @@ use super::progress::Bar;
 use crate::arguments::RunArguments;
 
 const ROWS_SHOWN: usize = 40;
-const MOST_ROWS_SHOWN: usize = 10_000;
+const MAX_ROWS_SHOWN: usize = 10_000;
 
 /// Prints a table on a terminal, and CSV or the format asked for into a pipe.
 pub(crate) async fn rows(dataset: Dataset, arguments: &RunArguments, bar: &Bar) -> Result<JobReport> {
@@ -34,7 +34,7 @@ pub(crate) async fn rows(dataset: Dataset, arguments: &RunArguments, bar: &Bar) 
 }
 
 async fn table(dataset: Dataset, limit: Option<usize>, bar: &Bar) -> Result<JobReport> {
-    let shown = limit.map_or(ROWS_SHOWN, |limit| limit.min(MOST_ROWS_SHOWN));
+    let shown = limit.map_or(ROWS_SHOWN, |limit| limit.min(MAX_ROWS_SHOWN));
     let (schema, mut batches, mut rows) = (dataset.schema(), Vec::new(), 0);
     let keep = |batch: overhand_sdk::arrow::array::RecordBatch| {
         batches.push(batch.slice(0, batch.num_rows().min(shown.saturating_sub(rows))));

@@ -58,7 +58,7 @@ impl Batches {
         // Empty fields, and columns that this file lacks, take far more as Arrow than as text.
         let batch_rows =
             (BATCH_BYTES / BYTES_PER_CELL / self.request.columns.len().max(1)).clamp(1, BATCH_ROWS);
-        let width = self.reader.head.shape(&self.reader.dialect).width;
+        let width = self.reader.head.row_format(&self.reader.dialect).width;
         while self.ready.is_empty() {
             let (mut rows, start) = match self.block.take() {
                 Some(block) => block,
@@ -83,14 +83,14 @@ impl Batches {
     }
 
     fn convert(&self, rows: &Rows, range: Range<usize>, bad: &mut Vec<BadRow>) -> Result<RecordBatch> {
-        let (table, shape) = (&self.table, self.reader.head.shape(&self.reader.dialect));
+        let (table, row_format) = (&self.table, self.reader.head.row_format(&self.reader.dialect));
         // Which rows are set aside must not depend on which columns are asked for.
         let all: Vec<usize> = (0..self.opened.columns.len()).filter(|_| table.rejects.is_some()).collect();
         let (mut columns, mut is_good) = (Vec::<ArrayRef>::new(), vec![true; range.len()]);
         for at in if table.rejects.is_some() { &all } else { &self.request.columns } {
             let (field, source, mut misfits) =
                 (table.decoded.field(*at), &self.opened.columns[*at], Vec::new());
-            let cells = source.as_ref().map(|(source, _)| rows.cells(shape, *source, range.clone()));
+            let cells = source.as_ref().map(|(source, _)| rows.cells(row_format, *source, range.clone()));
             let column = match cells.zip(source.as_ref()) {
                 Some((cells, (_, convert))) => convert(cells, &mut misfits)?,
                 None => new_null_array(field.data_type(), range.len()),
@@ -102,7 +102,7 @@ impl Batches {
                 let error =
                     misfit(cells.map_or(Cell::Null, |cells| cells.get(row)), field, table.is_inferred);
                 bad.push(BadRow {
-                    place: rows.place(range.start + row, shape.width),
+                    place: rows.place(range.start + row, row_format.width),
                     error,
                     is_fatal: false,
                 });

@@ -140,10 +140,10 @@ impl CsvDecoder {
         lock(&self.opened).remove(file.name());
         let head = self.opened(file).await?.head.clone();
         let Some(first) = head.rows_start.filter(|first| *first < file.size()) else { return Ok(None) };
-        let (shape, step) = (head.shape(dialect), (file.size() - first).div_ceil(count));
+        let (row_format, step) = (head.row_format(dialect), (file.size() - first).div_ceil(count));
         let reach = step.max(2 * dialect.text.max_row_bytes as u64);
         let offsets = (1..count).map(|number| first + number * step);
-        let search = |offset: u64| row_start(file, offset..file.size().min(offset + reach), shape);
+        let search = |offset: u64| row_start(file, offset..file.size().min(offset + reach), row_format);
         let found: Vec<_> = stream::iter(offsets).map(search).buffered(FILES_AT_ONCE).try_collect().await?;
         let mut starts: Vec<u64> = found.into_iter().flatten().chain([first, file.size()]).collect();
         starts.sort_unstable();

@@ -1,5 +1,6 @@
 //! How a CSV file is written, as far as options say.
 
+use overhand_sdk::csv::Syntax;
 use overhand_sdk::{Error, Options, Result};
 
 use crate::text::settings::Settings;
@@ -31,16 +32,6 @@ pub(super) const READ_OPTIONS: &[&str] = &[
 pub(super) const WRITE_OPTIONS: &[&str] = &["delimiter", "quote", "header", "null", "escape_formulas"];
 
 const DEFAULT_MAX_ROW_BYTES: usize = 4 << 20;
-
-/// What tells fields and rows apart.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Syntax {
-    pub(super) delimiter: u8,
-    pub(super) quote: Option<u8>,
-    pub(super) escape: Option<u8>,
-    pub(super) comment: Option<u8>,
-    pub(super) trims: bool,
-}
 
 #[derive(Debug, Clone)]
 pub(super) struct Dialect {

@@ -3,18 +3,18 @@
 
 use bytes::Bytes;
 
-use super::rows::{Rows, Shape};
+use super::rows::{RowFormat, Rows};
 use crate::text::masks::{LANES, positions, running_parity};
 
 /// Every whole row of `block`, or `None` if the general tokenizer must read it.
-pub(super) fn tokenize(block: &Bytes, shape: Shape) -> Option<Rows> {
-    if shape.dialect.escape.is_some() || shape.dialect.skips_empty_rows {
+pub(super) fn tokenize(block: &Bytes, row_format: RowFormat) -> Option<Rows> {
+    if row_format.dialect.escape.is_some() || row_format.dialect.skips_empty_rows {
         return None;
     }
-    let (mut starts, found) = find_fields(block, shape.delimiter, shape.dialect.quote)?;
-    starts.truncate(found.lines.checked_mul(shape.width).filter(|fields| *fields < starts.len())? + 1);
+    let (mut starts, found) = find_fields(block, row_format.delimiter, row_format.dialect.quote)?;
+    starts.truncate(found.lines.checked_mul(row_format.width).filter(|fields| *fields < starts.len())? + 1);
     // With as many line ends as rows, each in its place, no row can be ragged.
-    let mut row_ends = starts.iter().step_by(shape.width).skip(1);
+    let mut row_ends = starts.iter().step_by(row_format.width).skip(1);
     if !row_ends.all(|next| block[*next as usize - 1] == b'\n') {
         return None;
     }
@@ -22,14 +22,15 @@ pub(super) fn tokenize(block: &Bytes, shape: Shape) -> Option<Rows> {
     simdutf8::basic::from_utf8(&block[..used]).ok()?;
     let has_carriage_returns = found.has_carriage_returns;
     let rows = Rows { text: block.clone(), starts, has_carriage_returns, used, ..Rows::default() };
-    let all = 0..rows.len(shape.width);
+    let all = 0..rows.len(row_format.width);
     let any = |column: usize, test: &dyn Fn(&[u8]) -> bool| {
-        let cells = rows.cells(shape, column, all.clone());
+        let cells = rows.cells(row_format, column, all.clone());
         all.clone().any(|row| test(cells.raw(row).0))
     };
-    let has_comment = shape.dialect.comment.is_some_and(|mark| any(0, &|field| field.first() == Some(&mark)));
-    let has_spare_value =
-        (shape.width - shape.spare..shape.width).any(|column| any(column, &|field| !field.is_empty()));
+    let has_comment =
+        row_format.dialect.comment.is_some_and(|mark| any(0, &|field| field.first() == Some(&mark)));
+    let has_spare_value = (row_format.width - row_format.spare..row_format.width)
+        .any(|column| any(column, &|field| !field.is_empty()));
     (!has_comment && !has_spare_value).then_some(rows)
 }
 

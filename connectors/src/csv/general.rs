@@ -1,18 +1,18 @@
 //! From records to rows, for the blocks that the fast tokenizer gives up on.
 
 use overhand_sdk::Error;
+use overhand_sdk::csv::{Records, Syntax};
 
-use super::dialect::{Dialect, Syntax};
-use super::records::Records;
-use super::rows::{BadRow, Rows, Shape};
+use super::dialect::Dialect;
+use super::rows::{BadRow, RowFormat, Rows};
 use crate::text::rejects::write_quoted;
 
 /// Each takes far more memory than its text.
 const MAX_BAD_ROWS: usize = 1000;
 
 /// The whole rows at the start of `block`. The last one needs no line end if `is_last`.
-pub(super) fn tokenize(block: &[u8], is_last: bool, shape: Shape<'_>) -> Rows {
-    let Shape { dialect, delimiter, width, .. } = shape;
+pub(super) fn tokenize(block: &[u8], is_last: bool, row_format: RowFormat<'_>) -> Rows {
+    let RowFormat { dialect, delimiter, width, .. } = row_format;
     let mut records = Records::new(block, is_last, dialect.syntax(delimiter));
     let (mut text, mut starts, mut places, mut bad) =
         (Vec::with_capacity(block.len()), vec![0], Vec::new(), Vec::new());
@@ -32,11 +32,11 @@ pub(super) fn tokenize(block: &[u8], is_last: bool, shape: Shape<'_>) -> Rows {
         {
             continue;
         }
-        if let Some(mut error) = fault.or_else(|| misfit(&records, shape)) {
+        if let Some(mut error) = fault.or_else(|| misfit(&records, row_format)) {
             let is_fatal = records.has_broken_quote && raw.iter().any(|byte| b"\r\n".contains(byte));
             // Only the first bad row, or a fatal one, can end up as the job's error.
             if let Some(option) = (bad.is_empty() || is_fatal)
-                .then(|| cure(&block[place.start as usize..], is_last, shape))
+                .then(|| cure(&block[place.start as usize..], is_last, row_format))
                 .flatten()
             {
                 error = error.with_hint(format!("set the option {option}"));
@@ -81,7 +81,7 @@ pub(super) fn fault(records: &Records, raw: &[u8], dialect: &Dialect) -> Option<
 }
 
 /// Why the latest record has not the table's fields.
-fn misfit(records: &Records, Shape { dialect, width, spare, .. }: Shape) -> Option<Error> {
+fn misfit(records: &Records, RowFormat { dialect, width, spare, .. }: RowFormat) -> Option<Error> {
     let (found, columns) = (records.fields, width - spare);
     let is_regular = found == width && spare == 0;
     if is_regular
@@ -104,8 +104,8 @@ fn misfit(records: &Records, Shape { dialect, width, spare, .. }: Shape) -> Opti
 }
 
 /// An option under which the record at the start of `text` is a sound row, or none at all.
-fn cure(text: &[u8], is_last: bool, shape: Shape) -> Option<&'static str> {
-    let own = shape.dialect.syntax(shape.delimiter);
+fn cure(text: &[u8], is_last: bool, row_format: RowFormat) -> Option<&'static str> {
+    let own = row_format.dialect.syntax(row_format.delimiter);
     if text.starts_with(b"#") {
         return Some("comment=# if such lines are comments, or rejects=FILE to set bad rows aside");
     }
@@ -123,7 +123,7 @@ fn cure(text: &[u8], is_last: bool, shape: Shape) -> Option<&'static str> {
     ];
     let fits = |syntax: Syntax| {
         let mut records = Records::new(text, is_last, syntax);
-        records.next().is_some() && !records.has_broken_quote && records.fields == shape.width
+        records.next().is_some() && !records.has_broken_quote && records.fields == row_format.width
     };
     let is_opened =
         |quote: u8| text.iter().take_while(|byte| !b"\r\n".contains(byte)).any(|byte| *byte == quote);

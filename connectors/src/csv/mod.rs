@@ -17,7 +17,6 @@ mod general;
 mod header;
 mod preamble;
 mod reader;
-mod records;
 mod rows;
 mod sample;
 mod sniff;

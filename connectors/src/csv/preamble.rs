@@ -1,8 +1,9 @@
 //! Finding a title, comments or lines of `key: value` above the header.
 
-use super::dialect::{Dialect, Syntax};
+use overhand_sdk::csv::{Records, Syntax};
+
+use super::dialect::Dialect;
 use super::header::is_like_value;
-use super::records::Records;
 use super::sniff::DELIMITERS;
 
 const MAX_PREAMBLE_LINES: usize = 50;

@@ -4,14 +4,13 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use overhand_sdk::csv::{MAX_COLUMNS, Records, line_end_at};
 use overhand_sdk::{Error, ErrorKind, Result};
 
 use super::dialect::Dialect;
-use super::records::{Records, line_end_at};
-use super::rows::{Rows, Shape};
+use super::rows::{RowFormat, Rows};
 use super::{fast, general, preamble, sniff};
 use crate::StoredFile;
-use crate::text::MAX_COLUMNS;
 use crate::text::blocks::Blocks;
 use crate::text::encoding::as_utf8;
 
@@ -35,8 +34,8 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub(super) fn shape<'a>(&self, dialect: &'a Dialect) -> Shape<'a> {
-        Shape {
+    pub(super) fn row_format<'a>(&self, dialect: &'a Dialect) -> RowFormat<'a> {
+        RowFormat {
             dialect,
             delimiter: self.delimiter,
             width: self.fields,
@@ -163,17 +162,18 @@ impl Reader {
     /// The next rows. Their places are in the block of [`text`](Self::text), until the next call.
     pub(super) async fn next(&mut self) -> Result<Option<Rows>> {
         let (dialect, head) = (self.dialect.clone(), self.head.clone());
-        let (shape, longest) = (head.shape(&dialect), dialect.text.max_row_bytes);
+        let (row_format, longest) = (head.row_format(&dialect), dialect.text.max_row_bytes);
         self.text.advance().await?;
-        while !self.text.block.is_empty() && shape.width > 0 {
-            let rows = fast::tokenize(&self.text.block, shape).filter(|rows| rows.used > 0);
-            let rows = rows.unwrap_or_else(|| general::tokenize(&self.text.block, self.text.is_last, shape));
+        while !self.text.block.is_empty() && row_format.width > 0 {
+            let rows = fast::tokenize(&self.text.block, row_format).filter(|rows| rows.used > 0);
+            let rows =
+                rows.unwrap_or_else(|| general::tokenize(&self.text.block, self.text.is_last, row_format));
             if rows.used == 0 {
                 self.grow().await?;
                 continue;
             }
             if rows.used > longest {
-                let places = (0..rows.len(shape.width)).map(|row| rows.place(row, shape.width));
+                let places = (0..rows.len(row_format.width)).map(|row| rows.place(row, row_format.width));
                 let mut places = places.chain(rows.bad.iter().map(|bad| bad.place.clone()));
                 if let Some(long) = places.find(|place| place.len() > longest) {
                     return Err(self.too_long(long.start as usize));

@@ -10,7 +10,7 @@ use super::dialect::Dialect;
 
 /// What a tokenizer needs to know.
 #[derive(Clone, Copy)]
-pub(super) struct Shape<'a> {
+pub(super) struct RowFormat<'a> {
     pub(super) dialect: &'a Dialect,
     pub(super) delimiter: u8,
     /// The fields of each row.
@@ -56,17 +56,22 @@ impl Rows {
     }
 
     /// Some rows of one column.
-    pub(super) fn cells<'a>(&'a self, shape: Shape<'a>, column: usize, rows: Range<usize>) -> Cells<'a> {
+    pub(super) fn cells<'a>(
+        &'a self,
+        row_format: RowFormat<'a>,
+        column: usize,
+        rows: Range<usize>,
+    ) -> Cells<'a> {
         let has_none = rows.is_empty();
         Cells {
             text: &self.text,
-            starts: if has_none { &[] } else { &self.starts[rows.start * shape.width + column..] },
+            starts: if has_none { &[] } else { &self.starts[rows.start * row_format.width + column..] },
             len: rows.len(),
-            width: shape.width,
-            strips_carriage_return: self.has_carriage_returns && column + 1 == shape.width,
-            quote: shape.dialect.quote,
-            null: shape.dialect.null.as_bytes(),
-            trims: shape.dialect.trims,
+            width: row_format.width,
+            strips_carriage_return: self.has_carriage_returns && column + 1 == row_format.width,
+            quote: row_format.dialect.quote,
+            null: row_format.dialect.null.as_bytes(),
+            trims: row_format.dialect.trims,
         }
     }
 }

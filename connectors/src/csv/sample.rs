@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::array::timezone::Tz;
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema};
+use overhand_sdk::csv::MAX_COLUMNS;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{Error, Result};
 
@@ -15,7 +16,6 @@ use super::rows::{BadRow, Cell, Rows};
 use crate::StoredFile;
 use crate::columns::names::{other_spelling, positions_of};
 use crate::files::FILES_AT_ONCE;
-use crate::text::MAX_COLUMNS;
 use crate::text::infer::{Evidence, Surroundings};
 use crate::text::line::name_line;
 use crate::text::parse::Reading;
@@ -55,7 +55,7 @@ impl Sampling {
             size: (0, 0),
             head,
         };
-        let (width, mut taken, mut wanted) = (sample.head.shape(dialect).width, 0, self.rows);
+        let (width, mut taken, mut wanted) = (sample.head.row_format(dialect).width, 0, self.rows);
         while taken < wanted
             && let Some(mut rows) = reader.next().await?
         {
@@ -99,10 +99,11 @@ impl Sampling {
 impl FileSample {
     fn add(&mut self, reader: &mut Reader, rows: &Rows, range: std::ops::Range<usize>, utc: &Tz) {
         let dialect = reader.dialect.clone();
-        let (shape, mut is_empty) = (self.head.shape(&dialect), vec![self.columns.len() > 1; range.len()]);
+        let (row_format, mut is_empty) =
+            (self.head.row_format(&dialect), vec![self.columns.len() > 1; range.len()]);
         let mut padded_quote = None;
         for (at, (evidence, null)) in self.columns.iter_mut().zip(&mut self.null_spellings).enumerate() {
-            let cells = rows.cells(shape, at, range.clone());
+            let cells = rows.cells(row_format, at, range.clone());
             for (row, cell) in (0..cells.len).map(|row| (row, cells.get(row))) {
                 let Some(text) = cell.text() else { continue };
                 let (text, is_bare) = (text.trim_ascii(), matches!(cell, Cell::Bare(_)));
@@ -128,7 +129,8 @@ impl FileSample {
             ),
         ] {
             if let Some(row) = row.filter(|_| !self.warnings.iter().any(|known| known.ends_with(words))) {
-                let line = reader.text.line_at(rows.place(range.start + row, shape.width).start as usize);
+                let line =
+                    reader.text.line_at(rows.place(range.start + row, row_format.width).start as usize);
                 self.warnings.push(format!("line {line} {words}"));
             }
         }

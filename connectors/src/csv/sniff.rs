@@ -1,7 +1,8 @@
 //! Finding a file's delimiter, and whether one ends each line.
 
+use overhand_sdk::csv::Records;
+
 use super::dialect::Dialect;
-use super::records::Records;
 
 pub(super) const DELIMITERS: [u8; 4] = *b",;\t|";
 const SNIFFED_LINES: usize = 20;

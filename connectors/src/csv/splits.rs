@@ -8,14 +8,14 @@ use std::ops::Range;
 
 use overhand_sdk::Result;
 
-use super::rows::Shape;
+use super::rows::RowFormat;
 use crate::StoredFile;
 
 /// Most searches end within this. Later reads double.
 const FIRST_READ: u64 = 16 << 10;
 const LARGEST_READ: u64 = 1 << 20;
 
-/// As [`Records`](super::records::Records) moves.
+/// As [`Records`](overhand_sdk::csv::Records) moves.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     RowStart,
@@ -27,12 +27,12 @@ enum State {
 }
 
 impl State {
-    fn after(self, byte: u8, shape: Shape) -> Self {
-        match (self, Some(byte) == shape.dialect.quote) {
+    fn after(self, byte: u8, row_format: RowFormat) -> Self {
+        match (self, Some(byte) == row_format.dialect.quote) {
             (Self::Comment, _) if byte != b'\n' && byte != b'\r' => Self::Comment,
-            (Self::RowStart, _) if Some(byte) == shape.dialect.comment => Self::Comment,
+            (Self::RowStart, _) if Some(byte) == row_format.dialect.comment => Self::Comment,
             (Self::RowStart | Self::FieldStart, _)
-                if shape.dialect.syntax(shape.delimiter).is_padding(byte) =>
+                if row_format.dialect.syntax(row_format.delimiter).is_padding(byte) =>
             {
                 Self::FieldStart
             }
@@ -41,7 +41,7 @@ impl State {
                 Self::Quoted
             }
             _ if byte == b'\n' || byte == b'\r' => Self::RowStart,
-            _ if byte == shape.delimiter => Self::FieldStart,
+            _ if byte == row_format.delimiter => Self::FieldStart,
             _ => Self::Bare,
         }
     }
@@ -58,7 +58,7 @@ struct Assumption {
 pub(super) async fn row_start(
     file: &StoredFile,
     within: Range<u64>,
-    shape: Shape<'_>,
+    row_format: RowFormat<'_>,
 ) -> Result<Option<u64>> {
     let (mut position, mut len, mut live) = (within.start, FIRST_READ, Vec::<Assumption>::new());
     while position < within.end {
@@ -70,17 +70,17 @@ pub(super) async fn row_start(
             at = feed + 1;
             let line = position + at as u64;
             live.push(Assumption { state: State::RowStart, first_row: Some(line), latest_row: line });
-            live.extend(shape.dialect.quote.map(|_| Assumption {
+            live.extend(row_format.dialect.quote.map(|_| Assumption {
                 state: State::Quoted,
                 first_row: None,
                 latest_row: line,
             }));
         }
         while at < chunk.len() && !live.is_empty() {
-            if let Some(start) = follow(&mut live, chunk[at], position + at as u64 + 1, shape) {
+            if let Some(start) = follow(&mut live, chunk[at], position + at as u64 + 1, row_format) {
                 return Ok(Some(start));
             }
-            at += 1 + if chunk[at] == b'\n' { calm_lines(&chunk[at + 1..], shape) } else { 0 };
+            at += 1 + if chunk[at] == b'\n' { calm_lines(&chunk[at + 1..], row_format) } else { 0 };
         }
         (position, len) = (position + chunk.len() as u64, LARGEST_READ.min(2 * len));
     }
@@ -88,9 +88,9 @@ pub(super) async fn row_start(
 }
 
 /// Moves each assumption past `byte`, which ends at `end`. Returns the start of a row once one is certain.
-fn follow(live: &mut Vec<Assumption>, byte: u8, end: u64, shape: Shape) -> Option<u64> {
+fn follow(live: &mut Vec<Assumption>, byte: u8, end: u64, row_format: RowFormat) -> Option<u64> {
     for assumption in live.iter_mut() {
-        assumption.state = assumption.state.after(byte, shape);
+        assumption.state = assumption.state.after(byte, row_format);
         if assumption.state == State::RowStart {
             assumption.latest_row = end;
             // A CR may be only half of a line end.
@@ -100,7 +100,7 @@ fn follow(live: &mut Vec<Assumption>, byte: u8, end: u64, shape: Shape) -> Optio
     if byte == b'\n' && live.iter().all(|assumption| assumption.state == State::RowStart) {
         return Some(end);
     }
-    let longest = shape.dialect.text.max_row_bytes as u64;
+    let longest = row_format.dialect.text.max_row_bytes as u64;
     live.retain(|assumption| assumption.state != State::Quoted || end - assumption.latest_row <= longest + 1);
     match live.as_slice() {
         [only] => only.first_row,
@@ -109,7 +109,7 @@ fn follow(live: &mut Vec<Assumption>, byte: u8, end: u64, shape: Shape) -> Optio
 }
 
 /// How much of `text` can be skipped: lines with no quote change nothing, but for the last line end.
-fn calm_lines(text: &[u8], shape: Shape) -> usize {
-    let quote = shape.dialect.quote.and_then(|quote| memchr::memchr(quote, text));
+fn calm_lines(text: &[u8], row_format: RowFormat) -> usize {
+    let quote = row_format.dialect.quote.and_then(|quote| memchr::memchr(quote, text));
     memchr::memrchr(b'\n', &text[..quote.unwrap_or(text.len())]).unwrap_or(0)
 }

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::compute::kernels::cast_utils::{Parser, parse_decimal};
 use overhand_sdk::arrow::datatypes::{Date32Type, Decimal128Type};
+use overhand_sdk::csv::Records;
 use overhand_sdk::futures::executor::block_on;
 
 use super::dialect::Dialect;
-use super::records::Records;
-use super::rows::{Rows, Shape};
+use super::rows::{RowFormat, Rows};
 use super::{fast, general};
 use crate::text::quick;
 
-fn fields(rows: &Rows, shape: Shape) -> Vec<Option<String>> {
+fn fields(rows: &Rows, row_format: RowFormat) -> Vec<Option<String>> {
     let columns: Vec<_> =
-        (0..shape.width).map(|at| rows.cells(shape, at, 0..rows.len(shape.width))).collect();
+        (0..row_format.width).map(|at| rows.cells(row_format, at, 0..rows.len(row_format.width))).collect();
     let row = |row| columns.iter().map(move |cells| cells.get(row).text().map(String::from));
-    (0..rows.len(shape.width)).flat_map(row).collect()
+    (0..rows.len(row_format.width)).flat_map(row).collect()
 }
 
 fn assert_same_records(text: &[u8], dialect: &Dialect) {
@@ -52,10 +52,12 @@ fn the_tokenizers_agree_with_each_other_and_with_csv_async() {
         (Arc::new(Dialect::new(&Default::default()).unwrap()), fastrand::Rng::with_seed(7));
     let mut accepted = 0;
     for _ in 0..3000 {
-        let shape = Shape { dialect: &dialect, delimiter: b',', width: random.usize(1..4), spare: 0 };
+        let row_format =
+            RowFormat { dialect: &dialect, delimiter: b',', width: random.usize(1..4), spare: 0 };
         let mut text = Vec::new();
         for _ in 0..random.usize(1..20) {
-            let row: Vec<&str> = (0..shape.width).map(|_| values[random.usize(..values.len())]).collect();
+            let row: Vec<&str> =
+                (0..row_format.width).map(|_| values[random.usize(..values.len())]).collect();
             text.extend([&row.join(","), ["\n", "\r\n"][random.usize(..2)]].concat().bytes());
         }
         for _ in 0..random.usize(..3) {
@@ -63,10 +65,14 @@ fn the_tokenizers_agree_with_each_other_and_with_csv_async() {
         }
         text.truncate(text.len() - random.usize(..3).min(text.len()));
         assert_same_records(&text, &dialect);
-        let Some(rows) = fast::tokenize(&text.clone().into(), shape) else { continue };
-        let reference = general::tokenize(&text[..rows.used], true, shape);
+        let Some(rows) = fast::tokenize(&text.clone().into(), row_format) else { continue };
+        let reference = general::tokenize(&text[..rows.used], true, row_format);
         let shown = String::from_utf8_lossy(&text);
-        assert_eq!((fields(&rows, shape), 0), (fields(&reference, shape), reference.bad.len()), "{shown:?}");
+        assert_eq!(
+            (fields(&rows, row_format), 0),
+            (fields(&reference, row_format), reference.bad.len()),
+            "{shown:?}"
+        );
         accepted += 1;
     }
     assert!(accepted > 1000, "only {accepted} blocks took the fast path");

@@ -11,7 +11,7 @@ use overhand_sdk::{
     Error, Folder, FolderSource, FolderWriter, JobId, Location, Options, Result, async_trait,
 };
 
-use super::place::{Creation, Place, PlaceKind};
+use super::store_path::{Creation, StoreKind, StorePath};
 use super::{Stores, Upload, cloud};
 
 impl FolderSource for Stores {
@@ -22,13 +22,13 @@ impl FolderSource for Stores {
     fn open(&self, location: &Location, options: &Options) -> Result<Arc<dyn Folder>> {
         let place = self.resolve(location, options)?;
         match place.kind {
-            PlaceKind::Web => Err(Error::unsupported("a web address names no folder").at(location)),
+            StoreKind::Web => Err(Error::unsupported("a web address names no folder").at(location)),
             _ => Ok(Arc::new(StoreFolder(place))),
         }
     }
 }
 
-struct StoreFolder(Place);
+struct StoreFolder(StorePath);
 
 impl fmt::Display for StoreFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -87,17 +87,17 @@ impl Folder for StoreFolder {
 
 struct NewFile {
     upload: Upload,
-    target: Place,
+    target: StorePath,
     unfinished: Unfinished,
 }
 
 /// Where a local file is until it is whole. A store needs no such place.
-struct Unfinished(Option<Place>);
+struct Unfinished(Option<StorePath>);
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
         // After the rename there is nothing to remove.
-        let _ = self.0.as_ref().and_then(Place::local).map(std::fs::remove_file);
+        let _ = self.0.as_ref().and_then(StorePath::local).map(std::fs::remove_file);
     }
 }
 

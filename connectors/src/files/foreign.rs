@@ -8,7 +8,7 @@ use overhand_sdk::futures::future::try_join_all;
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::{Error, Result};
 
-use super::place::{Place, is_denied};
+use super::store_path::{StorePath, is_denied};
 
 /// A folder that gives a system away, if one of its first files has such a name.
 struct Marker {
@@ -60,7 +60,7 @@ fn is_ducklake_file(name: &str) -> bool {
     id.is_some_and(|id| id.trim_end_matches("-delete").len() == 36)
 }
 
-fn refusal(folder: &Place, system: &str) -> Error {
+fn refusal(folder: &StorePath, system: &str) -> Error {
     Error::unsupported(format!("this is {system}, whose own log says which of its files hold rows"))
         .at(&folder.name)
         .with_hint(
@@ -69,7 +69,7 @@ fn refusal(folder: &Place, system: &str) -> Error {
         )
 }
 
-async fn check_marker(folder: &Place, marker: &Marker) -> Result<()> {
+async fn check_marker(folder: &StorePath, marker: &Marker) -> Result<()> {
     let (inner, is_proof) = (folder.child(marker.folder)?, marker.is_proof);
     let is_marked = match inner.local() {
         Some(path) => path.is_dir() && inner.file_names().await?.iter().any(|name| is_proof(name)),
@@ -83,7 +83,7 @@ async fn check_marker(folder: &Place, marker: &Marker) -> Result<()> {
 }
 
 /// Refuses `folder`, which holds what was `found`, if it is another system's table.
-pub(super) async fn check_listed(folder: &Place, found: &ListResult) -> Result<()> {
+pub(super) async fn check_listed(folder: &StorePath, found: &ListResult) -> Result<()> {
     let folders = || found.common_prefixes.iter().filter_map(|path| path.filename());
     if folders().any(is_hive_transaction) {
         return Err(refusal(folder, "a transactional Hive table"));
@@ -100,7 +100,7 @@ pub(super) async fn check_listed(folder: &Place, found: &ListResult) -> Result<(
 }
 
 /// As [`check_listed`], for a folder that may be too large to list.
-pub(super) async fn check(folder: &Place) -> Result<()> {
+pub(super) async fn check(folder: &StorePath) -> Result<()> {
     let checks: Vec<_> = MARKERS.iter().map(|marker| check_marker(folder, marker)).collect();
     match try_join_all(checks).await {
         // A user may be allowed only what lies further in.
@@ -111,7 +111,7 @@ pub(super) async fn check(folder: &Place) -> Result<()> {
 
 /// Refuses a place that lies in another system's table. On disk every folder above is looked at. On a store
 /// those are, in which such systems keep their data files.
-pub(super) async fn check_above(place: &Place) -> Result<()> {
+pub(super) async fn check_above(place: &StorePath) -> Result<()> {
     let mut inner = place.clone();
     while !inner.path.is_root() && (inner.local().is_some() || is_data_folder(inner.file_name())) {
         inner = inner.parent();

@@ -12,7 +12,7 @@ use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
 use overhand_sdk::{Error, Result, numeric_text, type_name};
 use percent_encoding::percent_decode_str;
 
-use super::place::last_name;
+use super::store_path::last_name;
 
 pub(super) const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What Hive escapes, and what Windows forbids.

@@ -10,20 +10,19 @@ use overhand_sdk::{Error, ErrorKind, JobId, Location, MemoryQuota, Options, Resu
 
 use super::hive::{folders_of_file, is_partition_folder, pairs};
 use super::log::{LOG_FOLDER, LogState, STAGING_FOLDER, legacy};
-use super::place::{Place, PlaceKind, folders_of};
+use super::store_path::{StoreKind, StorePath, folders_of};
 use super::stored::Version;
 use super::{FILES_AT_ONCE, StoredFile, Stores, foreign, local};
 
-const GLOB_CHARACTERS: [char; 4] = ['*', '?', '[', '{'];
 /// Links can make folders nest without end.
-const MOST_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// What a file takes while its table is opened and planned, beside the copies of its path, as measured.
 const BYTES_PER_FILE: u64 = 400;
 
 /// A file, a folder, or the folder in which a glob starts.
 #[derive(Clone)]
 pub(super) struct Root {
-    pub(super) place: Place,
+    pub(super) place: StorePath,
     /// With the depth down to which it can match.
     glob: Option<(GlobMatcher, usize)>,
     /// Whether the user wants another system's table as plain files.
@@ -52,7 +51,7 @@ pub(super) struct Listing {
 /// A commit that is under way in the log of a partition folder of the root, or of the table around it.
 #[derive(Clone)]
 pub(super) struct Undecided {
-    pub(super) folder: Place,
+    pub(super) folder: StorePath,
     pub(super) job: JobId,
     /// Those that it adds or removes, within the root. `None` if it has ended since.
     pub(super) paths: Option<Vec<String>>,
@@ -100,8 +99,8 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !is_partition_folder(name))
 }
 
-pub(super) async fn file_at(place: &Place) -> Result<Option<StoredFile>> {
-    let is_web = matches!(place.kind, PlaceKind::Web);
+pub(super) async fn file_at(place: &StorePath) -> Result<Option<StoredFile>> {
+    let is_web = matches!(place.kind, StoreKind::Web);
     if place.local().is_some_and(|path| path.is_dir()) || (place.path.is_root() && !is_web) {
         return Ok(None);
     }
@@ -118,6 +117,29 @@ pub(super) async fn file_at(place: &Place) -> Result<Option<StoredFile>> {
     }
 }
 
+/// The files at `paths` within `folder`, each as it is now.
+pub(super) async fn of_paths(folder: &StorePath, paths: Vec<String>) -> Result<Listing> {
+    let mut seen = HashSet::new();
+    let is_outside = |path: &str| path.split('/').any(|name| matches!(name, "" | "." | ".."));
+    let fault = match paths.iter().find(|path| is_outside(path) || !seen.insert(*path)) {
+        Some(path) if is_outside(path) => {
+            Some(format!("`{path}` is no path within it, such as `day=1/a.csv`"))
+        }
+        Some(path) => Some(format!("`{path}` is listed twice, which would double its rows")),
+        None => paths.is_empty().then(|| "the list of its files is empty".to_owned()),
+    };
+    if let Some(fault) = fault {
+        return Err(Error::invalid_argument(fault).at(&folder.name));
+    }
+    let find = |path: String| async move {
+        let place = folder.child(&path)?;
+        let missing = || Error::new(ErrorKind::NotFound, "there is no such file").at(&place.name);
+        Ok::<_, Error>((path, file_at(&place).await?.ok_or_else(missing)?.version().clone()))
+    };
+    let files = stream::iter(paths).map(find).buffered(FILES_AT_ONCE).try_collect().await?;
+    Ok(Listing { files, ..Listing::default() })
+}
+
 /// The root of `location`, with at least one of its files. A name that exists is taken as it is,
 /// even if it looks like a glob. At each level only `sample` partition folders are entered.
 pub(super) async fn find(
@@ -128,17 +150,15 @@ pub(super) async fn find(
     memory: &MemoryQuota,
 ) -> Result<(Root, Listing)> {
     let resolve = |location: &Location| {
-        Ok::<_, Error>(Place { memory: memory.clone(), ..stores.resolve(location, options)? })
+        Ok::<_, Error>(StorePath { memory: memory.clone(), ..stores.resolve(location, options)? })
     };
-    let text = location.as_str();
-    let glob_start = text.find(GLOB_CHARACTERS);
     let ignores_foreign_logs = options.parse("ignore_log")?.unwrap_or(false);
     match resolve(location) {
         Ok(place) => {
             let (file, root) = (file_at(&place).await?, Root { place, glob: None, ignores_foreign_logs });
             let listing = match file {
                 // Azure and Hadoop mark a folder with an empty object of its own name.
-                Some(file) if file.size() == 0 && matches!(root.place.kind, PlaceKind::Store) => {
+                Some(file) if file.size() == 0 && matches!(root.place.kind, StoreKind::Store) => {
                     let within = root.sample(sample).await.ok().filter(|listing| !listing.files.is_empty());
                     within.unwrap_or_else(|| Listing::of_file(&file))
                 }
@@ -150,28 +170,29 @@ pub(super) async fn find(
                 return Ok((root, listing));
             }
         }
-        Err(error) if glob_start.is_none() || error.kind() == ErrorKind::Unsupported => return Err(error),
+        Err(error) if location.split_glob().is_none() || error.kind() == ErrorKind::Unsupported => {
+            return Err(error);
+        }
         Err(_) => {}
     }
     let missing = |what: &str| Error::new(ErrorKind::NotFound, what).at(location);
-    let Some(glob_start) = glob_start else {
+    let Some((folder, pattern)) = location.split_glob() else {
         return Err(missing("there is no such file, nor a folder with files in it"));
     };
-    let (folder, pattern) = text.split_at(text[..glob_start].rfind('/').map_or(0, |slash| slash + 1));
     let place = resolve(&if folder.is_empty() { "." } else { folder }.into())?;
     let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
     let glob = glob.map_err(|why| {
         Error::invalid_argument(format!("this is no valid glob: {}", why.kind())).at(location)
     })?;
-    let depth = if pattern.contains("**") { MOST_DEPTH } else { pattern.matches('/').count() };
+    let depth = if pattern.contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
     let root = Root { place, glob: Some((glob.compile_matcher(), depth)), ignores_foreign_logs };
     let listing = root.sample(sample).await?;
     listing.refuse_unreadable(&root)?;
     if listing.files.is_empty() { Err(missing("no file matches this glob")) } else { Ok((root, listing)) }
 }
 
-impl From<Place> for Root {
-    fn from(place: Place) -> Self {
+impl From<StorePath> for Root {
+    fn from(place: StorePath) -> Self {
         Self { place, glob: None, ignores_foreign_logs: false }
     }
 }
@@ -222,7 +243,7 @@ impl Root {
     pub(super) async fn walk(&self, choose: Choice<'_>) -> Result<Walk> {
         let (mut walk, mut level) = (Walk::default(), vec![String::new()]);
         let mut memory = self.place.memory.reservation();
-        for depth in 0..=MOST_DEPTH {
+        for depth in 0..=MAX_DEPTH {
             let lists = level.into_iter().map(|path| async move {
                 let folder = self.place.child(&path)?;
                 let found = folder.list().await?;
@@ -288,7 +309,7 @@ impl Root {
                 if is_chosen { &mut level } else { &mut walk.listing.unlisted }.push(path);
             }
         }
-        let error = Error::unsupported(format!("folders nest more than {MOST_DEPTH} deep"));
+        let error = Error::unsupported(format!("folders nest more than {MAX_DEPTH} deep"));
         Err(error.at(&self.place.name).with_hint("look for a link that leads back up"))
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::place::Place;
+use super::store_path::StorePath;
 use crate::sync::lock;
 
 /// The overwrites that are under way through one [`Stores`](super::Stores), each by its table.
@@ -18,14 +18,14 @@ type Watch = (String, Weak<AtomicU64>);
 
 impl Overwrites {
     /// For as long as it is held, the result falls to any older version of `table` that is read.
-    pub(super) fn watch(&self, table: &Place, version: u64) -> Arc<AtomicU64> {
+    pub(super) fn watch(&self, table: &StorePath, version: u64) -> Arc<AtomicU64> {
         let (base, mut all) = (Arc::new(AtomicU64::new(version)), lock(&self.0));
         all.retain(|(_, base)| base.strong_count() > 0);
         all.push((table.key(), Arc::downgrade(&base)));
         base
     }
 
-    pub(super) fn note_read(&self, table: &Place, version: u64) {
+    pub(super) fn note_read(&self, table: &StorePath, version: u64) {
         let all = lock(&self.0);
         for base in all.iter().filter(|(key, _)| *key == table.key()).filter_map(|(_, base)| base.upgrade()) {
             base.fetch_min(version, Ordering::Relaxed);

@@ -12,10 +12,10 @@ mod listing;
 mod local;
 mod log;
 mod lost_update;
-mod place;
 mod sink;
 mod snapshot;
 mod store_error;
+mod store_path;
 mod stored;
 mod stores;
 mod table;
@@ -28,7 +28,7 @@ use overhand_sdk::{
 };
 
 pub use format::{FileDecoder, FileEncoder, FileFormat, FilePart};
-use place::Place;
+use store_path::StorePath;
 pub use stored::StoredFile;
 #[cfg(feature = "parquet")]
 pub(crate) use stored::Version;
@@ -69,7 +69,31 @@ impl FileSource {
         Self { stores, ..self }
     }
 
-    /// Skipping a stranger could lose rows, and reading it could invent some.
+    /// Opens just the files at `paths`, which lie within the folder that `input` names, as one table.
+    ///
+    /// It is for a caller that keeps its own list, as a catalog or a table format does. Nothing is listed, no
+    /// name is a glob or hidden, and no log is read. Folders like `day=1` in `paths` give columns as usual.
+    pub async fn open_files(
+        &self,
+        input: &Input,
+        paths: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Table> {
+        input.options.allow_only(&self.read_options)?;
+        let [folder] = Vec::from_iter(input.locations())[..] else {
+            return Err(Error::invalid_argument("a list of files needs one folder, which they lie within"));
+        };
+        let place =
+            StorePath { memory: input.memory.clone(), ..self.stores.resolve(folder, &input.options)? };
+        let listing = listing::of_paths(&place, paths.into_iter().map(Into::into).collect()).await?;
+        self.table_of(vec![(place.into(), listing)], input).await
+    }
+
+    async fn table_of(&self, roots: Vec<(listing::Root, listing::Listing)>, input: &Input) -> Result<Table> {
+        let table = table::FileTable::open(&*self.format, roots, &input.options, input.schema.clone());
+        Ok(Table::new(table.await?.watched_by(self.stores.overwrites.clone())))
+    }
+
+    /// A file of another format is refused: skipping it could lose rows, and reading it could invent some.
     fn refuse_strangers(&self, location: &Location, listing: &listing::Listing) -> Result<()> {
         let find =
             |wanted| listing.files.iter().find(|(path, _)| has_extension(&*self.format, path) == wanted);
@@ -153,12 +177,11 @@ impl DataSource for FileSource {
             self.refuse_strangers(location, &listing)?;
             roots.push((root, listing));
         }
-        let table = table::FileTable::open(&*self.format, roots, &input.options, input.schema.clone());
-        Ok(Table::new(table.await?.watched_by(self.stores.overwrites.clone())))
+        self.table_of(roots, input).await
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
-        let target = Place {
+        let target = StorePath {
             memory: output.memory.clone(),
             ..self.stores.resolve(&output.location, &output.options)?
         };

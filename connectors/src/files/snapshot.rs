@@ -12,7 +12,7 @@ use overhand_sdk::{Error, ErrorKind, Result};
 use super::hive::is_partition_folder;
 use super::listing::{Choice, Listing, Root, Undecided, Walk};
 use super::log::{CommitId, Journal, Log, LogState, legacy};
-use super::place::{Place, is_denied, last_name};
+use super::store_path::{StorePath, is_denied, last_name};
 use super::{FILES_AT_ONCE, foreign};
 
 const MAX_LISTINGS: usize = 6;
@@ -151,7 +151,7 @@ impl Root {
 
     /// Where the root is a partition folder, adds the logs of the table around it, and gives that table's
     /// journals of release 0.1.0.
-    async fn look_above(&self, logs: &mut Logs) -> Result<Vec<(Position, Place)>> {
+    async fn look_above(&self, logs: &mut Logs) -> Result<Vec<(Position, StorePath)>> {
         let (mut journals, mut folder, mut prefix) = (Vec::new(), self.place.clone(), String::new());
         while is_partition_folder(folder.file_name()) {
             prefix = format!("{}/{prefix}", folder.file_name());

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::background::{self, Started};
 use super::compression::Compression;
-use super::place::Place;
 use super::store_error::{changed, store_error};
+use super::store_path::StorePath;
 
 /// A stream from the start begins small, for callers that want only a sample.
 const FIRST_CHUNK: u64 = 256 << 10;
@@ -26,7 +26,7 @@ const CHUNKS_AHEAD: usize = 4;
 /// A file as it was when it was listed. Reading fails if it has changed since.
 #[derive(Clone)]
 pub struct StoredFile {
-    place: Place,
+    place: StorePath,
     version: Version,
     metrics: ScanMetrics,
 }
@@ -57,7 +57,7 @@ impl Version {
 }
 
 impl StoredFile {
-    pub(super) fn new(place: Place, version: Version) -> Self {
+    pub(super) fn new(place: StorePath, version: Version) -> Self {
         Self { place, version, metrics: ScanMetrics::default() }
     }
 
@@ -86,7 +86,7 @@ impl StoredFile {
         self.place.local().is_some()
     }
 
-    pub(super) fn place(&self) -> &Place {
+    pub(super) fn place(&self) -> &StorePath {
         &self.place
     }
 

@@ -11,7 +11,7 @@ use overhand_sdk::{Error, Location, MemoryQuota, Options, Result};
 
 use super::cloud;
 use super::lost_update::Overwrites;
-use super::place::{Place, PlaceKind};
+use super::store_path::{StoreKind, StorePath};
 
 /// The object stores that locations can name.
 ///
@@ -46,14 +46,14 @@ impl Stores {
         self
     }
 
-    pub(super) fn resolve(&self, location: &Location, options: &Options) -> Result<Place> {
+    pub(super) fn resolve(&self, location: &Location, options: &Options) -> Result<StorePath> {
         if location.as_str().is_empty() {
             return Err(Error::invalid_argument("a path is empty"));
         }
         self.place_of(location, options).map_err(|error| error.at(location))
     }
 
-    fn place_of(&self, location: &Location, options: &Options) -> Result<Place> {
+    fn place_of(&self, location: &Location, options: &Options) -> Result<StorePath> {
         let (text, name) = (location.as_str(), location.to_string());
         let as_folder = format!("{text}/");
         let added =
@@ -69,11 +69,11 @@ impl Stores {
             #[cfg(feature = "http")]
             (_, Some("http" | "https")) => {
                 let store = cloud::web(text, options)?;
-                return Ok(Place {
+                return Ok(StorePath {
                     store,
                     path: Path::default(),
                     name,
-                    kind: PlaceKind::Web,
+                    kind: StoreKind::Web,
                     memory: MemoryQuota::default(),
                 });
             }
@@ -85,11 +85,11 @@ impl Stores {
         };
         let path = Path::parse(key.trim_end_matches('/'));
         let path = path.map_err(|_| Error::invalid_argument("this is no valid path"))?;
-        Ok(Place { store, path, name, kind: PlaceKind::Store, memory: MemoryQuota::default() })
+        Ok(StorePath { store, path, name, kind: StoreKind::Store, memory: MemoryQuota::default() })
     }
 }
 
-fn local(path: &LocalPath, name: String) -> Result<Place> {
+fn local(path: &LocalPath, name: String) -> Result<StorePath> {
     // A process substitution leads to a pipe, which has no path to resolve.
     if path.exists() && !path.is_file() && !path.is_dir() {
         return Err(Error::unsupported("this is a pipe or a device, not a file")
@@ -98,11 +98,11 @@ fn local(path: &LocalPath, name: String) -> Result<Place> {
     let local = resolved(path)?;
     let path =
         Path::from_absolute_path(&local).map_err(|error| Error::invalid_argument(error.to_string()))?;
-    Ok(Place {
+    Ok(StorePath {
         store: Arc::new(LocalFileSystem::new()),
         path,
         name,
-        kind: PlaceKind::Local(local),
+        kind: StoreKind::Local(local),
         memory: MemoryQuota::default(),
     })
 }

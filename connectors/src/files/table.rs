@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::hive::{Keys, folders_of_file};
 use super::listing::{Listing, Root};
 use super::lost_update::Overwrites;
-use super::place::PlaceKind;
+use super::store_path::StoreKind;
 use super::stored::Version;
 use super::{FILES_AT_ONCE, FileDecoder, FileFormat, FilePart, StoredFile};
 use crate::sync::lock;
@@ -76,7 +76,7 @@ impl FileTable {
             Arc::new(Schema::new_with_metadata(fields, decoder.schema().metadata().clone()))
         });
         // A web address may differ only in its query, which must not be kept.
-        let version = roots.iter().all(|(root, _)| !matches!(root.place.kind, PlaceKind::Web)).then(|| {
+        let version = roots.iter().all(|(root, _)| !matches!(root.place.kind, StoreKind::Web)).then(|| {
             let places = roots.iter().map(|(root, _)| match root.place.local() {
                 Some(path) => path.to_string_lossy(),
                 None => root.place.name.as_str().into(),

@@ -12,8 +12,8 @@ use overhand_sdk::{MemoryQuota, Result};
 
 use super::background::{self, Started};
 use super::compression::{Compression, Packer};
-use super::place::Place;
 use super::store_error::store_error;
+use super::store_path::StorePath;
 use super::{FileEncoder, local};
 
 /// The smallest part that cloud stores take.
@@ -27,7 +27,7 @@ const PARTS_IN_FLIGHT: usize = 3;
 
 /// A file being written.
 pub struct Upload {
-    place: Place,
+    place: StorePath,
     packer: Option<Packer>,
     target: Target,
     size: u64,
@@ -53,7 +53,7 @@ struct Parts {
 
 impl Upload {
     /// On a store the file appears whole or not at all. A local `place` must be a hidden one.
-    pub(super) fn new(place: Place, compression: Option<Compression>) -> Result<Self> {
+    pub(super) fn new(place: StorePath, compression: Option<Compression>) -> Result<Self> {
         let create = |path: &std::path::Path| local::in_folder_of(path, || File::create(path));
         let file = place.local().map(create).transpose().map_err(|error| place.failed_locally(error))?;
         let target = file.map_or_else(|| Target::Store(Parts::default()), Target::Local);
@@ -168,7 +168,7 @@ fn part_bytes(expected: u64, count: usize) -> usize {
 }
 
 impl Parts {
-    async fn add(&mut self, mut bytes: Bytes, place: &Place) -> Result<()> {
+    async fn add(&mut self, mut bytes: Bytes, place: &StorePath) -> Result<()> {
         while !bytes.is_empty() {
             let room = part_bytes(self.expected, self.count) - self.waiting.content_length();
             if room == 0 {
@@ -180,7 +180,7 @@ impl Parts {
         Ok(())
     }
 
-    async fn send(&mut self, place: &Place) -> Result<()> {
+    async fn send(&mut self, place: &StorePath) -> Result<()> {
         self.wait_until(PARTS_IN_FLIGHT - 1).await?;
         let upload = match &mut self.upload {
             Some(upload) => upload,
@@ -201,7 +201,7 @@ impl Parts {
         Ok(())
     }
 
-    async fn complete(&mut self, place: &Place) -> Result<()> {
+    async fn complete(&mut self, place: &StorePath) -> Result<()> {
         if self.upload.is_none() {
             let whole = std::mem::take(&mut self.waiting).freeze();
             self.e_tag = place.store.put(&place.path, whole).await.map_err(store_error)?.e_tag;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiter::{Jiter, Peek};
 use overhand_sdk::arrow::array::timezone::Tz;
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use overhand_sdk::csv::MAX_COLUMNS;
 use overhand_sdk::types::{MAX_NESTING, check_nesting, children, too_deep};
 use overhand_sdk::{Error, ErrorKind, Result};
 
@@ -15,7 +16,6 @@ use super::reader::{Reader, RowSink};
 use super::rows::{Decoding, Hints, path_of_items, path_of_key};
 use super::settings::Settings;
 use crate::columns::convert::decoded_schema;
-use crate::text::MAX_COLUMNS;
 use crate::text::digits::Digits;
 use crate::text::infer::Evidence;
 use crate::text::rejects::Rejected;

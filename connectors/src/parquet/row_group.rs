@@ -59,12 +59,12 @@ pub(super) fn chunks_in<'a>(
 
 /// About how many bytes the chunks take as Arrow. A dictionary can hide most of them.
 pub(super) fn decoded_size(group: &RowGroupMetaData, mask: &ProjectionMask) -> u64 {
-    const LEAST_PER_VALUE: i64 = 8;
+    const MIN_PER_VALUE: i64 = 8;
     let size = |chunk: &ColumnChunkMetaData| {
         let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
         chunk
             .uncompressed_size()
-            .max(chunk.num_values().saturating_mul(LEAST_PER_VALUE).saturating_add(text))
+            .max(chunk.num_values().saturating_mul(MIN_PER_VALUE).saturating_add(text))
             .unsigned_abs()
     };
     chunks_in(group, mask).map(size).fold(0, u64::saturating_add)

@@ -31,9 +31,6 @@ use overhand_sdk::Estimate;
 use crate::files::compression::Compression;
 use crate::{FilePart, StoredFile};
 
-/// The most columns that a table may have, counting those within others.
-pub(crate) const MAX_COLUMNS: usize = 100_000;
-
 /// The start of `text`, for a message.
 pub(crate) fn excerpt(text: &str) -> String {
     const SHOWN: usize = 40;

@@ -1,6 +1,5 @@
 //! Clean-up that must outlive a dropped query.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use overhand_sdk::futures::FutureExt;
@@ -26,9 +25,4 @@ pub fn clean_up(work: impl Future<Output = ()> + Send + 'static) {
 /// Waits for all clean-up that has started, as a process should before it ends.
 pub async fn cleaned_up() {
     TASKS.wait().await;
-}
-
-/// A number that no other process draws, whatever seeds this one has set.
-pub fn random_id() -> u64 {
-    RandomState::new().hash_one(std::process::id())
 }

@@ -22,10 +22,10 @@ pub mod cli;
 mod copy;
 mod error;
 mod frame;
+mod grace_hash;
 mod installed;
 mod memory;
 mod optimizer;
-mod pieces;
 mod scan;
 mod setup;
 mod shuffle;
@@ -48,11 +48,11 @@ pub use table::OverhandTable;
 /// The parts that `overhand-ballista` of the same version shares. They are no public interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::background::{clean_up, cleaned_up, random_id};
+    pub use crate::background::{clean_up, cleaned_up};
     pub use crate::copy::with_copy_as_insert;
     pub use crate::error::{from_engine, to_engine};
+    pub use crate::grace_hash::{GraceHashExec, emits_build_rows_last};
     pub use crate::memory::{arrow_bytes, task_in};
-    pub use crate::pieces::{PiecewiseExec, emits_build_rows_last};
     pub use crate::scan::{Invalidator, PlannedScan, ScanSpec};
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
     pub use crate::standard::{ExactAggregate, ExactFunction};

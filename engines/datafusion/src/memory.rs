@@ -10,7 +10,7 @@ use overhand_sdk::{BatchStream, Input, MemoryQuota};
 use overhand_shuffle::{MemoryPool, Reservation, TaskContext};
 
 /// A writer gains little from more, so an unlimited pool does not keep a whole shuffle in memory.
-const MOST_PER_WRITER: usize = 256 << 20;
+const MAX_PER_WRITER: usize = 256 << 20;
 
 pub(crate) fn limit_of(pool: &dyn memory_pool::MemoryPool) -> Option<usize> {
     match pool.memory_limit() {
@@ -85,7 +85,7 @@ pub(crate) fn drawing_on(pool: &Arc<dyn memory_pool::MemoryPool>, mut input: Inp
 
 /// The context for one of `tasks` shuffle tasks that run side by side.
 pub fn task_in(context: &datafusion::execution::TaskContext, tasks: usize) -> TaskContext {
-    TaskContext::new(EnginePool::new(context.memory_pool(), tasks, MOST_PER_WRITER))
+    TaskContext::new(EnginePool::new(context.memory_pool(), tasks, MAX_PER_WRITER))
 }
 
 /// What the rows would take in buffers of their own. Slices and views often hold far more.

@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use arrow::array::{Array, RecordBatch};
 use fastrand::Rng;
 
+use crate::arrow::array::{Array, RecordBatch};
 use crate::{CompareOp, Expr, Value, col, lit};
 
 const MAX_BOUNDARY_SPLITS: usize = 4;

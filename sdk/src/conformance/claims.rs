@@ -2,10 +2,9 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::{Array, RecordBatch};
-
 use super::fault;
 use super::rows::Rows;
+use crate::arrow::array::{Array, RecordBatch};
 use crate::{Estimate, Result, SortKey, Statistics, Value, column_index};
 
 fn values_of(rows: &RecordBatch, column: &str) -> Result<Vec<Option<Value>>> {

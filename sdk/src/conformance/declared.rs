@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch, not};
-
 use super::fault;
 use super::rows::Rows;
 use super::sink::{Job, Trial};
+use crate::arrow::array::{Array, BooleanArray, RecordBatch};
+use crate::arrow::compute::{concat_batches, filter_record_batch, not};
 use crate::{Begin, CommitOutcome, Error, Result, SaveMode, Sink, TaskAttempt, column_index};
 
 impl<Open, Read> Trial<'_, Open, Read>

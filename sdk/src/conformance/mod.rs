@@ -24,8 +24,7 @@ mod source;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-
+use crate::arrow::array::RecordBatch;
 use crate::{Error, ErrorKind, Result, Sink, Table};
 
 /// The checks, and their settings. A failure is an [`ErrorKind::External`] that says what is wrong.

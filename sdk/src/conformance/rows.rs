@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::RecordBatch;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-
 use super::fault;
 use crate::Result;
+use crate::arrow::array::RecordBatch;
+use crate::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 #[derive(Default)]
 pub(super) struct Rows(BTreeMap<String, usize>);

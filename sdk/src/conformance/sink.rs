@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-
 use super::rows::Rows;
 use super::{fault, sent};
+use crate::arrow::array::RecordBatch;
 use crate::{
     Begin, CommitMessage, Error, ErrorKind, JobId, Result, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob,
 };

@@ -2,13 +2,13 @@
 
 use std::panic::AssertUnwindSafe;
 
-use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use futures::{FutureExt, TryStreamExt};
 
 use super::cases::Case;
 use super::rows::Rows;
 use super::{Conformance, claims, fault, sent};
+use crate::arrow::array::RecordBatch;
+use crate::arrow::compute::concat_batches;
 use crate::{Error, Predicate, Result, Scan, ScanPlan, Table, column_index};
 
 struct Source {
@@ -111,7 +111,7 @@ impl Source {
         let kept = case.limit.unwrap_or(usize::MAX).min(expected.num_rows());
         claims::check_statistics(&plan.statistics, &expected.slice(0, kept))?;
         if plan.is_sorted {
-            let all = arrow::compute::concat_batches(&expected.schema(), &splits)?;
+            let all = crate::arrow::compute::concat_batches(&expected.schema(), &splits)?;
             claims::check_ordering(&plan.ordering, &all).map_err(|error| error.at("from split to split"))?;
         }
         claims::check_partitioning(&plan.partitioning, &splits)

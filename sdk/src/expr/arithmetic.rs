@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray};
-use arrow::compute::kernels::numeric;
-use arrow::compute::{CastOptions, cast_with_options, nullif};
-use arrow::datatypes::DataType;
-
 use super::coerce::coerce_literal;
 use super::compare::compare_with;
 use super::{ArithmeticOp, CompareOp};
+use crate::arrow::array::{ArrayRef, NullArray};
+use crate::arrow::compute::kernels::numeric;
+use crate::arrow::compute::{CastOptions, cast_with_options, nullif};
+use crate::arrow::datatypes::DataType;
 use crate::{Error, Result, Value, type_name};
 
 pub(super) fn calculate(left: &ArrayRef, op: ArithmeticOp, right: &ArrayRef) -> Result<ArrayRef> {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::timezone::Tz;
-use arrow::array::{
+use crate::arrow::array::timezone::Tz;
+use crate::arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, NullArray,
     StringArray, Time64NanosecondArray, TimestampNanosecondArray,
 };
-use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
-use arrow::datatypes::DataType;
-use arrow::temporal_conversions::date32_to_datetime;
-
+use crate::arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
+use crate::arrow::datatypes::DataType;
+use crate::arrow::temporal_conversions::date32_to_datetime;
 use crate::types::parse_uuid;
 use crate::value::{Family, Fraction, NANOS_PER_DAY, NANOS_PER_SECOND};
 use crate::{Error, ErrorKind, Result, Value, type_name};

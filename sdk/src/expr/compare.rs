@@ -4,19 +4,18 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::hash::Hash;
 
-use arrow::array::{
+use super::CompareOp;
+use super::coerce::{is_binary, repeat};
+use crate::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Datum, Decimal256Array, Float64Array, Scalar,
     downcast_integer_array,
 };
-use arrow::compute::cast;
-use arrow::compute::kernels::cmp;
-use arrow::datatypes::{
+use crate::arrow::compute::cast;
+use crate::arrow::compute::kernels::cmp;
+use crate::arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Float64Type, i256,
 };
-use arrow::error::ArrowError;
-
-use super::CompareOp;
-use super::coerce::{is_binary, repeat};
+use crate::arrow::error::ArrowError;
 use crate::value::{Fraction, compare_floats};
 use crate::{Error, ErrorKind, Result, Value, type_name};
 
@@ -76,7 +75,7 @@ pub(super) fn is_in(array: &ArrayRef, values: &[Value]) -> Result<BooleanArray> 
         BooleanArray::from_unary(truths.as_boolean(), |truth| listed[usize::from(truth)])
     };
     if values.contains(&Value::Null) {
-        return Ok(arrow::compute::or_kleene(&found, &BooleanArray::new_null(found.len()))?);
+        return Ok(crate::arrow::compute::or_kleene(&found, &BooleanArray::new_null(found.len()))?);
     }
     Ok(found)
 }

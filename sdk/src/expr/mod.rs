@@ -18,7 +18,7 @@ use crate::names::quoted;
 use crate::{Error, Result, Value};
 
 /// How deep an expression may nest. Deeper ones are refused before they can exhaust the stack.
-const MOST_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 128;
 
 /// An expression, built in code or parsed from SQL.
 ///
@@ -210,8 +210,8 @@ impl Expr {
 }
 
 pub(crate) fn deeper(depth: usize) -> Result<usize> {
-    if depth >= MOST_DEPTH {
-        let message = format!("the expression nests more than {MOST_DEPTH} levels deep");
+    if depth >= MAX_DEPTH {
+        let message = format!("the expression nests more than {MAX_DEPTH} levels deep");
         return Err(Error::invalid_argument(message).with_hint("split it into several filters"));
     }
     Ok(depth + 1)

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
-use arrow::compute::kernels::comparison::{ilike, like};
-use arrow::compute::{
-    CastOptions, and_kleene, cast, cast_with_options, filter_record_batch, is_null, not, or_kleene,
-};
-use arrow::datatypes::{DataType, SchemaRef};
-use arrow::error::ArrowError;
-
 use super::arithmetic::calculate;
 use super::coerce::{coerce_literal, repeat};
 use super::compare::{compare_columns, compare_with, is_in};
 use super::{Expr, deeper, lit};
+use crate::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
+use crate::arrow::compute::kernels::comparison::{ilike, like};
+use crate::arrow::compute::{
+    CastOptions, and_kleene, cast, cast_with_options, filter_record_batch, is_null, not, or_kleene,
+};
+use crate::arrow::datatypes::{DataType, SchemaRef};
+use crate::arrow::error::ArrowError;
 use crate::{Error, Result, Value, column_index, numeric_text, type_name};
 
 /// A true-or-false expression whose names and types have been checked.

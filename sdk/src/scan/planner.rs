@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::arrow::datatypes::SchemaRef;
 use crate::payload::Payload;
 use crate::{BatchStream, Expr, Result, SortKey, Statistics};
 
@@ -49,6 +49,7 @@ pub trait ScanPlanner: Send + Sync {
 
 /// What a source does with a filter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[doc(alias("TableProviderFilterPushDown", "FilterPushdown"))]
 pub enum Support {
     /// It returns only rows that pass, and all of them.
     Exact,

@@ -1,9 +1,9 @@
 //! Streams of record batches.
 
-use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use crate::arrow::array::RecordBatch;
 use crate::{Error, Result};
 
 /// The rows of one partition.

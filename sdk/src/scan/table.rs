@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::estimate::narrow;
+use crate::arrow::array::RecordBatch;
+use crate::arrow::datatypes::SchemaRef;
+use crate::schema::conform;
 use crate::{
-    BatchStream, Error, ErrorKind, Estimate, Expr, Filter, Predicate, Result, ScanMetrics, ScanPlan,
-    ScanPlanner, ScanRequest, Split, Statistics, Support, column_index, limit_stream,
+    BatchStream, Estimate, Expr, Filter, Predicate, Result, ScanMetrics, ScanPlan, ScanPlanner, ScanRequest,
+    Split, Statistics, Support, column_index, limit_stream,
 };
 
 /// A schema, some partitions, and a stream of batches for each. Clones share the source.
@@ -177,7 +178,7 @@ impl Scan {
         let mut plan = self.0.table.0.plan(&self.0.request).await?;
         self.adjust(&mut plan.statistics);
         plan.splits.iter_mut().for_each(|split| self.adjust(split.statistics_mut()));
-        let kept = plan.ordering.iter().take_while(|key| self.returns(&key.column));
+        let kept = plan.ordering.iter().take_while(|key| key.position.is_none() && self.returns(&key.column));
         plan.ordering.truncate(kept.count());
         plan.is_sorted &= !plan.ordering.is_empty();
         if !plan.partitioning.iter().all(|column| self.returns(column)) {
@@ -191,7 +192,7 @@ impl Scan {
         let parts = self.0.clone();
         let batches = parts.table.0.read(split, &parts.request).await?;
         let complete = move |batch: Result<RecordBatch>| {
-            let mut batch = conform(batch?, &parts.request.schema)?;
+            let mut batch = conform(batch?, &parts.request.schema, "the source")?;
             parts.request.metrics.add_rows_read(batch.num_rows());
             if let Some(predicate) = &parts.left_over {
                 batch = predicate.filter(&batch)?;
@@ -259,22 +260,4 @@ impl Scan {
             };
         }
     }
-}
-
-/// Holds a source to the schema that it promised. Columns in another order would be a silent misread.
-pub(super) fn conform(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    if batch.schema_ref() == schema {
-        return Ok(batch);
-    }
-    let names = |schema: &SchemaRef| -> Vec<String> {
-        schema.fields().iter().map(|field| field.name().clone()).collect()
-    };
-    let broken = |why: String| Error::new(ErrorKind::External, format!("the source broke its schema: {why}"));
-    let (returned, asked) = (names(batch.schema_ref()), names(schema));
-    if returned != asked {
-        return Err(broken(format!("it returned {returned:?} when asked for {asked:?}")));
-    }
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)
-        .map_err(|why| broken(why.to_string()))
 }

@@ -1,13 +1,10 @@
 //! The four short ways to write a source. Each is adapted to [`ScanPlanner`].
 
-use std::hash::{BuildHasher, RandomState};
-
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::StreamExt;
 
-use super::table::conform;
+use crate::arrow::array::RecordBatch;
+use crate::arrow::datatypes::SchemaRef;
 use crate::{
     BatchStream, Error, Expr, Filter, Result, ScanPlan, ScanPlanner, ScanRequest, Split, Statistics, Support,
     Table, batch_stream,
@@ -137,7 +134,9 @@ impl ScanPlanner for Tier {
         match self {
             Self::Whole(source) => {
                 let (schema, columns) = (source.schema(), columns.clone());
-                let project = move |batch| Ok(conform(batch?, &schema)?.project(&columns)?);
+                let project = move |batch| {
+                    Ok(crate::schema::conform(batch?, &schema, "the source")?.project(&columns)?)
+                };
                 Ok(source.scan(partition).await?.map(project).boxed())
             }
             Self::Pruned(source) => source.scan(partition, columns).await,
@@ -205,10 +204,6 @@ impl Table {
 
     /// A table over batches in memory, with a list of them for each partition.
     pub fn from_batches(schema: SchemaRef, partitions: Vec<Vec<RecordBatch>>) -> Self {
-        Self::from_scan(InMemory {
-            schema,
-            partitions,
-            version: RandomState::new().hash_one(std::process::id()),
-        })
+        Self::from_scan(InMemory { schema, partitions, version: crate::random_id() })
     }
 }

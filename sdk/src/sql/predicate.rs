@@ -2,18 +2,18 @@
 
 use std::str::FromStr;
 
-use arrow::datatypes::{DataType, TimeUnit};
 use sqlparser::ast::{self, BinaryOperator as Op, UnaryOperator};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::schema::arrow_type;
+use crate::arrow::datatypes::{DataType, TimeUnit};
 use crate::expr::{Expr, coerce_literal, col, deeper, lit};
 use crate::{Error, Result, Value};
 
 /// Each operator can add a level to sqlparser's tree, which it drops by recursion.
-const MOST_OPERATORS: usize = 4096;
+const MAX_OPERATORS: usize = 4096;
 
 fn parser_for(text: &str) -> Result<Parser<'static>, ParserError> {
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location()?;
@@ -27,8 +27,8 @@ fn parser_for(text: &str) -> Result<Parser<'static>, ParserError> {
         }
         starts_list_item = *token == Token::Comma;
     }
-    if operators > MOST_OPERATORS {
-        let message = format!("it has more than {MOST_OPERATORS} words and operators");
+    if operators > MAX_OPERATORS {
+        let message = format!("it has more than {MAX_OPERATORS} words and operators");
         return Err(ParserError::ParserError(message));
     }
     Ok(Parser::new(&GenericDialect).with_tokens_with_locations(tokens))

@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{
-    DataType, Decimal128Type, Field, IntervalUnit, Schema, SchemaRef, TimeUnit,
-    validate_decimal_precision_and_scale,
-};
 use sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
+use crate::arrow::datatypes::{
+    DataType, Decimal128Type, Field, IntervalUnit, Schema, SchemaRef, TimeUnit,
+    validate_decimal_precision_and_scale,
+};
 use crate::types::{JSON, MAX_NESTING, UUID, levels_of, too_deep, with_extension};
 use crate::{Error, Result};
 

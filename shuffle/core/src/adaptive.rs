@@ -5,6 +5,8 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
+use overhand_sdk::size::even_shares;
+
 use crate::{MapStatus, PartitionId, PartitionSize, ReadRange, ShuffleHandle};
 
 /// The exact size of every partition of a shuffle, and plans for reading it in even shares.
@@ -34,7 +36,11 @@ impl ShuffleSizes {
         }
         let mut filled: Vec<_> = totals.into_values().collect();
         filled.sort_unstable_by_key(|size| size.partition);
-        Self { filled: filled.into(), partitions, maps: shuffle.maps(), statuses: statuses.into() }
+        let maps = match shuffle.maps() {
+            ShuffleHandle::UNCOUNTED => statuses.last().map_or(0, |last| last.map().0.saturating_add(1)),
+            count => count,
+        };
+        Self { filled: filled.into(), partitions, maps, statuses: statuses.into() }
     }
 
     /// The partitions in `range` that have rows.
@@ -63,7 +69,7 @@ impl ShuffleSizes {
         self.statuses.iter().map(MapStatus::bytes).fold(0, u64::saturating_add)
     }
 
-    /// Joins adjacent partitions into even ranges of about `target_bytes`, or less.
+    /// Coalesces adjacent partitions into even ranges of about `target_bytes`, or less.
     ///
     /// The ranges cover every partition once, in order, and none is split, so keys stay together.
     pub fn coalesce(&self, target_bytes: NonZeroU64) -> Vec<ReadRange> {
@@ -72,7 +78,7 @@ impl ShuffleSizes {
 
     fn coalesce_within(&self, within: Range<u32>, target_bytes: NonZeroU64) -> Vec<ReadRange> {
         let filled = self.filled(&(PartitionId(within.start)..PartitionId(within.end)));
-        let shares = even_ranges(&filled.iter().map(|size| size.bytes).collect::<Vec<_>>(), target_bytes);
+        let shares = shares_of_size(&filled.iter().map(|size| size.bytes).collect::<Vec<_>>(), target_bytes);
         let cuts = shares.iter().skip(1).map(|share| filled[share.start as usize].partition.0);
         let bounds: Vec<u32> = [within.start].into_iter().chain(cuts).chain([within.end]).collect();
         bounds
@@ -104,7 +110,7 @@ impl ShuffleSizes {
         let (mut plan, mut next) = (Vec::new(), 0);
         for (partition, bytes) in by_map {
             plan.extend(self.coalesce_within(next..partition.0, target_bytes));
-            let maps = even_ranges(&bytes, target_bytes).into_iter();
+            let maps = shares_of_size(&bytes, target_bytes).into_iter();
             plan.extend(maps.map(|maps| ReadRange::from(partition).of_maps(maps)));
             next = partition.0 + 1;
         }
@@ -113,19 +119,9 @@ impl ShuffleSizes {
     }
 }
 
-/// Gives each item to the equal share of the total in which its middle lies.
-pub fn even_ranges(sizes: &[u64], target: NonZeroU64) -> Vec<Range<u32>> {
-    let total: u128 = sizes.iter().map(|size| u128::from(*size)).sum();
-    let shares = total.div_ceil(target.get().into());
-    let share_bytes = total.div_ceil(shares.max(1)).max(1);
-    let (mut ranges, mut before, mut last_share) = (Vec::<Range<u32>>::new(), 0, None);
-    for (size, at) in sizes.iter().map(|size| u128::from(*size)).zip(0..) {
-        let share = if size == 0 { last_share } else { Some((before + size / 2) / share_bytes) };
-        match ranges.last_mut() {
-            Some(range) if last_share.is_none() || share == last_share => range.end = at + 1,
-            _ => ranges.push(at..at + 1),
-        }
-        (before, last_share) = (before + size, share);
-    }
-    ranges
+/// [`even_shares`] of about `target` bytes each.
+pub fn shares_of_size(sizes: &[u64], target: NonZeroU64) -> Vec<Range<u32>> {
+    let total = sizes.iter().copied().fold(0, u64::saturating_add);
+    let shares = even_shares(sizes, total.div_ceil(target.get()));
+    shares.into_iter().map(|share| share.start as u32..share.end as u32).collect()
 }

@@ -1,7 +1,7 @@
 //! What a shuffle does to its rows, and the handle of a registered one.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Error, Result, SortKey};
@@ -9,8 +9,9 @@ use overhand_sdk::{Error, Result, SortKey};
 use crate::block::Format;
 use crate::combine::Combiner;
 use crate::keys::KeyEncoder;
-use crate::plain::plain_schema;
-use crate::{Aggregation, Partitioner, Serializer, ShuffleId};
+use crate::normalize::normalized_schema;
+use crate::sync::lock;
+use crate::{Aggregation, MapId, Partitioner, Serializer, ShuffleId};
 
 /// Describes a shuffle. It is checked when it is registered.
 #[derive(Debug, Clone)]
@@ -117,10 +118,10 @@ pub struct ShuffleHandle(pub(crate) Arc<Registered>);
 #[derive(Debug)]
 pub(crate) struct Registered {
     id: ShuffleId,
-    maps: u32,
+    maps: Mutex<Maps>,
     dependency: ShuffleDependency,
     choice: WriterChoice,
-    pub(crate) plain_input: SchemaRef,
+    pub(crate) normalized_input: SchemaRef,
     pub(crate) combiner: Option<Arc<Combiner>>,
     /// What the blocks hold: states where writers combine, else input rows.
     pub(crate) stored: Format,
@@ -128,7 +129,17 @@ pub(crate) struct Registered {
     pub(crate) ordering: Option<Arc<KeyEncoder>>,
 }
 
+#[derive(Debug)]
+struct Maps {
+    count: u32,
+    last_started: Option<MapId>,
+}
+
 impl ShuffleHandle {
+    /// Stands for the number of maps while that is not known. Any map may then be written, and readers must
+    /// name their maps until [`set_maps`](Self::set_maps) is called.
+    pub const UNCOUNTED: u32 = u32::MAX;
+
     /// Checks `dependency`. A [`ShuffleManager`](crate::ShuffleManager) calls this to register it.
     pub fn new(
         id: ShuffleId,
@@ -140,30 +151,31 @@ impl ShuffleHandle {
         if partitioner.partitions() == 0 {
             return Err(Error::invalid_argument("a shuffle needs at least one partition"));
         }
-        let plain_input = plain_schema(schema)?;
+        let normalized_input = normalized_schema(schema)?;
         partitioner.check(schema)?;
         let combiner = combiner_for(&dependency)?;
-        let (output, plain_output) =
-            combiner.as_ref().map_or((schema, &plain_input), |c| (&c.output, &c.plain_output));
-        let (stored, plain) = match &combiner {
+        let (output, normalized_output) =
+            combiner.as_ref().map_or((schema, &normalized_input), |c| (&c.output, &c.normalized_output));
+        let (stored, normalized) = match &combiner {
             Some(combiner) if dependency.map_side_combine => (&combiner.states, &combiner.states),
-            _ => (schema, &plain_input),
+            _ => (schema, &normalized_input),
         };
         let ordering = match key_ordering.is_empty() {
             true => None,
-            false => Some(Arc::new(KeyEncoder::new(plain_output, key_ordering)?)),
+            false => Some(Arc::new(KeyEncoder::new(normalized_output, key_ordering)?)),
         };
-        let stored = Format { serializer: *serializer, schema: stored.clone(), plain: plain.clone() };
+        let stored =
+            Format { serializer: *serializer, schema: stored.clone(), normalized: normalized.clone() };
         if *serializer == Serializer::ArrowIpc {
             crate::block::check_ipc_schema(&stored.schema)?;
         }
         let output = output.clone();
         Ok(Self(Arc::new(Registered {
             id,
-            maps,
+            maps: Mutex::new(Maps { count: maps, last_started: None }),
             dependency,
             choice,
-            plain_input,
+            normalized_input,
             combiner,
             stored,
             output,
@@ -176,9 +188,34 @@ impl ShuffleHandle {
         self.0.id
     }
 
-    /// How many map tasks write it.
+    /// How many map tasks write it, or [`UNCOUNTED`](Self::UNCOUNTED).
     pub fn maps(&self) -> u32 {
-        self.0.maps
+        lock(&self.0.maps).count
+    }
+
+    /// Says that maps `0..count` write a shuffle that was registered as [`UNCOUNTED`](Self::UNCOUNTED).
+    /// It refuses a count that would leave out a map that has been given a writer.
+    pub fn set_maps(&self, count: u32) -> Result<()> {
+        let mut maps = lock(&self.0.maps);
+        let why = match maps.last_started.filter(|last| last.0 >= count) {
+            _ if ![Self::UNCOUNTED, count].contains(&maps.count) => format!("it has {}", maps.count),
+            Some(last) => format!("map {last} has been given a writer"),
+            None => {
+                maps.count = count;
+                return Ok(());
+            }
+        };
+        Err(Error::invalid_argument(format!("shuffle {} cannot have {count} maps: {why}", self.id())))
+    }
+
+    pub(crate) fn start_map(&self, map: MapId) -> Result<()> {
+        let mut maps = lock(&self.0.maps);
+        if map.0 >= maps.count {
+            let message = format!("there is no map {map}: shuffle {} has {}", self.id(), maps.count);
+            return Err(Error::invalid_argument(message));
+        }
+        maps.last_started = maps.last_started.max(Some(map));
+        Ok(())
     }
 
     /// How many partitions it has.
@@ -198,8 +235,8 @@ impl ShuffleHandle {
 
     /// The normalized form of the batches that writers take.
     #[doc(hidden)]
-    pub fn plain_input(&self) -> &SchemaRef {
-        &self.0.plain_input
+    pub fn normalized_input(&self) -> &SchemaRef {
+        &self.0.normalized_input
     }
 
     /// The schema of the batches that readers return.
@@ -218,8 +255,12 @@ fn combiner_for(dependency: &ShuffleDependency) -> Result<Option<Arc<Combiner>>>
     let combiner = Combiner::new(aggregation, &dependency.schema)?;
     let keys = Arc::new(combiner.output.project(&(0..combiner.key_count()).collect::<Vec<_>>())?);
     let partitioner = &dependency.partitioner;
+    let reads_only_keys = match partitioner.key_columns(&dependency.schema) {
+        Some(columns) => columns.iter().all(|column| combiner.key_columns.contains(column)),
+        None => partitioner.check(&keys).is_ok(),
+    };
     if partitioner.partitions() > 1
-        && (keys.fields().is_empty() || !partitioner.is_repeatable() || partitioner.check(&keys).is_err())
+        && (keys.fields().is_empty() || !partitioner.is_repeatable() || !reads_only_keys)
     {
         return Err(Error::invalid_argument("the partitioner could spread a group over several partitions")
             .with_hint("partition by the aggregation's keys, or into one partition"));

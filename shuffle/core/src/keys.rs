@@ -8,11 +8,11 @@ use overhand_sdk::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type, Schema,
 };
 use overhand_sdk::arrow::row::{RowConverter, Rows, SortField};
-use overhand_sdk::{Result, SortKey, column_index};
+use overhand_sdk::{Result, SortKey, column_at, column_index};
 
 type F16 = <Float16Type as ArrowPrimitiveType>::Native;
 
-/// A plain array with one NaN, above all numbers, and one zero.
+/// A normalized array with one NaN, above all numbers, and one zero.
 pub fn canonical(array: &ArrayRef) -> Result<ArrayRef> {
     macro_rules! floats {
         ($t:ty, $nan:expr, $zero:expr) => {{
@@ -37,15 +37,37 @@ pub fn canonical(array: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-fn has_floats(plain: &DataType) -> bool {
-    match plain {
+fn has_floats(normalized: &DataType) -> bool {
+    match normalized {
         DataType::List(item) | DataType::LargeList(item) => has_floats(item.data_type()),
         DataType::Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
         other => other.is_floating(),
     }
 }
 
-/// Turns the key columns of plain batches into comparable bytes. These are never stored.
+/// Some columns, either by name or by position.
+#[derive(Debug, Clone)]
+pub(crate) struct Columns {
+    pub(crate) names: Vec<String>,
+    pub(crate) positions: Vec<usize>,
+}
+
+impl Columns {
+    pub(crate) fn named(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { names: names.into_iter().map(Into::into).collect(), positions: Vec::new() }
+    }
+
+    pub(crate) fn at(positions: impl IntoIterator<Item = usize>) -> Self {
+        Self { names: Vec::new(), positions: positions.into_iter().collect() }
+    }
+
+    pub(crate) fn find_in(&self, schema: &Schema) -> Result<Vec<usize>> {
+        let by_name = self.names.iter().map(|name| column_index(schema, name));
+        by_name.chain(self.positions.iter().map(|at| column_at(schema, *at))).collect()
+    }
+}
+
+/// Turns the key columns of normalized batches into comparable bytes. These are never stored.
 #[derive(Debug)]
 pub struct KeyEncoder {
     columns: Vec<usize>,
@@ -53,19 +75,19 @@ pub struct KeyEncoder {
 }
 
 impl KeyEncoder {
-    pub(crate) fn new(plain: &Schema, keys: &[SortKey]) -> Result<Self> {
-        let columns: Vec<_> =
-            keys.iter().map(|key| column_index(plain, &key.column)).collect::<Result<_>>()?;
+    pub(crate) fn new(normalized: &Schema, keys: &[SortKey]) -> Result<Self> {
+        let columns: Vec<_> = keys.iter().map(|key| key.index_in(normalized)).collect::<Result<_>>()?;
         let fields = columns.iter().zip(keys).map(|(column, key)| {
             let options = SortOptions::new(key.descending, key.nulls_first);
-            SortField::new_with_options(plain.field(*column).data_type().clone(), options)
+            SortField::new_with_options(normalized.field(*column).data_type().clone(), options)
         });
         Ok(Self { converter: RowConverter::new(fields.collect())?, columns })
     }
 
     /// Keys that are the given columns, ascending.
-    pub fn ascending(plain: &Schema, columns: Vec<usize>) -> Result<Self> {
-        let fields = columns.iter().map(|column| SortField::new(plain.field(*column).data_type().clone()));
+    pub fn ascending(normalized: &Schema, columns: Vec<usize>) -> Result<Self> {
+        let fields =
+            columns.iter().map(|column| SortField::new(normalized.field(*column).data_type().clone()));
         Ok(Self { converter: RowConverter::new(fields.collect())?, columns })
     }
 
@@ -73,18 +95,20 @@ impl KeyEncoder {
         &self.converter
     }
 
+    /// An empty set of keys, to push onto.
     pub fn no_rows(&self) -> Rows {
         self.converter.empty_rows(0, 0)
     }
 
-    pub(crate) fn append(&self, rows: &mut Rows, plain: &RecordBatch) -> Result<()> {
-        let keys = self.columns.iter().map(|column| canonical(plain.column(*column)));
+    pub(crate) fn append(&self, rows: &mut Rows, normalized: &RecordBatch) -> Result<()> {
+        let keys = self.columns.iter().map(|column| canonical(normalized.column(*column)));
         Ok(self.converter.append(rows, &keys.collect::<Result<Vec<_>>>()?)?)
     }
 
-    pub fn encode(&self, plain: &RecordBatch) -> Result<Rows> {
+    /// The key of each row, as bytes that compare in its order.
+    pub fn encode(&self, normalized: &RecordBatch) -> Result<Rows> {
         let mut rows = self.no_rows();
-        self.append(&mut rows, plain)?;
+        self.append(&mut rows, normalized)?;
         Ok(rows)
     }
 }

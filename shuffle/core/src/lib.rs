@@ -28,33 +28,30 @@
 //! # }) }
 //! ```
 //!
-//! The feature `object-store` adds shuffles that are kept in one.
+//! | feature | gives |
+//! | --- | --- |
+//! | `arrow-59`, the default, or `arrow-60` | that version of [`arrow`]. One is needed, and 60 wins |
+//! | `object-store` | shuffles that are kept in one |
 
 mod adaptive;
 mod block;
 mod cancel;
 mod combine;
 mod dependency;
-#[doc(hidden)]
 mod generate;
 mod ids;
 #[doc(hidden)]
 pub mod internal;
-#[doc(hidden)]
 mod keys;
 mod manager;
 mod memory;
+mod normalize;
 mod partition;
-#[doc(hidden)]
-mod plain;
 mod reader;
 mod resolver;
-#[doc(hidden)]
 mod scratch;
-#[doc(hidden)]
 mod spill;
 mod status;
-#[doc(hidden)]
 mod sync;
 mod task;
 mod writer;
@@ -66,7 +63,7 @@ pub use overhand_sdk as sdk;
 pub use overhand_sdk::{BatchStream, Error, ErrorKind, Result, SortKey, arrow, async_trait, futures};
 
 pub use adaptive::ShuffleSizes;
-pub use block::Serializer;
+pub use block::{PackedDecoder, PackedEncoder, Serializer};
 pub use combine::{Accumulator, Aggregate, Aggregation, Aggregator, avg, count, count_rows, max, min, sum};
 pub use dependency::{HandleKind, ShuffleDependency, ShuffleHandle, WriterChoice};
 pub use ids::{MapId, PartitionId, ShuffleId};

@@ -9,7 +9,7 @@ use overhand_sdk::{Error, Result};
 use crate::sync::lock;
 
 /// A consumer gets this much even while others still hold more than their share.
-const MOST_GUARANTEED: usize = 4 << 20;
+const MAX_GUARANTEED: usize = 4 << 20;
 
 /// Grants memory to writers and readers. Implement it to draw on an engine's own pool.
 pub trait MemoryPool: Send + Sync + fmt::Debug {
@@ -142,7 +142,7 @@ impl Reservation for Share {
     fn try_resize(&mut self, bytes: usize) -> bool {
         let mut usage = lock(&self.budget.usage);
         let (fair, total) = (self.fair(&usage), (usage.held - self.held).saturating_add(bytes));
-        let is_guaranteed = self.kind == Kind::Consumer && bytes <= MOST_GUARANTEED.min(fair / 4);
+        let is_guaranteed = self.kind == Kind::Consumer && bytes <= MAX_GUARANTEED.min(fair / 4);
         let granted = bytes <= self.held || is_guaranteed || (bytes <= fair && total <= self.budget.limit);
         if granted {
             self.held = bytes;
@@ -230,9 +230,9 @@ impl Drop for Lease {
 }
 
 /// Rows held at once are indexed by 32 bits, so every consumer spills here, whatever its pool grants.
-pub(crate) const MOST_HELD: usize = 1 << 30;
+pub(crate) const MAX_HELD: usize = 1 << 30;
 
 /// Whether `reservation` now holds `bytes`.
 pub fn may_hold(reservation: &mut dyn Reservation, bytes: usize) -> bool {
-    bytes < MOST_HELD && reservation.try_resize(bytes)
+    bytes < MAX_HELD && reservation.try_resize(bytes)
 }

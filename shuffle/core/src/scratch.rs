@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use overhand_sdk::random_id;
 use overhand_sdk::{Error, Result};
 
 const PREFIX: &str = "overhand-scratch-";
@@ -54,6 +55,7 @@ impl Scratch {
         &self.folders[turn % self.folders.len()].path
     }
 
+    /// The private folder on each disk.
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
         self.folders.iter().map(|folder| folder.path.as_path())
     }
@@ -111,16 +113,12 @@ fn remove_abandoned(parent: &Path) {
     }
 }
 
-/// A number that no other process draws, whatever seeds this one has set.
-pub fn random_id() -> u64 {
-    use std::hash::BuildHasher;
-    std::hash::RandomState::new().hash_one(std::process::id())
-}
-
+/// `error`, naming `path`.
 pub fn io_error(error: io::Error, path: &Path) -> Error {
     Error::from(error).at(path.display())
 }
 
+/// For removals: what is gone already is no failure.
 pub fn unless_missing(outcome: io::Result<()>, path: &Path) -> Result<()> {
     match outcome {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(io_error(error, path)),

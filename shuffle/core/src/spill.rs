@@ -18,13 +18,14 @@ use crate::scratch::{Scratch, io_error};
 pub(crate) const WRITE_BUFFER: usize = 256 << 10;
 const READ_BUFFER: u64 = 64 << 10;
 /// How many runs are merged at once. More go in several passes.
-pub(crate) const MOST_MERGED: usize = 64;
+pub(crate) const MAX_MERGED: usize = 64;
 
 struct Stored {
     file: File,
     folder: PathBuf,
 }
 
+/// One file that holds all of a task's runs.
 pub struct SpillFile {
     stored: Arc<Stored>,
     buffer: BufWriter<SharedFile>,
@@ -83,6 +84,7 @@ impl Stored {
     }
 }
 
+/// A stretch of a spill file, which keeps the file alive.
 #[derive(Clone)]
 pub struct SpilledRun {
     stored: Arc<Stored>,
@@ -95,13 +97,14 @@ impl SpilledRun {
         self.largest_block
     }
 
-    pub fn len(&self) -> u64 {
+    /// Its size on disk.
+    pub fn bytes(&self) -> u64 {
         self.range.end - self.range.start
     }
 
     /// Takes up to `most` bytes off the front.
     pub(crate) fn read(&mut self, most: u64) -> Result<Bytes> {
-        let mut bytes = vec![0; most.min(self.len()) as usize];
+        let mut bytes = vec![0; most.min(self.bytes()) as usize];
         let outcome = self.stored.file.read_exact_at(&mut bytes, self.range.start);
         outcome.map_err(|error| self.stored.failed(error))?;
         self.range.start += bytes.len() as u64;
@@ -111,7 +114,7 @@ impl SpilledRun {
     /// Reads the run as packed blocks.
     pub fn into_frames(self) -> RunFrames {
         let mut frames = Frames::new(Serializer::Packed);
-        frames.expect(self.len());
+        frames.expect(self.bytes());
         RunFrames { run: self, frames }
     }
 }
@@ -122,10 +125,10 @@ pub struct RunFrames {
 }
 
 impl RunFrames {
-    pub fn next(&mut self) -> Result<Option<Frame>> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame>> {
         while self.frames.remaining() > 0 {
-            match self.frames.next() {
-                Ok(None) if self.run.len() > 0 => self.frames.feed(self.run.read(READ_BUFFER)?),
+            match self.frames.next_frame() {
+                Ok(None) if self.run.bytes() > 0 => self.frames.feed(self.run.read(READ_BUFFER)?),
                 Ok(Some(frame)) => return Ok(Some(frame)),
                 Ok(None) => return Err(self.damaged(damaged("it ends early"))),
                 Err(error) => return Err(self.damaged(error)),

@@ -14,7 +14,7 @@ mod threads;
 
 pub use api::Dataset;
 #[doc(hidden)]
-pub use api::check_side_outputs;
+pub use api::{check_side_outputs, real_path};
 pub use history::{Event, History, JobLog, JobState, JobSummary, TaskRecord};
 pub use join::{JoinKey, JoinKind};
 pub use pipe::{Pipe, PipeFormat};

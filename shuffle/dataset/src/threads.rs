@@ -10,7 +10,7 @@ use overhand_shuffle_core::internal::cancelled;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-pub(crate) const MOST_THREADS: usize = 1024;
+pub(crate) const MAX_THREADS: usize = 1024;
 /// Enough for the deepest plan, unoptimised. Only what is used takes memory.
 const STACK_BYTES: usize = 32 << 20;
 

@@ -8,9 +8,9 @@ mod chunk;
 mod digest;
 #[doc(hidden)]
 mod local;
-mod place;
 #[doc(hidden)]
-mod shape;
+mod partitioning;
+mod place;
 
 pub use cache::{
     BlockId, BlockManager, DatasetId, MemoryForm, StorageConfig, StorageLevel, StorageUsage, TopologyMapper,
@@ -25,5 +25,5 @@ pub mod internal {
     pub use crate::checkpoint::{Draft, Origin, table_of, unix_ms};
     pub use crate::digest::{Digest, Encode};
     pub use crate::local::LocalFolder;
-    pub use crate::shape::Shape;
+    pub use crate::partitioning::Partitioning;
 }

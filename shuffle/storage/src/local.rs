@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use overhand_sdk::random_id;
 use overhand_sdk::{Folder, FolderWriter, Result, async_trait};
-use overhand_shuffle_core::internal::{Scratch, io_error, random_id, unless_missing};
+use overhand_shuffle_core::internal::{Scratch, io_error, unless_missing};
 use tempfile::{PathPersistError, TempPath};
 
 /// The name that a file will have. Until it is whole it is `.<name>.<random>.tmp`, so that two writers of one name

@@ -9,6 +9,7 @@ use crate::local::LocalFolder;
 /// A folder or URL, with the options of its store. Any path or text turns into one.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[doc(alias = "CheckpointDir")]
 pub struct Place {
     /// The folder or URL.
     pub location: Location,

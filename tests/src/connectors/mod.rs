@@ -11,6 +11,7 @@ mod json;
 mod json_files;
 mod memory;
 mod outputs;
+mod own_files;
 mod parquet;
 mod parquet_meaning;
 mod parquet_pages;

@@ -44,9 +44,9 @@ impl Faults {
     }
 
     fn happens(&self, fault: &'static str) -> bool {
-        const MOST_FAULTS: usize = 8;
+        const MAX_FAULTS: usize = 8;
         let struck = &mut *self.struck.lock().unwrap();
-        let happens = struck.len() < MOST_FAULTS && self.draw(self.rarity as usize) == 0;
+        let happens = struck.len() < MAX_FAULTS && self.draw(self.rarity as usize) == 0;
         struck.extend(happens.then_some(fault));
         happens
     }

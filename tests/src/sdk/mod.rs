@@ -2,5 +2,6 @@
 
 mod conformance;
 mod predicates;
+#[cfg(feature = "all-crates")]
 mod registry;
 mod tiers;

@@ -213,5 +213,5 @@ async fn a_source_that_breaks_its_schema_is_caught() {
     }
 
     let table = Table::from_scan(Swapped(rows(&mut Rng::with_seed(0))));
-    fails(table.scan().build().unwrap().collect().await, &["broke its schema", r#"["b", "a""#]);
+    fails(table.scan().build().unwrap().collect().await, &["broke its schema", "(b BIGINT, a BIGINT"]);
 }

@@ -2,12 +2,15 @@
 
 mod adaptive;
 mod aggregates;
+mod codec;
+mod engines;
 mod failures;
 mod files;
 mod partitioners;
 mod pitfalls;
 mod property;
 mod runs;
+#[cfg(feature = "all-crates")]
 mod spark;
 mod storage;
 

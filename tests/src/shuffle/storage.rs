@@ -106,6 +106,7 @@ fn in_a_store_the_first_attempt_stands_until_it_is_spoiled() {
     }
 }
 
+#[cfg(feature = "all-crates")]
 #[tokio::test]
 async fn a_session_never_reads_what_a_killed_run_left_in_shared_storage() {
     let (folder, store): (_, Arc<dyn ObjectStore>) =

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{ArrayRef, RecordBatch};
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
-use overhand_sdk::{Error, Input, Result};
+use overhand_sdk::{Error, Result};
 
 /// A batch of nullable columns: `batch!("a" => Int32Array::from(vec![1]))`.
 macro_rules! batch {
@@ -28,7 +28,8 @@ pub(crate) fn data_file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("data").join(name)
 }
 
-pub(crate) async fn read(input: impl Into<Input>) -> Result<Vec<RecordBatch>> {
+#[cfg(feature = "all-crates")]
+pub(crate) async fn read(input: impl Into<overhand_sdk::Input>) -> Result<Vec<RecordBatch>> {
     overhand_cli::registry().open(input).await?.scan().build()?.collect().await
 }
 

@@ -6,7 +6,7 @@
 use overhand_sdk::{Error, Result};
 use serde::Deserialize;
 
-use crate::files::place::Place;
+use crate::files::store_path::StorePath;
 
 const PREFIX: &str = "_overhand-commit-";
 const SUFFIX: &str = ".json";
@@ -31,7 +31,7 @@ pub(in crate::files) fn is_unfinished(name: &str) -> bool {
 }
 
 /// The paths that it hides, within its folder. `None` if it is gone.
-pub(in crate::files) async fn read(journal: &Place) -> Result<Option<Vec<String>>> {
+pub(in crate::files) async fn read(journal: &StorePath) -> Result<Option<Vec<String>>> {
     let Some(json) = journal.get().await? else { return Ok(None) };
     match serde_json::from_slice::<Journal>(&json) {
         Ok(Journal { version: VERSION, ignore }) => Ok(Some(ignore)),

@@ -16,7 +16,7 @@ mod state;
 use overhand_sdk::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::place::{Creation, Place};
+use super::store_path::{Creation, StorePath};
 use names::Name;
 pub(super) use names::{Action, Attempt, CommitId, PART_PREFIX, Record, parse_id};
 pub(super) use state::LogState;
@@ -32,18 +32,18 @@ pub(super) struct Journal {
 }
 
 #[derive(Clone)]
-pub(super) struct Log(Place);
+pub(super) struct Log(StorePath);
 
 impl Log {
-    pub(super) fn of(table: &Place) -> Result<Self> {
+    pub(super) fn of(table: &StorePath) -> Result<Self> {
         table.child(LOG_FOLDER).map(Self)
     }
 
-    pub(super) fn table(&self) -> Place {
+    pub(super) fn table(&self) -> StorePath {
         self.0.parent()
     }
 
-    fn file(&self, name: Name) -> Result<Place> {
+    fn file(&self, name: Name) -> Result<StorePath> {
         self.0.child(&name.to_string())
     }
 
@@ -99,7 +99,12 @@ impl Log {
 
     /// Tries to make `record` the one after `state`. Only reading the log tells whether it has become so.
     /// `scratch` is the writer's staging folder.
-    pub(super) async fn claim(&self, state: &LogState, record: Record, scratch: &Place) -> Result<Creation> {
+    pub(super) async fn claim(
+        &self,
+        state: &LogState,
+        record: Record,
+        scratch: &StorePath,
+    ) -> Result<Creation> {
         self.seal(state).await?;
         let content = format!("{}\n", Name::Record(record));
         self.file(Name::Claim(record.version))?.create(content.into(), scratch).await
@@ -118,7 +123,12 @@ impl Log {
         Ok(())
     }
 
-    pub(super) async fn write_journal(&self, of: Attempt, journal: &Journal, scratch: &Place) -> Result<()> {
+    pub(super) async fn write_journal(
+        &self,
+        of: Attempt,
+        journal: &Journal,
+        scratch: &StorePath,
+    ) -> Result<()> {
         let (file, json) =
             (self.file(Name::Journal(of))?, serde_json::to_vec(journal).map_err(Error::external)?);
         let size = json.len() as u64;

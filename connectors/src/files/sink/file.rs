@@ -11,7 +11,7 @@ use super::writer::Staged;
 use super::{Begun, FileSink};
 use crate::files::listing::Listing;
 use crate::files::log::parse_id;
-use crate::files::place::{Creation, Place, is_denied};
+use crate::files::store_path::{Creation, StorePath, is_denied};
 use crate::files::stored::Version;
 use crate::files::{FILES_AT_ONCE, StoredFile, Upload};
 
@@ -57,7 +57,7 @@ impl FileSink {
         &self,
         job: &WriteJob,
         mut tasks: Vec<Staged>,
-        claim: &mut Option<Place>,
+        claim: &mut Option<StorePath>,
     ) -> Result<Begin> {
         if tasks.iter().all(|task| task.files.is_empty()) {
             tasks = vec![self.part_writer(job, TaskAttempt::default())?.stage_empty_file().await?];
@@ -88,7 +88,7 @@ impl FileSink {
         parts.len() == 1 && self.settings.compression.is_none()
     }
 
-    async fn fill(&self, place: &Place, job: &WriteJob, parts: &[StoredFile]) -> Result<Upload> {
+    async fn fill(&self, place: &StorePath, job: &WriteJob, parts: &[StoredFile]) -> Result<Upload> {
         let (settings, size) = (&self.settings, parts.iter().map(StoredFile::size).sum());
         let mut upload = Upload::new(place.clone(), settings.compression)?.expecting(size);
         let joined = match self.needs_no_join(parts) {
@@ -171,7 +171,7 @@ impl FileSink {
     }
 
     /// A dead writer's claim is passed by one that is named after it, which again only one can create.
-    async fn claim(&self, job: JobId, held: &mut Option<Place>) -> Result<()> {
+    async fn claim(&self, job: JobId, held: &mut Option<StorePath>) -> Result<()> {
         let (root, mut name) = (self.staging_root()?, CLAIM.to_owned());
         for _ in 0..MAX_CLAIMS {
             let claim = root.child(&name)?;
@@ -202,7 +202,7 @@ impl FileSink {
     }
 
     /// Once the file exists no claim matters. Until then, those of dead writers lead to the one that does.
-    async fn release(&self, held: Option<Place>, exists: bool) -> Result<()> {
+    async fn release(&self, held: Option<StorePath>, exists: bool) -> Result<()> {
         let root = self.staging_root()?;
         let names = match held {
             _ if root.local().is_some() => return Ok(()),

@@ -16,7 +16,7 @@ use crate::files::FILES_AT_ONCE;
 use crate::files::hive::is_partition_folder;
 use crate::files::listing::Listing;
 use crate::files::log::{Action, Attempt, CommitId, Journal, Log, LogState, PART_PREFIX, Record};
-use crate::files::place::{Creation, Place, folders_of};
+use crate::files::store_path::{Creation, StorePath, folders_of};
 use crate::sync::lock;
 
 /// A round is lost only to another writer's success, so this many take a great crowd of them.
@@ -26,7 +26,7 @@ const MAX_FAILED_CLAIMS: usize = 3;
 
 /// A staged file, and the path that it is to have in the table.
 pub(super) struct Part {
-    pub(super) staged: Place,
+    pub(super) staged: StorePath,
     pub(super) path: String,
     pub(super) size: u64,
 }
@@ -93,7 +93,7 @@ impl Commit<'_> {
     }
 
     /// The files to remove, or `None` if nothing is to be committed.
-    async fn survey(&mut self, sample: Option<Place>) -> Result<Option<Vec<String>>> {
+    async fn survey(&mut self, sample: Option<StorePath>) -> Result<Option<Vec<String>>> {
         let Finding { found, begin, remove } = self.sink.survey(self.job, &self.change, sample).await?;
         (self.found, self.is_skipped) = (found, begin == Begin::Skip);
         Ok((begin == Begin::Write).then_some(remove))

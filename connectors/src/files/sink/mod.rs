@@ -26,7 +26,7 @@ use super::FileFormat;
 use super::hive_readers::reader_warnings;
 use super::log::STAGING_FOLDER;
 use super::lost_update::Overwrites;
-use super::place::Place;
+use super::store_path::StorePath;
 use crate::sync::lock;
 use lease::Heartbeat;
 pub(super) use settings::OPTIONS;
@@ -35,7 +35,7 @@ use writer::{PartWriter, Staged};
 
 pub(super) struct FileSink {
     settings: Arc<Settings>,
-    target: Place,
+    target: StorePath,
     overwrites: Overwrites,
     /// The jobs that began here. Another sink, in any process, may end them too.
     begun: Mutex<HashMap<JobId, Begun>>,
@@ -60,7 +60,7 @@ impl FileSink {
     pub(super) fn new(
         format: Arc<dyn FileFormat>,
         output: &Output,
-        target: Place,
+        target: StorePath,
         overwrites: Overwrites,
     ) -> Result<Self> {
         let (settings, (begun, warnings, skipped, makes_folder)) =
@@ -68,20 +68,20 @@ impl FileSink {
         Ok(Self { settings, target, overwrites, begun, warnings, skipped, makes_folder })
     }
 
-    fn with_target(&self, target: Place) -> Self {
+    fn with_target(&self, target: StorePath) -> Self {
         let (overwrites, begun, warnings, skipped, makes_folder) = Default::default();
         Self { settings: self.settings.clone(), target, overwrites, begun, warnings, skipped, makes_folder }
     }
 
     /// Holds a folder for each job.
-    fn staging_root(&self) -> Result<Place> {
+    fn staging_root(&self) -> Result<StorePath> {
         match self.settings.is_one_file {
             true => self.target.parent().child(&format!(".{}.overhand-staging", self.target.file_name())),
             false => self.target.child(STAGING_FOLDER),
         }
     }
 
-    fn staging(&self, job: JobId) -> Result<Place> {
+    fn staging(&self, job: JobId) -> Result<StorePath> {
         self.staging_root()?.child(&job.to_string())
     }
 

@@ -7,7 +7,7 @@ use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{Error, ErrorKind, Result};
 
 use crate::files::listing::file_at;
-use crate::files::place::Place;
+use crate::files::store_path::StorePath;
 use crate::files::{StoredFile, Upload, background, local};
 
 const MAX_COPIES: u32 = 4;
@@ -17,13 +17,13 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 const MIN_PATIENCE: Duration = Duration::from_secs(10);
 const SLOW_BYTES_PER_SECOND: u64 = 1 << 20;
 
-fn gone(staged: &Place) -> Error {
+fn gone(staged: &StorePath) -> Error {
     Error::new(ErrorKind::NotFound, "a staged file is gone, or not whole")
         .at(&staged.name)
         .with_hint("run the job again; if it stood still for long, give it more lease_seconds")
 }
 
-pub(super) async fn staged_file(staged: &Place, size: u64) -> Result<StoredFile> {
+pub(super) async fn staged_file(staged: &StorePath, size: u64) -> Result<StoredFile> {
     file_at(staged).await?.filter(|file| file.size() == size).ok_or_else(|| gone(staged))
 }
 
@@ -36,7 +36,12 @@ pub(super) async fn pour(file: &StoredFile, upload: &mut Upload) -> Result<()> {
 }
 
 /// On a store, the staged file stays.
-pub(super) async fn publish(staged: &Place, target: &Place, size: u64, max_copy_bytes: u64) -> Result<()> {
+pub(super) async fn publish(
+    staged: &StorePath,
+    target: &StorePath,
+    size: u64,
+    max_copy_bytes: u64,
+) -> Result<()> {
     if let Some((from, to)) = staged.local().zip(target.local()) {
         staged_file(staged, size).await?;
         return match local::in_folder_of(to, || std::fs::rename(from, to)) {
@@ -69,7 +74,7 @@ pub(super) async fn publish(staged: &Place, target: &Place, size: u64, max_copy_
     Err(not_copied(target))
 }
 
-async fn wait_until_whole(target: &Place, size: u64) -> Result<()> {
+async fn wait_until_whole(target: &StorePath, size: u64) -> Result<()> {
     let (mut left, mut pause) =
         (MIN_PATIENCE + Duration::from_secs(size / SLOW_BYTES_PER_SECOND), FIRST_PAUSE);
     while !left.is_zero() {
@@ -84,7 +89,7 @@ async fn wait_until_whole(target: &Place, size: u64) -> Result<()> {
     Err(not_copied(target))
 }
 
-fn not_copied(target: &Place) -> Error {
+fn not_copied(target: &StorePath) -> Error {
     Error::new(ErrorKind::Io, "the store accepted a copy to here, but did not complete it")
         .at(&target.name)
         .with_hint("run the job again, or set the option max_copy_bytes=0 to upload each file instead")

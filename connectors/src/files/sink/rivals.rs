@@ -9,7 +9,7 @@ use super::lease::Writer;
 use super::survey::Change;
 use crate::files::listing::{Listing, Undecided};
 use crate::files::log::{Action, CommitId, LogState, Record};
-use crate::files::place::last_name;
+use crate::files::store_path::last_name;
 
 const RUN_AGAIN: &str = "run the job again if it should replace them too";
 

@@ -7,7 +7,7 @@ use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Error, Options, Output, Result};
 
 use crate::files::compression::Compression;
-use crate::files::place::{Place, PlaceKind};
+use crate::files::store_path::{StoreKind, StorePath};
 use crate::files::{FileFormat, has_extension};
 
 pub(in crate::files) const OPTIONS: &[&str] =
@@ -35,14 +35,14 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn new(format: Arc<dyn FileFormat>, output: &Output, target: &Place) -> Result<Self> {
+    pub(super) fn new(format: Arc<dyn FileFormat>, output: &Output, target: &StorePath) -> Result<Self> {
         let refuse =
             |why: &str, hint: &str| Err(Error::invalid_argument(why).at(&target.name).with_hint(hint));
         let is_one_file = has_extension(&*format, &target.name);
         let by_name = Compression::of_name(&target.name).filter(|_| is_one_file);
         let by_option =
             if format.is_compressed_whole() { Compression::of_option(&output.options)? } else { None };
-        if matches!(target.kind, PlaceKind::Web) {
+        if matches!(target.kind, StoreKind::Web) {
             return refuse(
                 "a web URL can be read but not written",
                 "write to a path, or to s3://, gs:// or az://",

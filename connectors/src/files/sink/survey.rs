@@ -10,7 +10,7 @@ use super::partitions::Partitions;
 use crate::files::hive::{folders_of_file, is_partition_folder, pairs};
 use crate::files::listing::{Listing, Root, everything, file_at};
 use crate::files::log::{CommitId, LogState, PART_PREFIX};
-use crate::files::place::{Place, folders_of, last_name};
+use crate::files::store_path::{StorePath, folders_of, last_name};
 use crate::files::{foreign, has_extension};
 
 /// Each takes an overwrite that removed a file in the moment between listing and opening it.
@@ -125,7 +125,7 @@ impl FileSink {
         &self,
         job: &WriteJob,
         change: &Change,
-        sample: Option<Place>,
+        sample: Option<StorePath>,
     ) -> Result<Finding> {
         for _ in 1..MAX_SURVEYS {
             match self.try_survey(job, change, sample.as_ref()).await {
@@ -136,7 +136,12 @@ impl FileSink {
         self.try_survey(job, change, sample.as_ref()).await
     }
 
-    async fn try_survey(&self, job: &WriteJob, change: &Change, sample: Option<&Place>) -> Result<Finding> {
+    async fn try_survey(
+        &self,
+        job: &WriteJob,
+        change: &Change,
+        sample: Option<&StorePath>,
+    ) -> Result<Finding> {
         let root = Root::from(self.target.clone());
         let new_folders =
             change.parts.iter().filter(|_| !change.is_placeholder).map(|part| folders_of_file(&part.path));

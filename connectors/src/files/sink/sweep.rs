@@ -12,7 +12,7 @@ use crate::files::hive::is_partition_folder;
 use crate::files::listing::Listing;
 use crate::files::local;
 use crate::files::log::{Action, Attempt, Log, LogState, legacy, parse_id};
-use crate::files::place::{folders_of, last_name};
+use crate::files::store_path::{folders_of, last_name};
 
 impl FileSink {
     /// Aborts each commit of `job` that is undecided. `actor` is the job on whose behalf that is done.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Settings;
 use crate::files::compression::Compression;
 use crate::files::hive::{folder_name, folder_of_value};
-use crate::files::place::Place;
+use crate::files::store_path::StorePath;
 use crate::files::{FileEncoder, Upload};
 
 /// What one attempt has written.
@@ -35,7 +35,7 @@ pub(super) struct PartWriter {
     settings: Arc<Settings>,
     keys: Vec<usize>,
     stored: SchemaRef,
-    staging: Place,
+    staging: StorePath,
     compression: Option<Compression>,
     staged: Staged,
     open: Option<(Box<dyn FileEncoder>, Upload)>,
@@ -45,7 +45,7 @@ impl PartWriter {
     pub(super) fn new(
         settings: Arc<Settings>,
         schema: &SchemaRef,
-        staging: Place,
+        staging: StorePath,
         task: TaskAttempt,
     ) -> Result<Self> {
         let (keys, stored) = settings.divide(schema)?;

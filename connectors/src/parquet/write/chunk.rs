@@ -20,7 +20,7 @@ use super::queue::{ByteQueue, ReadOnce};
 use super::settings::Settings;
 use super::{numbers, strings};
 
-const MOST_PAGE_TEXT: usize = 1 << 20;
+const MAX_PAGE_TEXT: usize = 1 << 20;
 /// A page's header and its entries in the index, about.
 const PAGE_OVERHEAD: usize = 256;
 
@@ -87,7 +87,7 @@ impl FlatChunk {
 
     pub(super) fn write(&mut self, array: &ArrayRef, codec: &mut Codec) -> Result<()> {
         let (rows, nulls) = (array.len(), array.null_count());
-        if rows > 1 && self.values.text_bytes(array).is_some_and(|bytes| bytes > MOST_PAGE_TEXT) {
+        if rows > 1 && self.values.text_bytes(array).is_some_and(|bytes| bytes > MAX_PAGE_TEXT) {
             self.write(&array.slice(0, rows / 2), codec)?;
             return self.write(&array.slice(rows / 2, rows - rows / 2), codec);
         }

@@ -2,7 +2,7 @@
 
 use super::bits::{width_of, write_codes};
 
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// It is judged after each so many values.
 const STEP: usize = 1024;
 /// What a map's entry takes, about.
@@ -64,7 +64,7 @@ impl Dictionary {
             self.values_seen += rows.len();
             codes.extend(rows.map(|row| code_of(row, &mut self.entries)));
             if self.entries.count > most_entries
-                || self.entries.bytes.len() > MOST_BYTES
+                || self.entries.bytes.len() > MAX_BYTES
                 || self.repeats_too_little()
             {
                 self.entries.count = before.0;

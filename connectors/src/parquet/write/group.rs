@@ -53,7 +53,7 @@ impl Columns {
     }
 
     /// A slice keeps all of its batch. The columns of a band come from one small buffer, which would count for each.
-    fn weigh(&self, batch: &RecordBatch) -> usize {
+    fn estimate_size(&self, batch: &RecordBatch) -> usize {
         if self.is_band { batch_size(batch) } else { batch.get_array_memory_size() }
     }
 
@@ -62,7 +62,7 @@ impl Columns {
             return self.write_waiting(codec).and_then(|()| self.write_pages(&batch, codec));
         }
         let (rows, bytes) =
-            (self.waiting_size.0 + batch.num_rows(), self.waiting_size.1 + self.weigh(&batch));
+            (self.waiting_size.0 + batch.num_rows(), self.waiting_size.1 + self.estimate_size(&batch));
         self.waiting.push(batch);
         self.waiting_size = (rows, bytes);
         if rows >= MIN_PAGE_ROWS || bytes >= MAX_WAITING_BYTES { self.write_waiting(codec) } else { Ok(()) }

@@ -28,11 +28,11 @@ pub(super) struct Staging(pub(super) TableName);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Staged {
     pub(super) rows: u64,
-    pub(super) place: Place,
+    pub(super) place: StagedRows,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Place {
+pub(super) enum StagedRows {
     /// The table's rows with this number. It is random, since two runs of one id count their attempts alike.
     Table { attempt: i64 },
     /// JSON arrays of rows, one after another, with these lengths in bytes.
@@ -88,11 +88,11 @@ impl Staging {
         let (mut attempts, mut table_rows, mut objects, mut chunks) = (Vec::new(), 0, Vec::new(), Vec::new());
         for Staged { rows, place } in chosen {
             match place {
-                Place::Table { attempt } => {
+                StagedRows::Table { attempt } => {
                     attempts.push(attempt);
                     table_rows += rows;
                 }
-                Place::LargeObject { oid, chunks: lengths } => {
+                StagedRows::LargeObject { oid, chunks: lengths } => {
                     objects.push(*oid);
                     lengths.iter().fold(0, |start, length| {
                         chunks.push([u64::from(*oid), start, u64::from(*length)]);
@@ -145,8 +145,8 @@ impl Staging {
     /// that fails, the transaction goes on.
     pub(super) async fn try_drop(&self, connection: &Connection, chosen: &[Staged]) -> Result<()> {
         let drop = match chosen.first().map(|staged| &staged.place) {
-            Some(Place::Table { .. }) => format!("DROP TABLE {}", self.0.sql()),
-            Some(Place::LargeObject { oid, .. }) => format!("SELECT lo_unlink({oid})"),
+            Some(StagedRows::Table { .. }) => format!("DROP TABLE {}", self.0.sql()),
+            Some(StagedRows::LargeObject { oid, .. }) => format!("SELECT lo_unlink({oid})"),
             None => return Ok(()),
         };
         let tried = format!("SAVEPOINT published; {DROP_TIMEOUT}; {drop}; SET LOCAL lock_timeout TO DEFAULT");
@@ -188,7 +188,7 @@ impl Staging {
 }
 
 fn is_in_table(chosen: &[Staged]) -> bool {
-    chosen.iter().any(|staged| matches!(staged.place, Place::Table { .. }))
+    chosen.iter().any(|staged| matches!(staged.place, StagedRows::Table { .. }))
 }
 
 /// Clears what this role's dead jobs have left in the schema of `own`, and in large objects.

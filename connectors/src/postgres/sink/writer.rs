@@ -10,7 +10,7 @@ use postgres_protocol::escape::escape_literal;
 use tokio_postgres::CopyInSink;
 
 use super::encode::{copy_text, json_rows};
-use super::staging::{Place, Staged, Staging};
+use super::staging::{Staged, StagedRows, Staging};
 use super::target::may_create;
 use crate::postgres::connection::Connection;
 
@@ -49,7 +49,7 @@ impl SinkWriter for CopyWriter {
 
     async fn finish(mut self: Box<Self>) -> Result<CommitMessage> {
         let rows = self.copy.as_mut().finish().await.map_err(|error| self.connection.server.failed(error))?;
-        CommitMessage::new(&Staged { rows, place: Place::Table { attempt: self.attempt } })
+        CommitMessage::new(&Staged { rows, place: StagedRows::Table { attempt: self.attempt } })
     }
 }
 
@@ -96,7 +96,7 @@ impl SinkWriter for ObjectWriter {
     async fn finish(mut self: Box<Self>) -> Result<CommitMessage> {
         self.flush().await?;
         self.connection.batch("COMMIT").await?;
-        let place = Place::LargeObject { oid: self.oid, chunks: self.chunks };
+        let place = StagedRows::LargeObject { oid: self.oid, chunks: self.chunks };
         CommitMessage::new(&Staged { rows: self.rows, place })
     }
 }

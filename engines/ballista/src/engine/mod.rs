@@ -1,7 +1,8 @@
 //! The execution engine: Ballista's stages, with our writer at the top and our readers at the leaves.
 
-mod blocks;
 mod extent;
+mod fetch;
+mod files;
 mod readable;
 mod reader;
 mod transport;
@@ -20,7 +21,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion::prelude::SessionConfig;
-use overhand_datafusion::internal::{PiecewiseExec, ShuffleSortExec, Shuffles, StageExec};
+use overhand_datafusion::internal::{GraceHashExec, ShuffleSortExec, Shuffles, StageExec};
 use overhand_shuffle::SortShuffleManager;
 
 use crate::plan::InnerStageExec;
@@ -36,7 +37,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 #[derive(Debug)]
 pub(crate) struct Node {
     executor_id: String,
-    /// Within the manager's own folder, so that its files get there by a rename.
+    /// Within the manager's own folder, so that its files go when the manager does, or after a crash.
     pub(crate) work_dir: String,
     manager: Arc<SortShuffleManager>,
     transport: Transport,
@@ -72,7 +73,7 @@ impl Engine {
         } else if let Some(stage) = node.downcast_ref::<StageExec>() {
             ShuffleSortExec::under(Arc::new(stage.numbered(partition_numbers)), &self.0.shuffles())?
         } else {
-            return Ok(PiecewiseExec::around(node, &self.0.shuffles()));
+            return Ok(GraceHashExec::around(node, &self.0.shuffles()));
         };
         Ok(Transformed::yes(adapted))
     }

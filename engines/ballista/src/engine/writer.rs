@@ -1,6 +1,7 @@
-//! Writing a task's output. Each of its partitions is one map, whose two files take Ballista's names.
+//! Writing a task's output. Each of its partitions is one map, which is written straight to Ballista's files.
 
 use std::fmt;
+use std::fs::{self, File};
 use std::sync::Arc;
 
 use ballista_core::JobId;
@@ -16,9 +17,12 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, displayable};
-use overhand_datafusion::internal::{EngineHash, Registered, arrow_bytes, random_id, record_write, task_in};
+use overhand_datafusion::internal::{EngineHash, arrow_bytes, record_write, task_in, to_engine};
 use overhand_sdk::async_trait;
-use overhand_shuffle::{MapId, PartitionId, PartitionSize, Partitioner, RowPosition};
+use overhand_sdk::random_id;
+use overhand_shuffle::{
+    MapId, MapStatus, PartitionId, PartitionSize, Partitioner, RowPosition, ShuffleWriter,
+};
 
 use super::{Node, extent};
 
@@ -31,7 +35,7 @@ pub(super) enum Routing {
 
 /// Sends every row to one partition.
 #[derive(Debug)]
-pub(super) struct Only(pub(super) PartitionId);
+struct Only(PartitionId);
 
 impl Partitioner for Only {
     fn partitions(&self) -> u32 {
@@ -79,18 +83,19 @@ impl StageWriter {
                 shuffles.register(schema, 1, Only(PartitionId(*number as u32)))?
             }
         };
-        let (task, mut in_memory) = (task_in(&context, self.maps()), 0);
-        let status = shuffle
-            .write(MapId(0), &task, self.input.execute(map, context)?, |batch| {
-                in_memory += arrow_bytes(batch)
-            })
-            .await?;
+        let (task, mut rows, mut in_memory) = (task_in(&context, self.maps()), 0, 0);
+        let count = |batch: &RecordBatch| {
+            (rows, in_memory) = (rows + batch.num_rows(), in_memory + arrow_bytes(batch))
+        };
+        let writer = shuffle.fill(MapId(0), &task, self.input.execute(map, context)?, count).await?;
+        // The id is drawn anew for each attempt, so that a file's bytes never change under a reader or a cache.
+        let file_id = Some(random_id() >> 1);
+        let status = match rows {
+            0 => MapStatus::new(MapId(0), []),
+            _ => self.store(writer, file_id).await?,
+        };
         record_write(&self.metrics, map, &task);
-        MetricBuilder::new(&self.metrics).output_rows(map).add(status.rows() as usize);
-        if status.rows() == 0 {
-            return Ok(Vec::new());
-        }
-        let file_id = Some(self.publish(&shuffle)?);
+        MetricBuilder::new(&self.metrics).output_rows(map).add(rows);
         let mut end = 0;
         let describe = |size: PartitionSize| {
             end += size.bytes;
@@ -108,15 +113,20 @@ impl StageWriter {
         Ok(status.partitions().map(describe).collect())
     }
 
-    /// The id is drawn anew for each attempt, so that a file's bytes never change under a reader or a cache.
-    fn publish(&self, shuffle: &Registered) -> Result<u64> {
-        let (file_id, (job, stage), own) =
-            (random_id() >> 1, &self.stage, self.node.manager.index_resolver());
-        let data = create_shuffle_path(&self.node.work_dir, job, *stage, 0, Some(file_id), true)?;
-        data.parent().map(std::fs::create_dir_all).transpose()?;
-        std::fs::rename(own.index_file(shuffle.handle().id(), MapId(0)), get_index_path(&data))?;
-        std::fs::rename(own.data_file(shuffle.handle().id(), MapId(0)), data)?;
-        Ok(file_id)
+    /// No reader learns of the files unless the task succeeds.
+    async fn store(&self, writer: Box<dyn ShuffleWriter>, file_id: Option<u64>) -> Result<MapStatus> {
+        let (job, stage) = &self.stage;
+        let data = create_shuffle_path(&self.node.work_dir, job, *stage, 0, file_id, true)?;
+        let index = get_index_path(&data);
+        let write = async {
+            data.parent().map(fs::create_dir_all).transpose()?;
+            writer.finish_to(&mut File::create_new(&data)?, &mut File::create_new(&index)?).await
+        };
+        write.await.map_err(|error| {
+            // A full disk gets its room back now. What stays goes with the job's folder.
+            _ = [&data, &index].map(fs::remove_file);
+            to_engine(error.at(data.display()))
+        })
     }
 }
 

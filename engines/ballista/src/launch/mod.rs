@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, watch};
 
 use supervisor::{Event, Status};
 
-const MOST_EXECUTORS: usize = 1024;
+const MAX_EXECUTORS: usize = 1024;
 
 /// Describes a cluster on this machine. It listens on loopback, unless [`bind`](Self::bind) says otherwise.
 #[derive(Clone)]
@@ -102,12 +102,12 @@ impl ClusterLauncher {
     /// Starts the processes, and returns once the executors have joined. It needs a Tokio runtime.
     pub async fn start(self) -> Result<Cluster> {
         let most = self.max_executors.unwrap_or(self.executors);
-        if !(self.executors.max(1)..=MOST_EXECUTORS).contains(&most) {
+        if !(self.executors.max(1)..=MAX_EXECUTORS).contains(&most) {
             return Err(Error::invalid_argument(format!(
                 "cannot run from {} to {most} executors",
                 self.executors
             ))
-            .with_hint(format!("the larger number comes second, and is 1 to {MOST_EXECUTORS}")));
+            .with_hint(format!("the larger number comes second, and is 1 to {MAX_EXECUTORS}")));
         }
         let (events, status) = supervisor::spawn(self, most)?;
         let mut cluster = Cluster { url: String::new(), events, status };

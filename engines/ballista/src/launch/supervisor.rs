@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use ballista_core::serde::protobuf::ExecutorStoppedParams;
-use overhand_datafusion::internal::random_id;
+use overhand_sdk::random_id;
 use overhand_sdk::{Error, Result};
 use overhand_shuffle::{ShuffleConfig, SortShuffleManager};
 use tokio::process::Command;

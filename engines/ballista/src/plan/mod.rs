@@ -1,8 +1,8 @@
 //! What plans carry between the client, the scheduler and the executors.
 
+mod address;
 mod codec;
 mod inner;
-mod place;
 mod scan;
 mod stage;
 mod tables;

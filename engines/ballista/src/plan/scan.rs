@@ -23,7 +23,7 @@ use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt};
 use overhand_sdk::{BatchStream, Error, SortKey, Split};
 use serde::{Deserialize, Serialize};
 
-use super::place::Columns;
+use super::address::Columns;
 use super::tables::{TableHold, TableSpec, Tables};
 
 /// All of a scan but its splits.

@@ -14,7 +14,7 @@ use overhand_sdk::{Error, Input, Registry, Result, Table, async_trait};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::place::{Columns, Place};
+use super::address::{Columns, TableAddress};
 use super::scan::SplitScanExec;
 
 /// Opening lists files and reads footers, which every task should not do again. But an open table
@@ -26,7 +26,7 @@ const KEPT_OPEN: Duration = Duration::from_secs(60);
 pub(crate) struct TableSpec {
     /// The client's opening of it.
     id: u64,
-    pub(super) place: Place,
+    pub(super) place: TableAddress,
     columns: Columns,
     has_given_columns: bool,
 }
@@ -35,7 +35,7 @@ impl TableSpec {
     pub(crate) fn of(table: &OverhandTable, registry: &Registry) -> Result<Self> {
         let (input, id) = table.origin().ok_or_else(|| Error::unsupported("this table has no location"))?;
         let source = registry.source(input.format.as_deref().unwrap_or_default())?;
-        let place = Place::new(&**source, input.locations(), &input.options)?;
+        let place = TableAddress::new(&**source, input.locations(), &input.options)?;
         Ok(Self {
             id,
             place,

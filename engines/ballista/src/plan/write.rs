@@ -11,12 +11,12 @@ use overhand_datafusion::internal::{CopyFormat, CopyLayout, Destination, Encodin
 use overhand_sdk::{JobId, Output, Registry, SaveMode, SortKey, WriteJob};
 use serde::{Deserialize, Serialize};
 
-use super::place::{Columns, Place};
+use super::address::{Columns, TableAddress};
 
 /// How to join a write.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct WriteSpec {
-    pub(super) place: Place,
+    pub(super) place: TableAddress,
     partition_by: Vec<String>,
     clustering: Vec<String>,
     job: JobId,
@@ -42,7 +42,7 @@ impl WriteSpec {
         };
         let sorted_by = job.ordering.iter().filter(|_| job.is_sorted);
         Ok(Self {
-            place: Place::new(&*source, [&output.location].into_iter(), &output.options)
+            place: TableAddress::new(&*source, [&output.location].into_iter(), &output.options)
                 .map_err(to_engine)?,
             partition_by: output.partition_by.clone(),
             clustering: clustering.clone(),

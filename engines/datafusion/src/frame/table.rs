@@ -33,7 +33,7 @@ use overhand_sdk::{
 
 use crate::ShuffleExec;
 use crate::error::from_engine;
-use crate::pieces::emits_build_rows_last;
+use crate::grace_hash::emits_build_rows_last;
 use crate::scan::{ScanExec, to_engine_filter};
 use crate::shuffle::is_volatile;
 

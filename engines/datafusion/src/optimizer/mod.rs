@@ -13,7 +13,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 
 use self::clustered::without_needless_repartitions;
-use crate::pieces::PiecewiseExec;
+use crate::grace_hash::GraceHashExec;
 use crate::shuffle::{ShuffleExec, ShuffleSortExec, Shuffles, give_equal_rows, is_volatile};
 use crate::write::StageExec;
 
@@ -40,7 +40,7 @@ impl PhysicalOptimizerRule for ShuffleRule {
                 return ShuffleSortExec::under(node, &self.0).map(Transformed::yes);
             }
             let Some(mut shuffle) = self.replacement(&node) else {
-                return Ok(PiecewiseExec::around(node, &self.0));
+                return Ok(GraceHashExec::around(node, &self.0));
             };
             let is_equal = |other: &&Arc<ShuffleExec>| {
                 other.properties().partitioning == shuffle.properties().partitioning

@@ -16,7 +16,7 @@ use crate::standard::behind_key;
 use crate::types::value_type;
 
 /// A deeper filter is left to DataFusion.
-const MOST_DEPTH: usize = 40;
+const MAX_DEPTH: usize = 40;
 
 const COMPARISONS: [(Operator, CompareOp); 6] = [
     (Operator::Eq, CompareOp::Eq),
@@ -75,7 +75,7 @@ fn same_meaning(filter: &EngineExpr, schema: &SchemaRef, depth: usize) -> Option
         |tested: &EngineExpr| Some(col(&behind_key(tested).unwrap_or(tested).try_as_col()?.name));
     let negated_if = |is_negated: bool, expr: Expr| if is_negated { !expr } else { expr };
     Some(match filter {
-        _ if depth > MOST_DEPTH => return None,
+        _ if depth > MAX_DEPTH => return None,
         EngineExpr::Column(column) => col(&column.name),
         EngineExpr::Not(negated) => !inner(negated)?,
         EngineExpr::IsNull(tested) => inner_column(tested)?.is_null(),
@@ -129,8 +129,8 @@ pub(crate) fn to_engine_filter(filter: &Filter, schema: &DFSchema) -> Option<Eng
         }
         Filter::IsNull(name) => Some(column(name)?.0.is_null()),
         Filter::IsNotNull(name) => Some(column(name)?.0.is_not_null()),
-        Filter::And(terms) if terms.len() <= MOST_DEPTH => each(terms)?.into_iter().reduce(EngineExpr::and),
-        Filter::Or(terms) if terms.len() <= MOST_DEPTH => each(terms)?.into_iter().reduce(EngineExpr::or),
+        Filter::And(terms) if terms.len() <= MAX_DEPTH => each(terms)?.into_iter().reduce(EngineExpr::and),
+        Filter::Or(terms) if terms.len() <= MAX_DEPTH => each(terms)?.into_iter().reduce(EngineExpr::or),
         _ => None,
     }
 }

@@ -3,8 +3,7 @@
 use std::sync::{Mutex, PoisonError, Weak};
 
 use overhand_sdk::Table;
-
-use crate::background::random_id;
+use overhand_sdk::random_id;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Opening {

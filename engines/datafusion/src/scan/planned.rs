@@ -17,6 +17,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 use overhand_sdk::futures::{StreamExt, stream};
+use overhand_sdk::size::even_shares;
 use overhand_sdk::{BatchStream, Scan, SortKey, Split, Table};
 use serde::{Deserialize, Serialize};
 
@@ -99,9 +100,17 @@ impl PlannedScan {
         let (plan, schema) = (scan.plan().await.map_err(to_engine)?, scan.schema());
         // A limit holds for each partition, and the statistics speak of one.
         let partitions = if spec.limit.is_some() { 1 } else { partitions };
-        let groups = match !plan.ordering.is_empty() && (1..=partitions).contains(&plan.splits.len()) {
-            true => plan.splits.into_iter().map(|split| vec![split]).collect(),
-            false => even_groups(plan.splits, partitions),
+        let size = |split: &Split| split.statistics().bytes.value().map_or(1, |bytes| (*bytes).max(1));
+        let groups: Vec<Vec<Split>> = match plan.splits.len() {
+            0 => vec![Vec::new()],
+            splits if splits <= partitions && !plan.ordering.is_empty() => {
+                plan.splits.into_iter().map(|split| vec![split]).collect()
+            }
+            _ => {
+                let shares = even_shares(&Vec::from_iter(plan.splits.iter().map(size)), partitions as u64);
+                let mut splits = plan.splits.into_iter();
+                shares.iter().map(|share| splits.by_ref().take(share.len()).collect()).collect()
+            }
         };
         let keeps_order = plan.is_sorted || groups.iter().all(|group| group.len() <= 1);
         let holds = |key: &SortKey| {
@@ -162,21 +171,4 @@ impl PlannedScan {
         });
         make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, counted)))
     }
-}
-
-/// Gives each split to the equal share of the whole in which its middle lies, so neighbours stay together.
-fn even_groups(splits: Vec<Split>, partitions: usize) -> Vec<Vec<Split>> {
-    let weight =
-        |split: &Split| u128::from(split.statistics().bytes.value().map_or(1, |bytes| (*bytes).max(1)));
-    let (total, mut before) = (splits.iter().map(weight).sum::<u128>(), 0);
-    let (mut groups, mut last_share) = (vec![Vec::new()], None);
-    for split in splits {
-        let share = (before + weight(&split) / 2) * partitions as u128 / total;
-        before += weight(&split);
-        match groups.last_mut().filter(|_| last_share.replace(share).is_none_or(|last| last == share)) {
-            Some(group) => group.push(split),
-            None => groups.push(vec![split]),
-        }
-    }
-    groups
 }

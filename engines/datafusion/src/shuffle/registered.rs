@@ -11,7 +11,7 @@ use overhand_sdk::BatchStream;
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_shuffle::{
     HandleKind, MapId, MapStatus, Partitioner, ReadRange, ShuffleDependency, ShuffleHandle, ShuffleId,
-    ShuffleManager, TaskContext,
+    ShuffleManager, ShuffleWriter, TaskContext,
 };
 
 use crate::background::clean_up;
@@ -74,9 +74,20 @@ impl Registered {
         &self,
         map: MapId,
         task: &TaskContext,
+        batches: SendableRecordBatchStream,
+        inspect: impl FnMut(&RecordBatch),
+    ) -> Result<MapStatus> {
+        self.fill(map, task, batches, inspect).await?.finish().await.map_err(to_engine)
+    }
+
+    /// As [`write`](Self::write), but leaves the writer to be finished.
+    pub async fn fill(
+        &self,
+        map: MapId,
+        task: &TaskContext,
         mut batches: SendableRecordBatchStream,
         mut inspect: impl FnMut(&RecordBatch),
-    ) -> Result<MapStatus> {
+    ) -> Result<Box<dyn ShuffleWriter>> {
         // A writer that waited for earlier stages would keep a share of a fair pool from them.
         let mut next = batches.try_next().await?;
         let mut writer = self.manager.writer(&self.handle, map, task).map_err(to_engine)?;
@@ -85,8 +96,7 @@ impl Registered {
             writer.write(&self.named(batch)?).await.map_err(to_engine)?;
             next = batches.try_next().await?;
         }
-        drop(batches);
-        writer.finish().await.map_err(to_engine)
+        Ok(writer)
     }
 
     /// DataFusion knows columns by position, and a union's batches may keep their own branch's names.

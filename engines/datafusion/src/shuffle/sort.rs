@@ -37,7 +37,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 #[derive(Debug)]
 pub struct ShuffleSortExec {
     stock: Plan,
-    /// The input under names that differ, and after it the keys that are no columns.
+    /// The input, and after it the keys that are no columns.
     keyed: Plan,
     keys: Vec<SortKey>,
     shuffles: Shuffles,
@@ -81,12 +81,10 @@ impl ShuffleSortExec {
                 columns.push(key.expr.clone());
                 columns.len() - 1
             });
-            let name = at.to_string();
-            let own = if key.options.descending { SortKey::desc(name) } else { SortKey::asc(name) };
+            let own = if key.options.descending { SortKey::desc_at(at) } else { SortKey::asc_at(at) };
             keys.push(own.with_nulls_first(key.options.nulls_first));
         }
-        let named =
-            columns.into_iter().enumerate().map(|(at, expr)| ProjectionExpr::new(expr, at.to_string()));
+        let named = columns.into_iter().map(|expr| ProjectionExpr::new(expr.clone(), expr.to_string()));
         let keyed = Arc::new(ProjectionExec::try_new(named, sort.input().clone()).ok()?);
         let (stock, shuffles, metrics) = (stock.clone(), shuffles.clone(), ExecutionPlanMetricsSet::new());
         let own = Self { stock, keyed, keys, shuffles, metrics };

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 
 /// Where a condition stands in its filter.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Position {
     /// Under nothing but `AND`.
     Term,
     /// Under nothing but `AND` and `OR`, so that null drops a row as false does.
@@ -30,26 +30,26 @@ pub(super) fn rewrite(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let schema = merge_schema(&node.inputs());
     node.map_expressions(|condition| {
         match condition.exists(|expr| Ok(matches!(expr, Expr::InSubquery(_))))? {
-            true => at(Place::Term, condition, &schema),
+            true => at(Position::Term, condition, &schema),
             false => Ok(Transformed::no(condition)),
         }
     })
 }
 
-fn at(place: Place, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+fn at(position: Position, expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let below = match &expr {
-        Expr::InSubquery(test) if !is_right_at(place, test, schema)? => {
+        Expr::InSubquery(test) if !is_right_at(position, test, schema)? => {
             return three_valued(&with_own_name(test)?).map(Transformed::yes);
         }
-        Expr::InSubquery(test) if place != Place::Term => {
+        Expr::InSubquery(test) if position != Position::Term => {
             return Ok(Transformed::yes(Expr::InSubquery(with_own_name(test)?)));
         }
-        Expr::BinaryExpr(BinaryExpr { op: Operator::And, .. }) => place,
-        Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }) if place != Place::Elsewhere => {
-            Place::Alternative
+        Expr::BinaryExpr(BinaryExpr { op: Operator::And, .. }) => position,
+        Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }) if position != Position::Elsewhere => {
+            Position::Alternative
         }
-        Expr::IsTrue(_) => Place::Alternative,
-        _ => Place::Elsewhere,
+        Expr::IsTrue(_) => Position::Alternative,
+        _ => Position::Elsewhere,
     };
     expr.map_children(|child| at(below, child, schema))
 }
@@ -65,14 +65,14 @@ fn with_own_name(test: &InSubquery) -> Result<InSubquery> {
     Ok(test)
 }
 
-fn is_right_at(place: Place, test: &InSubquery, schema: &DFSchema) -> Result<bool> {
+fn is_right_at(position: Position, test: &InSubquery, schema: &DFSchema) -> Result<bool> {
     let rows = &test.subquery.subquery;
     let has_nulls = test.expr.nullable(schema)? || rows.schema().fields().iter().any(|one| one.is_nullable());
     // Its anti join misses a null that is a constant.
     let is_plain = !test.expr.column_refs().is_empty() && rows.all_out_ref_exprs().is_empty();
-    Ok(match (place, test.negated) {
-        (Place::Term | Place::Alternative, false) => true,
-        (Place::Term, true) => is_plain || !has_nulls,
+    Ok(match (position, test.negated) {
+        (Position::Term | Position::Alternative, false) => true,
+        (Position::Term, true) => is_plain || !has_nulls,
         _ => !has_nulls,
     })
 }

@@ -12,13 +12,13 @@ use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use overhand_sdk::random_id;
 use overhand_sdk::{
     DataSource, ErrorKind, Input, Options, Output, Registry, SaveMode, Support, Table, async_trait,
 };
 
 pub(crate) use factory::{TableFactory, option_name};
 
-use crate::background::random_id;
 use crate::error::to_engine;
 use crate::scan::{Invalidator, Opening, PlannedScan, ScanExec, ScanSpec, from_engine_filter, is_simplified};
 use crate::stock_formats::CopyFormat;

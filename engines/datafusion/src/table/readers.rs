@@ -1,20 +1,20 @@
-//! Finding the tables of a session that a write changes. Paths are compared as written: links are not followed.
+//! Finding the tables of a session that a write changes.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use datafusion::catalog::{MemorySchemaProvider, Session};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use overhand_sdk::Location;
+use overhand_shuffle::real_path;
 
 use super::OverhandTable;
 use crate::scan::Invalidator;
 
 /// Up to its first wildcard. A URL is taken for a path too, which serves to compare it with another.
 fn fixed_part(location: &Location) -> PathBuf {
-    let path = Path::new(location.as_str().trim_start_matches("file://"));
-    let fixed = path.iter().take_while(|name| !name.to_string_lossy().contains(['*', '?', '[', '{']));
-    std::path::absolute(Path::new(".").join(PathBuf::from_iter(fixed))).unwrap_or_default()
+    let fixed = location.split_glob().map_or(location.as_str(), |(folder, _)| folder);
+    real_path(&if fixed.is_empty() { "." } else { fixed }.into()).unwrap_or_else(|| fixed.into())
 }
 
 /// One for each table that reads `location`, a part of it, or a folder around it.

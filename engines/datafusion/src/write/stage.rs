@@ -18,12 +18,13 @@ use datafusion::physical_plan::{
     PhysicalExpr, PlanProperties,
 };
 use overhand_sdk::futures::{TryStreamExt, stream};
+use overhand_sdk::random_id;
 use overhand_sdk::{CommitMessage, Error, SinkWriter, TaskAttempt, WriteJob};
 use serde::{Deserialize, Serialize};
 
 use super::clustering::{Requirement, sort_key};
 use super::{Destination, properties};
-use crate::background::{clean_up, random_id};
+use crate::background::clean_up;
 use crate::error::to_engine;
 
 /// What one partition has staged.
@@ -105,7 +106,7 @@ impl StageExec {
 }
 
 /// The write's columns of `batch`, which may have sort keys after them.
-fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+fn cast_to(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     // The optimizer can change a type that the query had promised: a sum of sums is a wider decimal.
     let typed = |(column, field): (&ArrayRef, &FieldRef)| match column.data_type() == field.data_type() {
         true => Ok(column.clone()),
@@ -155,7 +156,7 @@ async fn stage(
             }
         };
         rows += batch.num_rows() as u64;
-        writer.write(conform(&batch, &job.schema)?).await.map_err(to_engine)?;
+        writer.write(cast_to(&batch, &job.schema)?).await.map_err(to_engine)?;
     }
     drop(batches);
     match attempt.0.take() {

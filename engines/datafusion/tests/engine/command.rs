@@ -189,3 +189,19 @@ fn ctrl_c_ends_a_step_that_cannot_hear_it() {
     );
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+fn a_users_connector_is_in_the_whole_command() {
+    let program =
+        std::path::Path::new(env!("CARGO_BIN_EXE_overhand-sql")).with_file_name("examples/own_command");
+    let run = |words: &[&str]| {
+        let output = std::process::Command::new(&program).args(words).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_has(&run(&["run", "greetings://ann"]), &["hello, ann"]);
+    assert_has(
+        &run(&["sql", "--table", "g=greetings://bo", "-c", "SELECT upper(text) FROM g"]),
+        &["HELLO, BO"],
+    );
+}

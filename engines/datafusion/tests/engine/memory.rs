@@ -62,7 +62,7 @@ fn joins() -> Vec<String> {
     all
 }
 
-async fn assert_agree_in_pieces(
+async fn assert_agree_in_buckets(
     config: SessionConfig,
     pool: Arc<dyn MemoryPool>,
     hot: u32,
@@ -82,7 +82,7 @@ async fn assert_agree_in_pieces(
 async fn partitioned_joins_of_every_kind_finish_where_datafusion_cannot() {
     let limited = with_tables(stock(config(), Some(Arc::new(GreedyMemoryPool::new(LIMIT)))), 0);
     assert_has(&error_of(&limited, &joins()[0]).await, &["Resources exhausted"]);
-    assert_agree_in_pieces(config(), Arc::new(GreedyMemoryPool::new(LIMIT)), 0, &joins()).await;
+    assert_agree_in_buckets(config(), Arc::new(GreedyMemoryPool::new(LIMIT)), 0, &joins()).await;
 }
 
 #[tokio::test]
@@ -94,18 +94,18 @@ async fn a_build_side_that_was_taken_for_small_is_divided_too() {
         &text(&with_tables(stock(config.clone(), None), 0), &format!("EXPLAIN {}", joins()[1])).await,
         &["CollectLeft"],
     );
-    assert_agree_in_pieces(config, Arc::new(FairSpillPool::new(LIMIT)), 0, &joins()).await;
+    assert_agree_in_buckets(config, Arc::new(FairSpillPool::new(LIMIT)), 0, &joins()).await;
 }
 
 #[tokio::test]
 async fn a_key_that_fills_the_build_side_is_joined_from_the_other() {
-    assert_agree_in_pieces(config(), Arc::new(FairSpillPool::new(LIMIT)), 70, &joins()[..6]).await;
+    assert_agree_in_buckets(config(), Arc::new(FairSpillPool::new(LIMIT)), 70, &joins()[..6]).await;
 }
 
 #[tokio::test]
-async fn a_limit_holds_over_all_pieces() {
+async fn a_limit_holds_over_all_buckets() {
     let queries = ["SELECT count(*), min(length(x || y)) FROM (SELECT a.note x, b.note y FROM a JOIN b USING (k) LIMIT 9000)".into()];
-    assert_agree_in_pieces(
+    assert_agree_in_buckets(
         config().with_target_partitions(1),
         Arc::new(FairSpillPool::new(LIMIT)),
         0,
@@ -115,13 +115,13 @@ async fn a_limit_holds_over_all_pieces() {
 }
 
 #[tokio::test]
-async fn aggregations_finish_in_pieces() {
+async fn aggregations_finish_in_buckets() {
     let queries = [
         "SELECT count(*), sum(n), max(m) FROM (SELECT note, count(*) n, max(k) m FROM b GROUP BY note)".into(),
         "SELECT count(*), sum(cardinality(l)), sum(d) FROM (SELECT array_agg(note) l, count(DISTINCT note) d FROM b GROUP BY k)".into(),
         "SELECT count(*), sum(n) FROM (SELECT count(*) n FROM b GROUP BY ROLLUP (k, note))".into(),
     ];
-    assert_agree_in_pieces(
+    assert_agree_in_buckets(
         config().with_batch_size(512),
         Arc::new(FairSpillPool::new(4 * LIMIT)),
         0,

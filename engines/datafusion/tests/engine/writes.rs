@@ -178,3 +178,18 @@ async fn a_refused_write_says_that_nothing_was_committed() {
     let error = frame.write_to(Output::new(folder.path()).upsert(["id"])).await.unwrap_err();
     assert_eq!(from_engine(error).commit_outcome(), Some(CommitOutcome::NotCommitted));
 }
+
+#[tokio::test]
+async fn a_table_behind_a_link_sees_what_the_session_appends() {
+    let ((context, _scratch), folder) = (crate::context(), tempfile::tempdir().unwrap());
+    let (real, link) = (folder.path().join("real"), folder.path().join("link"));
+    let append = async || {
+        let output = overhand_sdk::Output::new(&real).mode(overhand_sdk::SaveMode::Append);
+        context.sql("SELECT 1 AS n").await.unwrap().write_to(output).await.unwrap();
+    };
+    append().await;
+    std::os::unix::fs::symlink(&real, &link).unwrap();
+    context.register_input("linked", &link).await.unwrap();
+    append().await;
+    assert_eq!(rows(&context, "SELECT sum(n) FROM linked").await, ["2"]);
+}

@@ -58,14 +58,17 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// How many rows it holds.
     pub fn rows(&self) -> usize {
         self.header.map_or(0, |header| header.rows)
     }
 
+    /// `None` for a frame that holds no block.
     pub fn partition(&self) -> Option<PartitionId> {
         self.header.map(|header| header.partition)
     }
 
+    /// What follows the header.
     pub fn payload(&self) -> &[u8] {
         &self.bytes[self.bytes.len() - self.header.map_or(0, |header| header.payload_len)..]
     }
@@ -85,6 +88,7 @@ pub struct Frames {
 }
 
 impl Frames {
+    /// Waits for the first chunk.
     pub fn new(serializer: Serializer) -> Self {
         Self { serializer, chunks: VecDeque::new(), buffered: 0, remaining: 0 }
     }
@@ -98,13 +102,18 @@ impl Frames {
         self.remaining
     }
 
+    pub(super) fn buffered(&self) -> usize {
+        self.buffered
+    }
+
+    /// Adds the next stored bytes, which may end anywhere.
     pub fn feed(&mut self, chunk: Bytes) {
         self.buffered += chunk.len();
         self.chunks.push_back(chunk);
     }
 
     /// The next frame, or `None` until more is fed.
-    pub fn next(&mut self) -> Result<Option<Frame>> {
+    pub fn next_frame(&mut self) -> Result<Option<Frame>> {
         if self.remaining == 0 {
             return Ok(None);
         }

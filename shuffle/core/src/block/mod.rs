@@ -1,9 +1,8 @@
 //! Block formats: how rows become checksummed bytes, and back. `docs/format.md` has every byte.
 
-#[doc(hidden)]
+mod codec;
 mod frames;
 mod ipc;
-#[doc(hidden)]
 pub(crate) mod packed;
 
 use std::fmt;
@@ -13,9 +12,9 @@ use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Error, Result};
 
-pub use frames::Frame;
-pub use frames::Frames;
+pub use codec::{PackedDecoder, PackedEncoder};
 pub(crate) use frames::Header;
+pub use frames::{Frame, Frames};
 pub use ipc::check_ipc_schema;
 pub(crate) use ipc::{END_OF_STREAM, stream_start};
 
@@ -63,18 +62,18 @@ impl FromStr for Serializer {
     }
 }
 
-/// A schema as the user sees it, with its plain form and its serializer.
+/// A schema as the user sees it, with its normalized form and its serializer.
 #[derive(Debug, Clone)]
 pub(crate) struct Format {
     pub(crate) serializer: Serializer,
     pub(crate) schema: SchemaRef,
-    pub(crate) plain: SchemaRef,
+    pub(crate) normalized: SchemaRef,
 }
 
 impl Format {
     /// Spills are always packed: no other program reads them.
-    pub(crate) fn for_spills(plain: &SchemaRef) -> Self {
-        Self { serializer: Serializer::Packed, schema: plain.clone(), plain: plain.clone() }
+    pub(crate) fn for_spills(normalized: &SchemaRef) -> Self {
+        Self { serializer: Serializer::Packed, schema: normalized.clone(), normalized: normalized.clone() }
     }
 }
 
@@ -112,15 +111,15 @@ pub(crate) enum Run {
 impl Run {
     pub(crate) fn new(format: &Format) -> Result<Self> {
         Ok(match format.serializer {
-            Serializer::Packed => Self::Packed(packed::Stage::new(&format.plain)?),
+            Serializer::Packed => Self::Packed(packed::Stage::new(&format.normalized)?),
             Serializer::ArrowIpc => Self::Ipc(ipc::Stage::new(format.clone())),
         })
     }
 
-    pub(crate) fn push(&mut self, plain: &RecordBatch) -> Result<()> {
+    pub(crate) fn push(&mut self, normalized: &RecordBatch) -> Result<()> {
         match self {
-            Self::Packed(stage) => stage.push(plain),
-            Self::Ipc(stage) => stage.push(plain),
+            Self::Packed(stage) => stage.push(normalized),
+            Self::Ipc(stage) => stage.push(normalized),
         }
     }
 
@@ -157,7 +156,7 @@ impl Run {
     }
 }
 
-/// Turns verified frames into plain batches, joining small blocks into full-size batches.
+/// Turns verified frames into normalized batches, coalescing small blocks into full-size batches.
 pub(crate) enum Decoder {
     Packed(packed::Decoder),
     Ipc(ipc::Decoder),
@@ -166,7 +165,7 @@ pub(crate) enum Decoder {
 impl Decoder {
     pub(crate) fn new(format: &Format) -> Result<Self> {
         Ok(match format.serializer {
-            Serializer::Packed => Self::Packed(packed::Decoder::new(&format.plain)?),
+            Serializer::Packed => Self::Packed(packed::Decoder::new(&format.normalized)?),
             Serializer::ArrowIpc => Self::Ipc(ipc::Decoder::new(format.clone())?),
         })
     }
@@ -179,7 +178,7 @@ impl Decoder {
             Self::Packed(decoder) => decoder.held(),
             Self::Ipc(decoder) => decoder.held(),
         };
-        let is_full = rows + frame.rows() > crate::plain::BATCH_ROWS || bytes >= BLOCK_BYTES;
+        let is_full = rows + frame.rows() > crate::normalize::BATCH_ROWS || bytes >= BLOCK_BYTES;
         let full = if is_full { self.finish()? } else { None };
         match self {
             Self::Packed(decoder) => decoder.push(frame.rows(), frame.payload(), bytes_to_come)?,

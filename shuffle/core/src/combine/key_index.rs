@@ -11,13 +11,13 @@ use overhand_sdk::arrow::datatypes::{DataType, Schema};
 use overhand_sdk::arrow::row::Rows;
 
 use crate::keys::{KeyEncoder, canonical};
-use crate::plain::{primitive_array, primitive_bytes};
+use crate::normalize::{primitive_array, primitive_bytes};
 
-const MOST_WORDS: usize = 4;
+const MAX_WORDS: usize = 4;
 
 pub(super) trait KeyIndex: Send {
     /// Appends the group of each row, and makes groups for new keys.
-    fn assign(&mut self, plain: &RecordBatch, groups: &mut Vec<u32>) -> Result<()>;
+    fn assign(&mut self, normalized: &RecordBatch, groups: &mut Vec<u32>) -> Result<()>;
 
     fn len(&self) -> usize;
 
@@ -27,16 +27,16 @@ pub(super) trait KeyIndex: Send {
     fn take_keys(&mut self) -> Result<Vec<ArrayRef>>;
 }
 
-pub(super) fn key_index(plain: &Schema, columns: Vec<usize>) -> Result<Box<dyn KeyIndex>> {
-    let Some((fields, words)) = lay_out(plain, &columns) else {
-        let encoder = KeyEncoder::ascending(plain, columns)?;
+pub(super) fn key_index(normalized: &Schema, columns: Vec<usize>) -> Result<Box<dyn KeyIndex>> {
+    let Some((fields, words)) = lay_out(normalized, &columns) else {
+        let encoder = KeyEncoder::ascending(normalized, columns)?;
         return Ok(Box::new(ByBytes { keys: encoder.no_rows(), encoder, slots: Slots::default() }));
     };
     Ok(match words {
         0 | 1 => ByWords::<1>::boxed(fields),
         2 => ByWords::<2>::boxed(fields),
         3 => ByWords::<3>::boxed(fields),
-        _ => ByWords::<MOST_WORDS>::boxed(fields),
+        _ => ByWords::<MAX_WORDS>::boxed(fields),
     })
 }
 
@@ -71,8 +71,8 @@ struct ByBytes {
 }
 
 impl KeyIndex for ByBytes {
-    fn assign(&mut self, plain: &RecordBatch, groups: &mut Vec<u32>) -> Result<()> {
-        for key in &self.encoder.encode(plain)? {
+    fn assign(&mut self, normalized: &RecordBatch, groups: &mut Vec<u32>) -> Result<()> {
+        for key in &self.encoder.encode(normalized)? {
             let group = self.slots.group_of(key.data(), |group| self.keys.row(group) == key);
             if group == self.keys.num_rows() {
                 self.keys.push(key);
@@ -108,16 +108,16 @@ struct KeyField {
 }
 
 /// Lays fixed-width columns end to end, if they fit in a few words.
-fn lay_out(plain: &Schema, columns: &[usize]) -> Option<(Vec<KeyField>, usize)> {
+fn lay_out(normalized: &Schema, columns: &[usize]) -> Option<(Vec<KeyField>, usize)> {
     let (mut fields, mut end) = (Vec::new(), 0);
     for &column in columns {
-        let field = plain.field(column);
+        let field = normalized.field(column);
         let (start, width) = (end, field.data_type().primitive_width()?);
         let null_flag = field.is_nullable().then_some(start + width);
         end = start + width + usize::from(field.is_nullable());
         fields.push(KeyField { column, data_type: field.data_type().clone(), start, width, null_flag });
     }
-    Some((fields, end.div_ceil(8))).filter(|(_, words)| *words <= MOST_WORDS)
+    Some((fields, end.div_ceil(8))).filter(|(_, words)| *words <= MAX_WORDS)
 }
 
 /// Fixed-width keys, which hash and compare as a few words.
@@ -132,10 +132,10 @@ impl<const N: usize> ByWords<N> {
         Box::new(Self { fields, keys: Vec::new(), slots: Slots::default() })
     }
 
-    fn pack(&self, plain: &RecordBatch) -> Result<Vec<[[u8; 8]; N]>> {
-        let mut keys = vec![[[0; 8]; N]; plain.num_rows()];
+    fn pack(&self, normalized: &RecordBatch) -> Result<Vec<[[u8; 8]; N]>> {
+        let mut keys = vec![[[0; 8]; N]; normalized.num_rows()];
         for field in &self.fields {
-            let column = canonical(plain.column(field.column))?;
+            let column = canonical(normalized.column(field.column))?;
             let values = primitive_bytes(&column)?;
             with_constant_width(field.width, |width| {
                 for (key, value) in keys.iter_mut().zip(values.chunks_exact(width)) {
@@ -164,14 +164,14 @@ fn with_constant_width(width: usize, mut body: impl FnMut(usize)) {
 }
 
 impl<const N: usize> KeyIndex for ByWords<N> {
-    fn assign(&mut self, plain: &RecordBatch, groups: &mut Vec<u32>) -> Result<()> {
+    fn assign(&mut self, normalized: &RecordBatch, groups: &mut Vec<u32>) -> Result<()> {
         struct Words<const N: usize>([u64; N]);
         impl<const N: usize> std::hash::Hash for Words<N> {
             fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
                 self.0.iter().for_each(|word| hasher.write_u64(*word));
             }
         }
-        for key in self.pack(plain)? {
+        for key in self.pack(normalized)? {
             let group =
                 self.slots.group_of(Words(key.map(u64::from_ne_bytes)), |group| self.keys[group] == key);
             if group == self.keys.len() {

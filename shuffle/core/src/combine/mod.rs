@@ -11,9 +11,11 @@ use std::sync::Arc;
 
 use overhand_sdk::Result;
 use overhand_sdk::arrow::array::ArrayRef;
-use overhand_sdk::arrow::datatypes::DataType;
+use overhand_sdk::arrow::datatypes::{DataType, Schema};
 
 pub(crate) use table::{Combiner, GroupTable};
+
+use crate::keys::Columns;
 
 /// A function of all the rows of a group, such as a sum. Implement it for your own.
 ///
@@ -56,7 +58,7 @@ pub trait Accumulator: Send {
 #[derive(Debug, Clone)]
 pub struct Aggregate {
     name: String,
-    columns: Vec<String>,
+    columns: Columns,
     aggregator: Arc<dyn Aggregator>,
     /// The function, unless it is a user's own.
     #[doc(hidden)]
@@ -72,7 +74,7 @@ impl Aggregate {
     ) -> Self {
         Self {
             name: name.into(),
-            columns: columns.into_iter().map(Into::into).collect(),
+            columns: Columns::named(columns),
             aggregator: Arc::new(aggregator),
             built_in: None,
         }
@@ -84,14 +86,27 @@ impl Aggregate {
         Self { name: name.into(), ..self }
     }
 
+    /// Reads the columns at `positions`, from 0, in place of those that it names.
+    #[must_use]
+    pub fn by_position(self, positions: impl IntoIterator<Item = usize>) -> Self {
+        Self { columns: Columns::at(positions), ..self }
+    }
+
+    /// The same, with the names that its columns have in `schema`.
+    #[doc(hidden)]
+    pub fn named_in(self, schema: &Schema) -> Result<Self> {
+        let names = self.columns.find_in(schema)?.into_iter().map(|at| schema.field(at).name());
+        Ok(Self { columns: Columns::named(names), ..self })
+    }
+
     /// The name of the result.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The columns that it reads.
+    /// The columns that it reads by name.
     pub fn columns(&self) -> &[String] {
-        &self.columns
+        &self.columns.names
     }
 
     fn built_in(function: &'static str, column: String, aggregator: impl Aggregator + 'static) -> Self {
@@ -135,7 +150,7 @@ pub fn count_rows() -> Aggregate {
 /// With no aggregates it gives the distinct keys. With no keys it gives one row.
 #[derive(Debug, Clone)]
 pub struct Aggregation {
-    keys: Vec<String>,
+    keys: Columns,
     aggregates: Vec<Aggregate>,
 }
 
@@ -144,7 +159,7 @@ impl Aggregation {
     #[doc(hidden)]
     pub fn compared_columns(&self) -> impl Iterator<Item = &String> {
         let comparing = self.aggregates.iter().filter(|one| one.built_in.is_some_and(|name| name != "count"));
-        self.keys.iter().chain(comparing.flat_map(|one| &one.columns))
+        self.keys().iter().chain(comparing.flat_map(Aggregate::columns))
     }
 
     /// Computes `aggregates` for each distinct value of `keys`.
@@ -152,15 +167,20 @@ impl Aggregation {
         keys: impl IntoIterator<Item = impl Into<String>>,
         aggregates: impl IntoIterator<Item = Aggregate>,
     ) -> Self {
-        Self {
-            keys: keys.into_iter().map(Into::into).collect(),
-            aggregates: aggregates.into_iter().collect(),
-        }
+        Self { keys: Columns::named(keys), aggregates: aggregates.into_iter().collect() }
     }
 
-    /// The columns that it groups by.
+    /// As [`new`](Self::new), with the keys at `positions`, from 0. Columns may then share a name.
+    pub fn by_position(
+        positions: impl IntoIterator<Item = usize>,
+        aggregates: impl IntoIterator<Item = Aggregate>,
+    ) -> Self {
+        Self { keys: Columns::at(positions), aggregates: aggregates.into_iter().collect() }
+    }
+
+    /// The columns that it groups by name.
     pub fn keys(&self) -> &[String] {
-        &self.keys
+        &self.keys.names
     }
 
     /// What it computes.

@@ -6,24 +6,24 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{ArrayRef, RecordBatch};
 use overhand_sdk::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use overhand_sdk::{Error, ErrorKind, Result, column_index};
+use overhand_sdk::{Error, ErrorKind, Result};
 
 use super::key_index::{KeyIndex, key_index};
 use super::{Accumulator, Aggregate, Aggregation};
 use crate::keys::canonical;
-use crate::plain::{batch_of, lower, plain_schema};
+use crate::normalize::{batch_of, normalize, normalized_schema};
 
 /// Rows go from `input` to `states`, which can be merged, and from there to `output`.
 #[derive(Debug, Clone)]
 pub(crate) struct Combiner {
-    plain_input: SchemaRef,
-    key_columns: Vec<usize>,
+    normalized_input: SchemaRef,
+    pub(crate) key_columns: Vec<usize>,
     parts: Vec<Part>,
-    /// The keys, then each aggregate's state. Plain.
+    /// The keys, then each aggregate's state. Normalized.
     pub(crate) states: SchemaRef,
     /// The keys as the user gave them, then each aggregate's result.
     pub(crate) output: SchemaRef,
-    pub(crate) plain_output: SchemaRef,
+    pub(crate) normalized_output: SchemaRef,
     gives_states: bool,
 }
 
@@ -47,26 +47,24 @@ impl Part {
 
 impl Combiner {
     pub(crate) fn new(aggregation: &Aggregation, input: &SchemaRef) -> Result<Self> {
-        let plain_input = plain_schema(input)?;
-        let find = |names: &[String]| -> Result<Vec<usize>> {
-            names.iter().map(|name| column_index(input, name)).collect()
-        };
-        let key_columns = find(&aggregation.keys)?;
+        let normalized_input = normalized_schema(input)?;
+        let key_columns = aggregation.keys.find_in(input)?;
         let key_fields = |schema: &Schema| -> Vec<FieldRef> {
             key_columns.iter().map(|column| schema.fields()[*column].clone()).collect()
         };
-        let (mut states, mut output, mut parts) = (key_fields(&plain_input), key_fields(input), Vec::new());
+        let (mut states, mut output, mut parts) =
+            (key_fields(&normalized_input), key_fields(input), Vec::new());
         for aggregate in &aggregation.aggregates {
-            let input_columns = find(&aggregate.columns)?;
+            let input_columns = aggregate.columns.find_in(input)?;
             let input_types =
-                input_columns.iter().map(|c| plain_input.field(*c).data_type().clone()).collect();
+                input_columns.iter().map(|c| normalized_input.field(*c).data_type().clone()).collect();
             let mut part =
                 Part { aggregate: aggregate.clone(), input_columns, input_types, state_columns: 0..0 };
             let mut accumulator = part.accumulator()?;
             let empty = accumulator.take_states()?;
             part.state_columns = states.len()..states.len() + empty.len();
             for (index, state) in empty.iter().enumerate() {
-                if lower(state)?.data_type() != state.data_type() {
+                if normalize(state)?.data_type() != state.data_type() {
                     let message = format!("a state cannot be of type {}", state.data_type());
                     return Err(part
                         .locate(Error::unsupported(message))
@@ -88,17 +86,18 @@ impl Combiner {
             parts.push(part);
         }
         let mut names = HashSet::new();
-        if let Some(twice) = output.iter().find(|field| !names.insert(field.name())) {
+        let twice = output.iter().find(|field| !names.insert(field.name()));
+        if let Some(twice) = twice.filter(|_| aggregation.keys.positions.is_empty()) {
             let message = format!("the result would have two columns called `{}`", twice.name());
             return Err(Error::invalid_argument(message).with_hint("give one of them another name"));
         }
         let output = Arc::new(Schema::new(output));
         Ok(Self {
-            plain_input,
+            normalized_input,
             key_columns,
             parts,
             states: Arc::new(Schema::new(states)),
-            plain_output: plain_schema(&output)?,
+            normalized_output: normalized_schema(&output)?,
             output,
             gives_states: false,
         })
@@ -108,7 +107,7 @@ impl Combiner {
     pub(crate) fn giving_states(&self) -> Self {
         Self {
             output: self.states.clone(),
-            plain_output: self.states.clone(),
+            normalized_output: self.states.clone(),
             gives_states: true,
             ..self.clone()
         }
@@ -126,9 +125,9 @@ impl Combiner {
         let mut columns = states.columns()[..self.key_count()].to_vec();
         for part in &self.parts {
             let result = part.accumulator()?.evaluate(&states.columns()[part.state_columns.clone()]);
-            columns.push(lower(&result.map_err(|error| part.locate(error))?)?);
+            columns.push(normalize(&result.map_err(|error| part.locate(error))?)?);
         }
-        batch_of(&self.plain_output, columns, states.num_rows())
+        batch_of(&self.normalized_output, columns, states.num_rows())
     }
 }
 
@@ -154,9 +153,9 @@ pub(crate) struct GroupTable {
 }
 
 impl GroupTable {
-    /// A table that is given plain input rows.
+    /// A table that is given normalized input rows.
     pub(crate) fn of_rows(combiner: &Arc<Combiner>) -> Result<Self> {
-        Self::new(combiner, false, key_index(&combiner.plain_input, combiner.key_columns.clone())?)
+        Self::new(combiner, false, key_index(&combiner.normalized_input, combiner.key_columns.clone())?)
     }
 
     /// A table that is given states.
@@ -180,10 +179,10 @@ impl GroupTable {
     }
 
     /// Adds each row to its key's group, and returns those groups.
-    pub(crate) fn add(&mut self, plain: &RecordBatch) -> Result<&[u32]> {
+    pub(crate) fn add(&mut self, normalized: &RecordBatch) -> Result<&[u32]> {
         self.groups.clear();
-        self.index.assign(plain, &mut self.groups)?;
-        self.accumulate(plain, self.index.len())?;
+        self.index.assign(normalized, &mut self.groups)?;
+        self.accumulate(normalized, self.index.len())?;
         Ok(&self.groups)
     }
 
@@ -195,12 +194,12 @@ impl GroupTable {
     }
 
     /// A row of state for each input row, with no grouping. The table must be empty.
-    pub(crate) fn pass_through(&mut self, plain: &RecordBatch) -> Result<RecordBatch> {
-        let rows = plain.num_rows();
+    pub(crate) fn pass_through(&mut self, normalized: &RecordBatch) -> Result<RecordBatch> {
+        let rows = normalized.num_rows();
         self.groups.clear();
         self.groups.extend(0..rows as u32);
-        self.accumulate(plain, rows)?;
-        let keys = self.combiner.key_columns.iter().map(|column| canonical(plain.column(*column)));
+        self.accumulate(normalized, rows)?;
+        let keys = self.combiner.key_columns.iter().map(|column| canonical(normalized.column(*column)));
         self.states_beside(keys.collect::<Result<_>>()?, rows)
     }
 
@@ -210,13 +209,14 @@ impl GroupTable {
         self.states_beside(Vec::new(), 1)
     }
 
-    fn accumulate(&mut self, plain: &RecordBatch, group_count: usize) -> Result<()> {
+    fn accumulate(&mut self, normalized: &RecordBatch, group_count: usize) -> Result<()> {
         for (part, accumulator) in self.combiner.parts.iter().zip(&mut self.accumulators) {
             accumulator.grow(group_count);
             let outcome = if self.takes_states {
-                accumulator.merge(&plain.columns()[part.state_columns.clone()], &self.groups)
+                accumulator.merge(&normalized.columns()[part.state_columns.clone()], &self.groups)
             } else {
-                let input: Vec<_> = part.input_columns.iter().map(|c| plain.column(*c).clone()).collect();
+                let input: Vec<_> =
+                    part.input_columns.iter().map(|c| normalized.column(*c).clone()).collect();
                 accumulator.update(&input, &self.groups)
             };
             outcome.map_err(|error| part.locate(error))?;

@@ -5,7 +5,7 @@ use overhand_sdk::{Error, Result};
 use crate::{HandleKind, ShuffleConfig, ShuffleDependency, WriterChoice};
 
 /// Spark packs a partition id into 24 bits.
-const MOST_SERIALIZED_PARTITIONS: u32 = 1 << 24;
+const MAX_SERIALIZED_PARTITIONS: u32 = 1 << 24;
 
 /// The writer for `dependency`, and why.
 pub fn choose_writer(dependency: &ShuffleDependency, config: &ShuffleConfig) -> Result<WriterChoice> {
@@ -16,8 +16,8 @@ pub fn choose_writer(dependency: &ShuffleDependency, config: &ShuffleConfig) -> 
         if !serializer.is_relocatable() {
             return Some(format!("{serializer} is not relocatable"));
         }
-        (partitions > MOST_SERIALIZED_PARTITIONS).then(|| {
-            format!("{partitions} partitions are over the serialized limit of {MOST_SERIALIZED_PARTITIONS}")
+        (partitions > MAX_SERIALIZED_PARTITIONS).then(|| {
+            format!("{partitions} partitions are over the serialized limit of {MAX_SERIALIZED_PARTITIONS}")
         })
     });
     let too_many = format!("{partitions} partitions are over the bypass threshold of {threshold}");

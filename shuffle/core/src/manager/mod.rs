@@ -21,7 +21,8 @@ use crate::{
 /// Moves rows from map tasks to partitions. [`SortShuffleManager`] is the one that ships.
 #[async_trait]
 pub trait ShuffleManager: Send + Sync + fmt::Debug {
-    /// Declares a shuffle that maps `0..maps` will write, and chooses its writer.
+    /// Declares a shuffle that maps `0..maps` will write, and chooses its writer. `maps` may be
+    /// [`ShuffleHandle::UNCOUNTED`].
     fn register_shuffle(
         &self,
         id: ShuffleId,

@@ -91,10 +91,7 @@ impl ShuffleManager for SortShuffleManager {
         task: &TaskContext,
     ) -> Result<Box<dyn ShuffleWriter>> {
         self.shuffles.check(shuffle)?;
-        if map.0 >= shuffle.maps() {
-            let message = format!("there is no map {map}: shuffle {} has {}", shuffle.id(), shuffle.maps());
-            return Err(Error::invalid_argument(message));
-        }
+        shuffle.start_map(map)?;
         let (shuffles, handle) = (self.shuffles.clone(), shuffle.clone());
         let is_registered = Box::new(move || shuffles.check(&handle));
         Ok(Box::new(MapWriter::new(shuffle, map, task, self.resolver.clone(), is_registered)?))

@@ -1,19 +1,19 @@
 //! Spark's hash partitioning.
 
 use multiversion::multiversion;
+use overhand_sdk::Result;
 use overhand_sdk::arrow::array::{
     Array, ArrayAccessor, ArrayRef, AsArray, GenericListArray, OffsetSizeTrait, RecordBatch,
 };
 use overhand_sdk::arrow::buffer::NullBuffer;
 use overhand_sdk::arrow::compute::cast;
 use overhand_sdk::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
-use overhand_sdk::{Result, column_index};
 
 use super::murmur3::{hash_big_integer, hash_bytes, hash_int, hash_long};
 use super::{Partitioner, RowPosition};
 use crate::PartitionId;
-use crate::keys::canonical;
-use crate::plain::{lower, primitive_bytes};
+use crate::keys::{Columns, canonical};
+use crate::normalize::{normalize, primitive_bytes};
 
 const SEED: u32 = 42;
 /// Spark holds decimals of up to this many digits as longs.
@@ -25,22 +25,26 @@ const LONG_DIGITS: u8 = 18;
 /// as dictionaries and views make no difference.
 #[derive(Debug, Clone)]
 pub struct HashPartitioner {
-    columns: Vec<String>,
+    columns: Columns,
     partitions: u32,
 }
 
 impl HashPartitioner {
     /// Hashes `columns` into `partitions` partitions.
     pub fn new(columns: impl IntoIterator<Item = impl Into<String>>, partitions: u32) -> Self {
-        Self { columns: columns.into_iter().map(Into::into).collect(), partitions }
+        Self { columns: Columns::named(columns), partitions }
+    }
+
+    /// Hashes the columns at `positions`, from 0. Columns may then share a name.
+    pub fn by_position(positions: impl IntoIterator<Item = usize>, partitions: u32) -> Self {
+        Self { columns: Columns::at(positions), partitions }
     }
 
     /// What Spark's `hash(columns)` gives for each row.
     pub fn hashes(&self, batch: &RecordBatch) -> Result<Vec<i32>> {
         let mut hashes = vec![SEED; batch.num_rows()];
-        for name in &self.columns {
-            let column = batch.column(column_index(batch.schema_ref(), name)?);
-            hash_column(&canonical(&lower(column)?)?, None, &mut hashes)?;
+        for column in self.columns.find_in(batch.schema_ref())? {
+            hash_column(&canonical(&normalize(batch.column(column))?)?, None, &mut hashes)?;
         }
         Ok(hashes.into_iter().map(u32::cast_signed).collect())
     }
@@ -56,7 +60,11 @@ impl Partitioner for HashPartitioner {
     }
 
     fn check(&self, schema: &SchemaRef) -> Result<()> {
-        self.columns.iter().try_for_each(|name| column_index(schema, name).map(drop))
+        self.columns.find_in(schema).map(drop)
+    }
+
+    fn key_columns(&self, schema: &SchemaRef) -> Option<Vec<usize>> {
+        self.columns.find_in(schema).ok()
     }
 }
 
@@ -74,27 +82,29 @@ fn positive_remainders(hashes: Vec<i32>, partitions: u32) -> Vec<PartitionId> {
 }
 
 /// Mixes each row into its hash. A null, or a row under a null `parent`, changes nothing.
-fn hash_column(plain: &ArrayRef, parent: Option<&NullBuffer>, hashes: &mut [u32]) -> Result<()> {
+fn hash_column(normalized: &ArrayRef, parent: Option<&NullBuffer>, hashes: &mut [u32]) -> Result<()> {
     use DataType as T;
-    let nulls = NullBuffer::union(plain.nulls(), parent);
+    let nulls = NullBuffer::union(normalized.nulls(), parent);
     let nulls = nulls.as_ref();
     macro_rules! each {
         ($native:ty, $hash:expr) => {{
-            let values = primitive_bytes(plain)?.as_chunks().0;
+            let values = primitive_bytes(normalized)?.as_chunks().0;
             mix_in(values, nulls, hashes, |bytes, seed| $hash(<$native>::from_le_bytes(*bytes), seed))
         }};
     }
     let int = |value: i64, seed| hash_int(value as i32, seed);
-    match plain.data_type() {
+    match normalized.data_type() {
         T::Null => {}
-        T::Boolean => mix_each(plain.as_boolean(), nulls, hashes, |flag, seed| hash_int(flag.into(), seed)),
+        T::Boolean => {
+            mix_each(normalized.as_boolean(), nulls, hashes, |flag, seed| hash_int(flag.into(), seed))
+        }
         T::Int8 => each!(i8, |value, seed| int(i64::from(value), seed)),
         T::UInt8 => each!(u8, |value, seed| int(i64::from(value), seed)),
         T::Int16 => each!(i16, |value, seed| int(i64::from(value), seed)),
         T::UInt16 => each!(u16, |value, seed| int(i64::from(value), seed)),
         T::UInt32 => each!(u32, |value, seed| hash_long(i64::from(value), seed)),
         T::UInt64 => each!(u64, |value, seed| hash_big_integer(&i128::from(value).to_be_bytes(), seed)),
-        T::Float16 => hash_column(&canonical(&cast(plain, &T::Float32)?)?, parent, hashes)?,
+        T::Float16 => hash_column(&canonical(&cast(normalized, &T::Float32)?)?, parent, hashes)?,
         T::Date64 => each!(i64, |millis: i64, seed| int(millis.div_euclid(86_400_000), seed)),
         T::Timestamp(unit, _) | T::Duration(unit) if *unit != TimeUnit::Microsecond => {
             each!(i64, |value, seed| hash_long(in_micros(value, *unit), seed));
@@ -109,16 +119,16 @@ fn hash_column(plain: &ArrayRef, parent: Option<&NullBuffer>, hashes: &mut [u32]
                 false => hash_big_integer(&value.to_be_bytes(), seed),
             });
         }
-        T::Utf8 => mix_bytes(plain.as_string::<i32>(), nulls, hashes),
-        T::LargeUtf8 => mix_bytes(plain.as_string::<i64>(), nulls, hashes),
-        T::Utf8View => mix_bytes(plain.as_string_view(), nulls, hashes),
-        T::Binary => mix_bytes(plain.as_binary::<i32>(), nulls, hashes),
-        T::LargeBinary => mix_bytes(plain.as_binary::<i64>(), nulls, hashes),
-        T::BinaryView => mix_bytes(plain.as_binary_view(), nulls, hashes),
-        T::List(_) => hash_list(plain.as_list::<i32>(), nulls, hashes)?,
-        T::LargeList(_) => hash_list(plain.as_list::<i64>(), nulls, hashes)?,
+        T::Utf8 => mix_bytes(normalized.as_string::<i32>(), nulls, hashes),
+        T::LargeUtf8 => mix_bytes(normalized.as_string::<i64>(), nulls, hashes),
+        T::Utf8View => mix_bytes(normalized.as_string_view(), nulls, hashes),
+        T::Binary => mix_bytes(normalized.as_binary::<i32>(), nulls, hashes),
+        T::LargeBinary => mix_bytes(normalized.as_binary::<i64>(), nulls, hashes),
+        T::BinaryView => mix_bytes(normalized.as_binary_view(), nulls, hashes),
+        T::List(_) => hash_list(normalized.as_list::<i32>(), nulls, hashes)?,
+        T::LargeList(_) => hash_list(normalized.as_list::<i64>(), nulls, hashes)?,
         T::Struct(_) => {
-            let mut columns = plain.as_struct().columns().iter();
+            let mut columns = normalized.as_struct().columns().iter();
             columns.try_for_each(|column| hash_column(column, nulls, hashes))?;
         }
         other => match other.primitive_width() {

@@ -19,8 +19,8 @@ use crate::{MapId, PartitionId};
 /// Sends each row to a partition. An engine implements it to supply its own partition ids.
 ///
 /// ```
-/// use overhand_shuffle::arrow::array::{AsArray, RecordBatch};
-/// use overhand_shuffle::{PartitionId, Partitioner, Result, RowPosition};
+/// use overhand_shuffle_core::arrow::array::{AsArray, RecordBatch};
+/// use overhand_shuffle_core::{PartitionId, Partitioner, Result, RowPosition};
 ///
 /// /// True rows go to partition 1, all others to partition 0.
 /// #[derive(Debug)]
@@ -49,6 +49,12 @@ pub trait Partitioner: Send + Sync + fmt::Debug {
         Ok(())
     }
 
+    /// The positions in `schema` of all columns that decide a row's partition, if it can tell. A shuffle that
+    /// aggregates holds them to its keys. Without them it tries [`check`](Self::check) on the keys alone.
+    fn key_columns(&self, _schema: &SchemaRef) -> Option<Vec<usize>> {
+        None
+    }
+
     /// Whether a row's partition follows from its values alone. If not, a map that is run again
     /// may place rows differently, so a lost output is not replaced: the whole shuffle must run again.
     fn is_repeatable(&self) -> bool {
@@ -67,6 +73,10 @@ impl<P: Partitioner + ?Sized> Partitioner for Arc<P> {
 
     fn check(&self, schema: &SchemaRef) -> Result<()> {
         (**self).check(schema)
+    }
+
+    fn key_columns(&self, schema: &SchemaRef) -> Option<Vec<usize>> {
+        (**self).key_columns(schema)
     }
 
     fn is_repeatable(&self) -> bool {

@@ -5,35 +5,34 @@ use std::sync::Arc;
 use overhand_sdk::arrow::array::{RecordBatch, UInt32Array};
 use overhand_sdk::arrow::compute::take_record_batch;
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
-use overhand_sdk::{Error, Result, SortKey, column_index};
+use overhand_sdk::{Error, Result, SortKey};
 
 use super::{Partitioner, RowPosition};
 use crate::PartitionId;
 use crate::keys::{KeyEncoder, prefix_of};
-use crate::plain::{lower_batch, plain_schema, slices};
+use crate::normalize::{normalize_batch, normalized_schema, slices};
 
 const SAMPLES_PER_PARTITION: usize = 100;
-const MOST_SAMPLES: usize = 200_000;
-const MOST_SAMPLE_BYTES: usize = 16 << 20;
+const MAX_SAMPLES: usize = 200_000;
+const MAX_SAMPLE_BYTES: usize = 16 << 20;
 /// A bound need not be a whole key: any bytes divide the keys in order.
-const MOST_BOUND_BYTES: usize = 1024;
+const MAX_BOUND_BYTES: usize = 1024;
 
 /// The key columns of a schema, and their encoding.
 #[derive(Debug)]
 struct RangeKeys {
     keys: Vec<SortKey>,
-    names: Vec<String>,
-    plain: SchemaRef,
+    normalized: SchemaRef,
     encoder: KeyEncoder,
 }
 
 impl RangeKeys {
-    fn columns_in(names: &[String], schema: &Schema) -> Result<Vec<usize>> {
-        names.iter().map(|name| column_index(schema, name)).collect()
+    fn columns_in(keys: &[SortKey], schema: &Schema) -> Result<Vec<usize>> {
+        keys.iter().map(|key| key.index_in(schema)).collect()
     }
 
     fn project(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        Ok(batch.project(&Self::columns_in(&self.names, batch.schema_ref())?)?)
+        Ok(batch.project(&Self::columns_in(&self.keys, batch.schema_ref())?)?)
     }
 }
 
@@ -62,12 +61,12 @@ impl RangeSample {
         if keys.is_empty() {
             return Err(Error::invalid_argument("a range partitioner needs at least one key"));
         }
-        let mut names: Vec<String> = keys.iter().map(|key| key.column.clone()).collect();
-        names.sort();
-        names.dedup();
-        let plain = plain_schema(&Arc::new(schema.project(&RangeKeys::columns_in(&names, schema)?)?))?;
-        let encoder = KeyEncoder::new(&plain, &keys)?;
-        Ok(Self::empty(Arc::new(RangeKeys { keys, names, plain, encoder }), partitions, 0))
+        let normalized =
+            normalized_schema(&Arc::new(schema.project(&RangeKeys::columns_in(&keys, schema)?)?))?;
+        let mut projected = keys.clone();
+        projected.iter_mut().enumerate().for_each(|(at, key)| key.position = Some(at));
+        let encoder = KeyEncoder::new(&normalized, &projected)?;
+        Ok(Self::empty(Arc::new(RangeKeys { keys, normalized, encoder }), partitions, 0))
     }
 
     fn empty(keys: Arc<RangeKeys>, partitions: u32, seed: u64) -> Self {
@@ -83,7 +82,7 @@ impl RangeSample {
         sample
     }
 
-    /// Offers the rows of `batch`, which needs only the key columns.
+    /// Offers the rows of `batch`, which needs only the key columns if they are found by name.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         for slice in slices(&self.keys.project(batch)?) {
             let slice = slice?;
@@ -95,9 +94,10 @@ impl RangeSample {
                 row = self.rows_to_next_winner().saturating_add(row + 1);
             }
             if !rows.is_empty() {
-                let plain = lower_batch(&slice, &self.keys.plain)?;
-                let keys = self.keys.encoder.encode(&take_record_batch(&plain, &UInt32Array::from(rows))?)?;
-                let keys = keys.iter().map(|key| key.data()[..key.data().len().min(MOST_BOUND_BYTES)].into());
+                let normalized = normalize_batch(&slice, &self.keys.normalized)?;
+                let keys =
+                    self.keys.encoder.encode(&take_record_batch(&normalized, &UInt32Array::from(rows))?)?;
+                let keys = keys.iter().map(|key| key.data()[..key.data().len().min(MAX_BOUND_BYTES)].into());
                 self.admit(tickets.into_iter().zip(keys));
             }
         }
@@ -121,8 +121,8 @@ impl RangeSample {
     fn admit(&mut self, entries: impl Iterator<Item = (f64, Box<[u8]>)>) {
         self.entries.extend(entries.inspect(|(_, key)| self.bytes += key.len()));
         let wanted =
-            (self.partitions.max(50) as usize).saturating_mul(SAMPLES_PER_PARTITION).min(MOST_SAMPLES);
-        while self.entries.len() > 2 * wanted || self.bytes > MOST_SAMPLE_BYTES {
+            (self.partitions.max(50) as usize).saturating_mul(SAMPLES_PER_PARTITION).min(MAX_SAMPLES);
+        while self.entries.len() > 2 * wanted || self.bytes > MAX_SAMPLE_BYTES {
             self.highest_ticket /= 2.0;
             self.drop_losers();
         }
@@ -184,13 +184,17 @@ impl Partitioner for RangePartitioner {
     }
 
     fn assign(&self, batch: &RecordBatch, _position: RowPosition) -> Result<Vec<PartitionId>> {
-        let plain = lower_batch(&self.keys.project(batch)?, &self.keys.plain)?;
-        let keys = self.keys.encoder.encode(&plain)?;
+        let normalized = normalize_batch(&self.keys.project(batch)?, &self.keys.normalized)?;
+        let keys = self.keys.encoder.encode(&normalized)?;
         Ok(keys.iter().map(|key| self.partition_of(key.data())).collect())
     }
 
     fn check(&self, schema: &SchemaRef) -> Result<()> {
         self.assign(&RecordBatch::new_empty(schema.clone()), RowPosition::new(crate::MapId(0), 0)).map(drop)
+    }
+
+    fn key_columns(&self, schema: &SchemaRef) -> Option<Vec<usize>> {
+        RangeKeys::columns_in(&self.keys.keys, schema).ok()
     }
 }
 

@@ -12,10 +12,10 @@ use super::{Batches, Spiller};
 use crate::combine::{Combiner, GroupTable};
 use crate::keys::{KeyEncoder, SORT_HEADROOM_PER_ROW};
 use crate::memory::may_hold;
-use crate::plain::slices;
+use crate::normalize::slices;
 
 pub(super) async fn combine(
-    mut plain: BatchStream,
+    mut normalized: BatchStream,
     combiner: Arc<Combiner>,
     takes_states: bool,
     reads_all_maps: bool,
@@ -26,7 +26,7 @@ pub(super) async fn combine(
     let mut reservation = spiller.task.reserve("shuffle combiner");
     let mut sorter = None;
     let has_keys = combiner.key_count() > 0;
-    while let Some(batch) = plain.try_next().await? {
+    while let Some(batch) = normalized.try_next().await? {
         table.add(&batch)?;
         let memory = table.memory() + table.len() * SORT_HEADROOM_PER_ROW;
         if !may_hold(reservation.as_mut(), memory) && has_keys {

@@ -54,7 +54,7 @@ async fn hash_rows(
     let combiner = shuffle.0.combiner.as_ref().filter(|_| dependency.map_side_combine);
     let combiner = combiner.map(|combiner| Arc::new(combiner.giving_states()));
     let fields =
-        shuffle.0.stored.plain.fields().iter().map(|field| SortField::new(field.data_type().clone()));
+        shuffle.0.stored.normalized.fields().iter().map(|field| SortField::new(field.data_type().clone()));
     let converter = RowConverter::new(fields.collect())?;
     for partition in Vec::from_iter(attempt.status.partitions().map(|size| size.partition)) {
         let range = ReadRange::from(partition).of_maps(map..map + 1);

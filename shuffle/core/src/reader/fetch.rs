@@ -1,4 +1,4 @@
-//! Fetching byte ranges and decoding them into plain batches.
+//! Fetching byte ranges and decoding them into normalized batches.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ const LOCAL_FETCH: u64 = 256 << 10;
 
 /// Part of the one range that holds a map's share of the reader's partitions.
 #[derive(Clone)]
-struct Piece {
+struct FetchRequest {
     map: MapId,
     bytes: Range<u64>,
     whole: Range<u64>,
@@ -29,10 +29,10 @@ struct Piece {
 pub(super) fn decoded(reader: Reader) -> BatchStream {
     let reader = Arc::new(reader);
     let decoding = Decoder::new(&reader.shuffle.0.stored).map(|decoder| Decoding {
-        pieces: fetch_pieces(reader.clone()).fuse().boxed(),
+        requests: fetch_requests(reader.clone()).fuse().boxed(),
         frames: Frames::new(reader.shuffle.0.stored.serializer),
         decoder,
-        piece: Piece { map: MapId(reader.maps.start), bytes: 0..0, whole: 0..0 },
+        request: FetchRequest { map: MapId(reader.maps.start), bytes: 0..0, whole: 0..0 },
         fetched: (0, 0),
         reader,
     });
@@ -43,11 +43,11 @@ pub(super) fn decoded(reader: Reader) -> BatchStream {
     .boxed()
 }
 
-fn fetch_pieces(reader: Arc<Reader>) -> BoxStream<'static, Result<(Piece, Bytes)>> {
+fn fetch_requests(reader: Arc<Reader>) -> BoxStream<'static, Result<(FetchRequest, Bytes)>> {
     let in_flight = reader.bytes_in_flight as u64;
-    let piece_len =
+    let request_len =
         if in_flight == 0 { LOCAL_FETCH } else { (in_flight / 8).clamp(SMALLEST_FETCH, LARGEST_FETCH) };
-    let at_once = (in_flight / piece_len) as usize;
+    let at_once = (in_flight / request_len) as usize;
     let maps = stream::iter(reader.maps.clone().map(MapId));
     let locator = reader.clone();
     let locate = move |map| {
@@ -55,18 +55,18 @@ fn fetch_pieces(reader: Arc<Reader>) -> BoxStream<'static, Result<(Piece, Bytes)
         async move {
             let whole = reader.locate(map, reader.partitions.clone()).await;
             let whole = whole.map_err(|error| reader.block_error(error, map, reader.partitions.start))?;
-            let starts = whole.clone().step_by(piece_len as usize);
-            let piece = move |start: u64| Piece {
+            let starts = whole.clone().step_by(request_len as usize);
+            let request = move |start: u64| FetchRequest {
                 map,
-                bytes: start..whole.end.min(start.saturating_add(piece_len)),
+                bytes: start..whole.end.min(start.saturating_add(request_len)),
                 whole: whole.clone(),
             };
-            Ok::<_, Error>(stream::iter(starts.map(piece).map(Ok)))
+            Ok::<_, Error>(stream::iter(starts.map(request).map(Ok)))
         }
     };
-    let fetch = move |piece| {
+    let fetch = move |request| {
         let reader = reader.clone();
-        async move { reader.fetch(piece).await }
+        async move { reader.fetch(request).await }
     };
     match at_once {
         0 | 1 => maps.then(locate).try_flatten().and_then(fetch).boxed(),
@@ -80,15 +80,15 @@ impl Reader {
         if bytes.start > bytes.end { Err(damaged("its index runs backwards")) } else { Ok(bytes) }
     }
 
-    async fn fetch(&self, piece: Piece) -> Result<(Piece, Bytes)> {
-        let error = match self.blocks.fetch(&self.shuffle, piece.map, piece.bytes.clone()).await {
-            Ok(bytes) if bytes.len() as u64 == piece.bytes.end - piece.bytes.start => {
-                return Ok((piece, bytes));
+    async fn fetch(&self, request: FetchRequest) -> Result<(FetchRequest, Bytes)> {
+        let error = match self.blocks.fetch(&self.shuffle, request.map, request.bytes.clone()).await {
+            Ok(bytes) if bytes.len() as u64 == request.bytes.end - request.bytes.start => {
+                return Ok((request, bytes));
             }
             Ok(_) => damaged("another number of bytes arrived than was asked for"),
             Err(error) => error,
         };
-        Err(self.error_at(error, piece.map, piece.bytes.start).await)
+        Err(self.error_at(error, request.map, request.bytes.start).await)
     }
 
     /// Blames the partition that holds the byte at `offset`. A damaged header cannot tell which.
@@ -112,9 +112,9 @@ impl Reader {
 
 struct Decoding {
     reader: Arc<Reader>,
-    pieces: BoxStream<'static, Result<(Piece, Bytes)>>,
+    requests: BoxStream<'static, Result<(FetchRequest, Bytes)>>,
     /// The latest to arrive.
-    piece: Piece,
+    request: FetchRequest,
     frames: Frames,
     decoder: Decoder,
     /// The ranges and bytes not yet added to the task's metrics.
@@ -125,13 +125,13 @@ impl Decoding {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         self.reader.task.check_cancelled()?;
         let batch = loop {
-            let offset = self.piece.whole.end - self.frames.remaining();
+            let offset = self.request.whole.end - self.frames.remaining();
             let outcome = match self.decode_frame() {
                 Ok(Step::Decoded) => continue,
                 Ok(Step::Full(batch)) => Ok(Some(batch)),
-                Ok(Step::Starved) => match self.pieces.try_next().await? {
-                    Some((piece, bytes)) => {
-                        self.receive(piece, bytes);
+                Ok(Step::Starved) => match self.requests.try_next().await? {
+                    Some((request, bytes)) => {
+                        self.receive(request, bytes);
                         continue;
                     }
                     None => self.decoder.finish(),
@@ -140,7 +140,7 @@ impl Decoding {
             };
             match outcome {
                 Ok(batch) => break batch,
-                Err(error) => return Err(self.reader.error_at(error, self.piece.map, offset).await),
+                Err(error) => return Err(self.reader.error_at(error, self.request.map, offset).await),
             }
         };
         let (fetches, bytes) = std::mem::take(&mut self.fetched);
@@ -152,21 +152,21 @@ impl Decoding {
         Ok(batch)
     }
 
-    fn receive(&mut self, piece: Piece, bytes: Bytes) {
-        if piece.bytes.start == piece.whole.start {
-            self.frames.expect(piece.whole.end - piece.whole.start);
+    fn receive(&mut self, request: FetchRequest, bytes: Bytes) {
+        if request.bytes.start == request.whole.start {
+            self.frames.expect(request.whole.end - request.whole.start);
         }
         self.fetched = (self.fetched.0 + 1, self.fetched.1 + bytes.len() as u64);
         self.frames.feed(bytes);
-        self.piece = piece;
+        self.request = request;
     }
 
     fn decode_frame(&mut self) -> Result<Step> {
-        let Some(frame) = self.frames.next()? else { return Ok(Step::Starved) };
+        let Some(frame) = self.frames.next_frame()? else { return Ok(Step::Starved) };
         if frame.partition().is_some_and(|partition| !self.reader.partitions.contains(&partition)) {
             return Err(damaged("it belongs to another partition"));
         }
-        let Piece { map, whole, .. } = &self.piece;
+        let FetchRequest { map, whole, .. } = &self.request;
         let in_later_maps =
             (whole.end - whole.start).saturating_mul((self.reader.maps.end - map.0 - 1).into());
         let full = self.decoder.push(&frame, in_later_maps.saturating_add(self.frames.remaining()))?;

@@ -12,7 +12,7 @@ use crate::TaskContext;
 use crate::block::packed::Decoder;
 use crate::block::{BLOCK_BYTES, damaged};
 use crate::keys::{KeyEncoder, prefix_of};
-use crate::plain::{BATCH_ROWS, batch_size};
+use crate::normalize::{BATCH_ROWS, batch_size};
 use crate::spill::{RunFrames, SpilledRun};
 
 /// The rows of all runs in key order. Equal keys keep the order of their runs.
@@ -36,19 +36,19 @@ struct Cursor {
 impl KeyMerge {
     pub(super) fn new(
         runs: Vec<SpilledRun>,
-        plain: &SchemaRef,
+        normalized: &SchemaRef,
         encoder: Arc<KeyEncoder>,
         task: TaskContext,
     ) -> Result<Self> {
         let cursor = |run: SpilledRun| Cursor {
             frames: run.into_frames(),
-            batch: RecordBatch::new_empty(plain.clone()),
+            batch: RecordBatch::new_empty(normalized.clone()),
             keys: encoder.no_rows(),
             row: 0,
             row_bytes: 0,
         };
         let cursors = runs.into_iter().map(cursor).collect();
-        let mut merge = Self { cursors, decoder: Decoder::new(plain)?, encoder, task, heap: Vec::new() };
+        let mut merge = Self { cursors, decoder: Decoder::new(normalized)?, encoder, task, heap: Vec::new() };
         for run in 0..merge.cursors.len() {
             if merge.load(run)? {
                 merge.heap.push((merge.prefix(run), run));
@@ -61,7 +61,7 @@ impl KeyMerge {
     /// Moves a cursor to its run's next block, if there is one.
     fn load(&mut self, run: usize) -> Result<bool> {
         let cursor = &mut self.cursors[run];
-        let Some(frame) = cursor.frames.next()? else { return Ok(false) };
+        let Some(frame) = cursor.frames.next_frame()? else { return Ok(false) };
         self.decoder.push(frame.rows(), frame.payload(), 0)?;
         cursor.batch = self.decoder.finish()?.ok_or_else(|| damaged("a spilled block has no rows"))?;
         cursor.keys = self.encoder.encode(&cursor.batch)?;

@@ -15,7 +15,7 @@ use overhand_sdk::{BatchStream, Error, Result, batch_stream};
 
 pub(crate) use compare::check_same_rows;
 
-use crate::plain::raised;
+use crate::normalize::restore_all;
 use crate::scratch::Scratch;
 use crate::{
     IndexShuffleBlockResolver, MapId, PartitionId, ShuffleBlockResolver, ShuffleHandle, TaskContext,
@@ -87,6 +87,13 @@ impl BlockStoreShuffleReader {
         task: &TaskContext,
         local: Arc<IndexShuffleBlockResolver>,
     ) -> Result<Self> {
+        if range.maps.is_none() && shuffle.maps() == ShuffleHandle::UNCOUNTED {
+            return Err(Error::invalid_argument(format!(
+                "the maps of shuffle {} are not counted yet",
+                shuffle.id()
+            ))
+            .with_hint("call `set_maps` on its handle, or choose maps with `ReadRange::of_maps`"));
+        }
         let maps = range.maps.map_or(0..shuffle.maps(), |maps| maps.start.0..maps.end.0);
         let partitions = range.partitions;
         for (what, Range { start, end }, count) in [
@@ -127,29 +134,29 @@ impl BlockStoreShuffleReader {
     }
 }
 
-/// Turns plain rows, as `shuffle` stores them, into its output.
+/// Turns normalized rows, as `shuffle` stores them, into its output.
 pub fn combine_and_sort(
-    mut plain: BatchStream,
+    mut normalized: BatchStream,
     shuffle: &ShuffleHandle,
     reads_all_maps: bool,
     spiller: Spiller,
 ) -> BatchStream {
-    let mut plain_schema = &shuffle.0.stored.plain;
+    let mut normalized_schema = &shuffle.0.stored.normalized;
     if let Some(combiner) = &shuffle.0.combiner {
         let takes_states = shuffle.dependency().map_side_combine;
-        plain = once_ready(combining::combine(
-            plain,
+        normalized = once_ready(combining::combine(
+            normalized,
             combiner.clone(),
             takes_states,
             reads_all_maps,
             spiller.clone(),
         ));
-        plain_schema = &combiner.plain_output;
+        normalized_schema = &combiner.normalized_output;
     }
     if let Some(ordering) = &shuffle.0.ordering {
-        plain = once_ready(Sorter::new(plain_schema, ordering.clone(), spiller).sort(plain));
+        normalized = once_ready(Sorter::new(normalized_schema, ordering.clone(), spiller).sort(normalized));
     }
-    raised(plain, shuffle.output_schema())
+    restore_all(normalized, shuffle.output_schema())
 }
 
 fn once_ready(batches: impl Future<Output = Result<Batches>> + Send + 'static) -> BatchStream {

@@ -1,4 +1,4 @@
-//! Sorting plain batches by key, in runs on disk where they do not fit in memory.
+//! Sorting normalized batches by key, in runs on disk where they do not fit in memory.
 
 use std::sync::Arc;
 
@@ -16,18 +16,18 @@ use crate::block::packed::Stage;
 use crate::block::{BLOCK_BYTES, Layout};
 use crate::keys::{KeyEncoder, SORT_HEADROOM_PER_ROW, sorted_order};
 use crate::memory::may_hold;
-use crate::plain::{BATCH_ROWS, batch_of, batch_size, slices};
-use crate::spill::{MOST_MERGED, SpillFile, SpilledRun, reduce_runs};
+use crate::normalize::{BATCH_ROWS, batch_of, batch_size, slices};
+use crate::spill::{MAX_MERGED, SpillFile, SpilledRun, reduce_runs};
 
 /// A merge holds one decoded block of each run, so spilled blocks are small.
 const SPILL_BLOCK_BYTES: usize = 256 << 10;
 /// A merged run holds a block with its keys, its stored bytes, and the block before it.
 const BLOCKS_PER_MERGED_RUN: usize = 3;
 /// A merge may take this much even where no memory is granted.
-const LEAST_MERGE_MEMORY: usize = 6 << 20;
+const MIN_MERGE_MEMORY: usize = 6 << 20;
 
 pub(super) struct Sorter {
-    plain: SchemaRef,
+    normalized: SchemaRef,
     encoder: Arc<KeyEncoder>,
     spiller: Spiller,
     reservation: Box<dyn Reservation>,
@@ -41,23 +41,23 @@ pub(super) struct Sorter {
 }
 
 impl Sorter {
-    pub(super) fn new(plain: &SchemaRef, encoder: Arc<KeyEncoder>, spiller: Spiller) -> Self {
+    pub(super) fn new(normalized: &SchemaRef, encoder: Arc<KeyEncoder>, spiller: Spiller) -> Self {
         Self {
-            plain: plain.clone(),
+            normalized: normalized.clone(),
             keys: encoder.no_rows(),
             encoder,
             reservation: spiller.task.reserve("shuffle sorter"),
             spiller,
             batches: Vec::new(),
-            column_bytes: vec![0; plain.fields().len()],
+            column_bytes: vec![0; normalized.fields().len()],
             file: None,
             runs: Vec::new(),
             heaviest_block: SPILL_BLOCK_BYTES,
         }
     }
 
-    pub(super) async fn sort(mut self, mut plain: BatchStream) -> Result<Batches> {
-        while let Some(batch) = plain.try_next().await? {
+    pub(super) async fn sort(mut self, mut normalized: BatchStream) -> Result<Batches> {
+        while let Some(batch) = normalized.try_next().await? {
             self.hold(batch)?;
             // Columns are joined one at a time, so the largest exists twice.
             let largest = self.column_bytes.iter().max().unwrap_or(&0);
@@ -67,17 +67,17 @@ impl Sorter {
                 self.spill()?;
             }
         }
-        drop(plain);
+        drop(normalized);
         self.finish()
     }
 
     /// Takes rows without asking for memory.
-    pub(super) fn hold(&mut self, plain: RecordBatch) -> Result<()> {
-        self.encoder.append(&mut self.keys, &plain)?;
+    pub(super) fn hold(&mut self, normalized: RecordBatch) -> Result<()> {
+        self.encoder.append(&mut self.keys, &normalized)?;
         for (column, bytes) in self.column_bytes.iter_mut().enumerate() {
-            *bytes += batch_size(&plain.project(&[column])?);
+            *bytes += batch_size(&normalized.project(&[column])?);
         }
-        self.batches.push(plain);
+        self.batches.push(normalized);
         Ok(())
     }
 
@@ -85,9 +85,9 @@ impl Sorter {
     pub(super) fn spill(&mut self) -> Result<()> {
         let sorted = self.take_sorted()?;
         let file = SpillFile::in_slot(&mut self.file, &self.spiller.scratch)?;
-        self.heaviest_block = self.heaviest_block.max(write_run(sorted, &self.plain, file)?);
+        self.heaviest_block = self.heaviest_block.max(write_run(sorted, &self.normalized, file)?);
         let run = file.end_run()?;
-        self.spiller.task.record(|metrics| metrics.read.spills.add(1, run.len()));
+        self.spiller.task.record(|metrics| metrics.read.spills.add(1, run.bytes()));
         self.runs.push(run);
         self.reservation.try_resize(0);
         Ok(())
@@ -97,20 +97,20 @@ impl Sorter {
         let order =
             UInt32Array::from(sorted_order(&std::mem::replace(&mut self.keys, self.encoder.no_rows())));
         let bytes: usize = self.column_bytes.iter_mut().map(std::mem::take).sum();
-        let mut pieces: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.plain.fields().len()];
+        let mut pieces: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.normalized.fields().len()];
         for batch in self.batches.drain(..) {
             pieces.iter_mut().zip(batch.columns()).for_each(|(pieces, column)| pieces.push(column.clone()));
         }
         let join = |pieces: Vec<ArrayRef>| concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>());
         let columns: Vec<_> =
             pieces.into_iter().filter(|pieces| !pieces.is_empty()).map(join).collect::<Result<_, _>>()?;
-        let (plain, task, rows) = (self.plain.clone(), self.spiller.task.clone(), order.len());
+        let (normalized, task, rows) = (self.normalized.clone(), self.spiller.task.clone(), order.len());
         let step = (BLOCK_BYTES * rows / bytes.max(1)).clamp(1, BATCH_ROWS);
         Ok((0..rows).step_by(step).map(move |start| {
             task.check_cancelled()?;
             let order = order.slice(start, step.min(rows - start));
             let columns = columns.iter().map(|column| take(column, &order, None));
-            batch_of(&plain, columns.collect::<Result<_, _>>()?, order.len())
+            batch_of(&normalized, columns.collect::<Result<_, _>>()?, order.len())
         }))
     }
 
@@ -121,16 +121,16 @@ impl Sorter {
         if !self.batches.is_empty() {
             self.spill()?;
         }
-        let Self { plain, encoder, spiller, mut reservation, runs, heaviest_block, .. } = self;
+        let Self { normalized, encoder, spiller, mut reservation, runs, heaviest_block, .. } = self;
         let per_run = BLOCKS_PER_MERGED_RUN * heaviest_block;
-        let least = (LEAST_MERGE_MEMORY / per_run).max(2);
-        let mut fan_in = runs.len().clamp(least, MOST_MERGED);
+        let least = (MIN_MERGE_MEMORY / per_run).max(2);
+        let mut fan_in = runs.len().clamp(least, MAX_MERGED);
         while !reservation.try_resize(fan_in.min(runs.len()) * per_run) && fan_in > least {
             fan_in = (fan_in * 3 / 4).max(least);
         }
-        let merge = |runs| KeyMerge::new(runs, &plain, encoder.clone(), spiller.task.clone());
+        let merge = |runs| KeyMerge::new(runs, &normalized, encoder.clone(), spiller.task.clone());
         let runs = reduce_runs(runs, fan_in, &spiller.scratch, |runs, file| {
-            write_run(merge(runs)?, &plain, file).map(drop)
+            write_run(merge(runs)?, &normalized, file).map(drop)
         })?;
         Ok(holding(merge(runs)?, reservation))
     }
@@ -146,13 +146,13 @@ pub(super) fn holding(
     }))
 }
 
-/// Returns the most that one row can weigh.
+/// Returns the most that one row can estimate_size.
 pub fn write_run(
     sorted: impl Iterator<Item = Result<RecordBatch>>,
-    plain: &SchemaRef,
+    normalized: &SchemaRef,
     file: &mut SpillFile,
 ) -> Result<usize> {
-    let (mut stage, mut heaviest_row) = (Stage::new(plain)?, 0);
+    let (mut stage, mut heaviest_row) = (Stage::new(normalized)?, 0);
     for batch in sorted {
         for slice in slices(&batch?) {
             let slice = slice?;

@@ -23,7 +23,7 @@ pub(super) struct IndexWriter<W> {
 /// The format has no checksum, and a wrong offset that lands on a block's start would hide rows. So
 /// a manager remembers a digest of each page that it wrote.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct PageDigest(u64);
+pub(crate) struct PageDigest(u64);
 
 impl PageDigest {
     fn add(self, offset: u64) -> Self {

@@ -5,6 +5,10 @@ mod local;
 mod open_output;
 mod output;
 mod outputs;
+#[cfg(feature = "object-store")]
+mod remote;
+#[cfg(not(feature = "object-store"))]
+#[path = "no_remote.rs"]
 mod remote;
 mod spool;
 mod stored;
@@ -12,10 +16,8 @@ mod stored;
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use object_store::ObjectStore;
 use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
 pub(crate) use output::MapOutput;
@@ -39,7 +41,8 @@ pub enum ShuffleStorage {
     /// a job a [`run_id`](crate::ShuffleConfig::run_id).
     SharedFolder(PathBuf),
     /// As `SharedFolder`, under this path of a store. The store must support conditional puts.
-    ObjectStore(Arc<dyn ObjectStore>, object_store::path::Path),
+    #[cfg(feature = "object-store")]
+    ObjectStore(std::sync::Arc<dyn object_store::ObjectStore>, object_store::path::Path),
 }
 
 const RUN_ALL_AGAIN: &str = "unregister the shuffle, and run all of its maps and readers again";

@@ -118,7 +118,7 @@ impl OpenOutput {
             let mut size = PartitionSize::new(partition, 0, range.end.saturating_sub(range.start));
             frames.expect(size.bytes);
             while frames.remaining() > 0 {
-                match frames.next()? {
+                match frames.next_frame()? {
                     Some(frame) if frame.partition().is_none_or(|own| own == partition) => {
                         size.rows += frame.rows() as u64
                     }

@@ -1,7 +1,6 @@
-//! One attempt's output, written in partition order under temporary names.
+//! One attempt's output, written in partition order.
 
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use overhand_sdk::{Error, Result};
@@ -9,7 +8,6 @@ use overhand_sdk::{Error, Result};
 use super::index::{IndexWriter, PageDigest};
 use super::spool::Spool;
 use crate::block::{Block, END_OF_STREAM, damaged, stream_start};
-use crate::scratch::io_error;
 use crate::spill::WRITE_BUFFER;
 use crate::status::StatusBuilder;
 use crate::{MapId, MapStatus, PartitionId, PartitionSize, Serializer, ShuffleHandle};
@@ -17,31 +15,37 @@ use crate::{MapId, MapStatus, PartitionId, PartitionSize, Serializer, ShuffleHan
 /// From this size on, a copy into the buffer costs more than a system call.
 const WRITTEN_DIRECTLY: usize = 64 << 10;
 
-/// Dropping it before the commit removes its files.
-pub(crate) struct MapOutput {
+pub(crate) type Destination<'a> = &'a mut (dyn Write + Send);
+
+/// Writes a data file and its index.
+pub(crate) struct MapOutput<'a> {
     shuffle: ShuffleHandle,
     map: MapId,
-    folder: PathBuf,
-    data: BufWriter<Spool>,
-    index: IndexWriter<BufWriter<Spool>>,
+    data: BufWriter<Destination<'a>>,
+    index: IndexWriter<BufWriter<Destination<'a>>>,
     len: u64,
     open: Option<PartitionSize>,
     status: StatusBuilder,
 }
 
-pub(super) struct FinishedOutput {
+/// Dropping it before the commit removes its files.
+pub(crate) struct FinishedOutput {
     pub(super) data: Spool,
     pub(super) index: Spool,
     pub(super) digests: Arc<[PageDigest]>,
     pub(super) status: MapStatus,
 }
 
-impl MapOutput {
-    pub(super) fn new(shuffle: &ShuffleHandle, map: MapId, folder: &Path, data: Spool, index: Spool) -> Self {
+impl<'a> MapOutput<'a> {
+    pub(crate) fn new(
+        shuffle: &ShuffleHandle,
+        map: MapId,
+        data: Destination<'a>,
+        index: Destination<'a>,
+    ) -> Self {
         Self {
             shuffle: shuffle.clone(),
             map,
-            folder: folder.to_owned(),
             data: BufWriter::with_capacity(WRITE_BUFFER, data),
             index: IndexWriter::new(BufWriter::with_capacity(WRITE_BUFFER / 4, index)),
             len: 0,
@@ -96,23 +100,14 @@ impl MapOutput {
     }
 
     fn failed(&self, error: std::io::Error) -> Error {
-        io_error(error, &self.folder).at(format_args!(
-            "writing shuffle {}, map {}",
-            self.shuffle.id(),
-            self.map
-        ))
+        Error::from(error).at(format_args!("writing shuffle {}, map {}", self.shuffle.id(), self.map))
     }
 
-    pub(super) fn finish(mut self) -> Result<FinishedOutput> {
+    pub(crate) fn finish(mut self) -> Result<(MapStatus, Arc<[PageDigest]>)> {
         self.end_partition()?;
         let ended = self.index.start(self.shuffle.partitions(), self.len);
         let flushed = ended.and_then(|()| self.index.out.flush()).and_then(|()| self.data.flush());
         flushed.map_err(|error| self.failed(error))?;
-        Ok(FinishedOutput {
-            data: self.data.into_parts().0,
-            digests: self.index.digests.into(),
-            index: self.index.out.into_parts().0,
-            status: self.status.finish(self.map),
-        })
+        Ok((self.status.finish(self.map), self.index.digests.into()))
     }
 }

@@ -22,9 +22,9 @@ use crate::sync::lock;
 use crate::{MapId, MapStatus, PartitionId, ShuffleHandle, ShuffleId, TaskContext};
 
 /// Each takes two descriptors.
-const MOST_OPEN_FILES: usize = 48;
+const MAX_OPEN_FILES: usize = 48;
 /// Each takes up to 72 KiB.
-const MOST_OPEN_OBJECTS: usize = 512;
+const MAX_OPEN_OBJECTS: usize = 512;
 
 /// Keeps each map's output as one `shuffle_<id>_<map>_0.data` and one `.index`, as Spark does, or
 /// as the same bytes in another [`ShuffleStorage`].
@@ -69,6 +69,7 @@ pub(crate) struct Attempt {
 impl IndexShuffleBlockResolver {
     pub(crate) fn new(scratch: &[PathBuf], storage: &ShuffleStorage, run_id: Option<u64>) -> Result<Self> {
         let run = run_id.map(|id| format!("run-{id:016x}"));
+        let remote = Remote::of(storage, run.as_deref());
         Ok(Self {
             scratch: Arc::new(Scratch::private(scratch)?),
             shared_folder: match storage {
@@ -78,15 +79,9 @@ impl IndexShuffleBlockResolver {
                 _ => None,
             },
             memory: matches!(storage, ShuffleStorage::Memory).then(SharedReservation::default),
-            remote: match storage {
-                ShuffleStorage::ObjectStore(store, folder) => {
-                    let folder = run.iter().fold(folder.clone(), |folder, run| folder.join(run.as_str()));
-                    Some(Remote { store: store.clone(), folder })
-                }
-                _ => None,
-            },
             may_meet_other_runs: run.is_none()
-                && matches!(storage, ShuffleStorage::SharedFolder(_) | ShuffleStorage::ObjectStore(..)),
+                && (remote.is_some() || matches!(storage, ShuffleStorage::SharedFolder(_))),
+            remote,
             outputs: Mutex::default(),
             committing: futures::lock::Mutex::default(),
         })
@@ -122,29 +117,34 @@ impl IndexShuffleBlockResolver {
         self.remote.is_some()
     }
 
-    pub(crate) fn create(
+    /// What `write` appends, under temporary names.
+    pub(crate) fn stage(
         &self,
         shuffle: &ShuffleHandle,
         map: MapId,
         task: &TaskContext,
-    ) -> Result<MapOutput> {
+        write: impl FnOnce(&mut MapOutput) -> Result<()>,
+    ) -> Result<FinishedOutput> {
         let (folder, prefix) =
             (self.folders().folder(map.0 as usize), format!("{}{map}_0.", local::name_prefix(shuffle.id())));
         let spool = || {
             let lease = self.memory.as_ref().map(|memory| memory.lease(task.pool()));
             Spool::new(folder, &prefix, lease).map_err(|error| io_error(error, folder))
         };
-        Ok(MapOutput::new(shuffle, map, folder, spool()?, spool()?))
+        let (mut data, mut index) = (spool()?, spool()?);
+        let mut output = MapOutput::new(shuffle, map, &mut data, &mut index);
+        write(&mut output)?;
+        let (status, digests) = output.finish()?;
+        Ok(FinishedOutput { data, index, digests, status })
     }
 
     /// Publishes `output`, unless a valid one is there.
     pub(crate) async fn commit(
         &self,
         shuffle: &ShuffleHandle,
-        output: MapOutput,
+        output: FinishedOutput,
         is_wanted: IsWanted<'_>,
     ) -> Result<Committed> {
-        let output = output.finish()?;
         let (status, map) = (output.status.clone(), output.status.map());
         let is_first_here = !lock(&self.outputs).committed.contains_key(&(shuffle.id(), map));
         // Open files stay readable once a commit that was not needed has removed them.
@@ -238,8 +238,8 @@ impl IndexShuffleBlockResolver {
             }
         }
         let (output, most) = match &self.remote {
-            Some(remote) => (Box::pin(remote.open(shuffle, map)).await?, MOST_OPEN_OBJECTS),
-            None => (Box::pin(local::open(self.folders(), shuffle, map)).await?, MOST_OPEN_FILES),
+            Some(remote) => (Box::pin(remote.open(shuffle, map)).await?, MAX_OPEN_OBJECTS),
+            None => (Box::pin(local::open(self.folders(), shuffle, map)).await?, MAX_OPEN_FILES),
         };
         let digests = lock(&self.outputs).committed.get(&key).filter(|_| !self.is_shared()).cloned();
         let output = Arc::new(output.with_digests(digests.unwrap_or_default())?);

@@ -4,12 +4,15 @@
 //! `<map>.commit`, which only one can do. It holds two big-endian 64-bit numbers: the attempt's
 //! random id, and the length of its data.
 
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload, UpdateVersion};
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
+use overhand_sdk::random_id;
 use overhand_sdk::{Error, Result};
 
 use super::index::index_len;
@@ -17,19 +20,18 @@ use super::open_output::OpenOutput;
 use super::output::FinishedOutput;
 use super::spool::Spool;
 use super::stored::Stored;
-use super::{IsWanted, unless_spoiled};
+use super::{IsWanted, ShuffleStorage, unless_spoiled};
 use crate::block::damaged;
-use crate::scratch::random_id;
 use crate::{MapId, MapStatus, ShuffleHandle, ShuffleId};
 
 /// Above the least that cloud stores take.
 const PART_BYTES: u64 = 8 << 20;
-const MOST_PARTS: u64 = 10_000;
+const MAX_PARTS: u64 = 10_000;
 
 #[derive(Debug)]
 pub(super) struct Remote {
-    pub(super) store: Arc<dyn ObjectStore>,
-    pub(super) folder: Path,
+    store: Arc<dyn ObjectStore>,
+    folder: Path,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,12 +48,41 @@ struct MapObjects<'a> {
     map: MapId,
 }
 
-pub(super) fn store_error(error: object_store::Error, path: &Path) -> Error {
+fn store_error(error: object_store::Error, path: &Path) -> Error {
     let is_missing = matches!(error, object_store::Error::NotFound { .. });
     Error::from_store(&error, is_missing.then_some("there is no such object")).at(path)
 }
 
+/// A committed data or index file.
+#[derive(Debug)]
+pub(super) struct Object(Arc<dyn ObjectStore>, Path);
+
+impl Object {
+    pub(super) fn located(&self, error: Error) -> Error {
+        error.at(&self.1)
+    }
+
+    /// `None` if it is shorter than the `len` that was committed.
+    pub(super) async fn read(&self, range: Range<u64>, len: u64) -> Result<Option<Bytes>> {
+        let (Self(store, path), wanted) = (self, range.end - range.start);
+        match store.get_range(path, range).await {
+            Ok(bytes) => Ok(Some(bytes).filter(|bytes| bytes.len() as u64 == wanted)),
+            // Stores have no error of their own for a range that starts past the end.
+            Err(error) => match store.head(path).await {
+                Ok(found) if found.size < len => Ok(None),
+                _ => Err(store_error(error, path)),
+            },
+        }
+    }
+}
+
 impl Remote {
+    /// `None` unless `storage` is an object store.
+    pub(super) fn of(storage: &ShuffleStorage, run: Option<&str>) -> Option<Self> {
+        let ShuffleStorage::ObjectStore(store, folder) = storage else { return None };
+        Some(Self { store: store.clone(), folder: run.into_iter().fold(folder.clone(), Path::join) })
+    }
+
     fn folder_of(&self, shuffle: ShuffleId) -> Path {
         self.folder.clone().join(format!("shuffle_{shuffle}"))
     }
@@ -130,7 +161,8 @@ impl MapObjects<'_> {
 
     async fn open(&self, attempt: Option<Attempt>) -> Result<OpenOutput> {
         let attempt = attempt.ok_or_else(|| damaged("it has the wrong length").at(self.marker()))?;
-        let stored = |extension, len| Stored::object(self.store.clone(), self.path(attempt, extension), len);
+        let stored =
+            |extension, len| Stored::object(Object(self.store.clone(), self.path(attempt, extension)), len);
         let partitions = self.shuffle.partitions();
         OpenOutput::open(stored("data", attempt.data_len), stored("index", index_len(partitions)), partitions)
             .await
@@ -179,7 +211,7 @@ impl MapObjects<'_> {
     async fn upload(&self, spool: Spool, path: &Path, is_wanted: IsWanted<'_>) -> Result<()> {
         let (file, failed) = (spool.into_file()?, |error| store_error(error, path));
         let len = file.as_file().metadata()?.len();
-        let part_len = PART_BYTES.max(len.div_ceil(MOST_PARTS));
+        let part_len = PART_BYTES.max(len.div_ceil(MAX_PARTS));
         let part = |start: u64| -> Result<PutPayload> {
             is_wanted()?;
             let mut bytes = vec![0; part_len.min(len - start) as usize];

@@ -92,10 +92,8 @@ impl Spool {
             Content::File(_) => None,
         }
     }
-}
 
-impl Write for Spool {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let held = match &mut self.content {
             Content::File(file) => return file.as_file_mut().write(bytes),
             Content::Memory(held) => held,
@@ -107,7 +105,16 @@ impl Write for Spool {
         if let Content::Memory(held) = &self.content {
             self.content = Content::File(self.copy_to_file(held)?);
         }
-        self.write(bytes)
+        self.append(bytes)
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let located = |error: io::Error, folder: &Path| {
+            io::Error::new(error.kind(), format!("{}: {error}", folder.display()))
+        };
+        self.append(bytes).map_err(|error| located(error, &self.folder))
     }
 
     fn flush(&mut self) -> io::Result<()> {

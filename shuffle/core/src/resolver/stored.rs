@@ -4,13 +4,11 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use object_store::{ObjectStore, ObjectStoreExt};
 use overhand_sdk::{Error, Result};
 
-use super::remote::store_error;
+use super::remote::Object;
 use super::spool::Chunks;
 use crate::block::damaged;
 use crate::scratch::io_error;
@@ -25,7 +23,8 @@ pub(super) struct Stored {
 enum Source {
     File(File, PathBuf),
     Memory(Chunks),
-    Object(Arc<dyn ObjectStore>, object_store::path::Path),
+    #[cfg_attr(not(feature = "object-store"), expect(dead_code))]
+    Object(Object),
 }
 
 impl Stored {
@@ -39,15 +38,16 @@ impl Stored {
         Self { len: chunks.len(), source: Source::Memory(chunks) }
     }
 
-    pub(super) fn object(store: Arc<dyn ObjectStore>, path: object_store::path::Path, len: u64) -> Self {
-        Self { len, source: Source::Object(store, path) }
+    #[cfg(feature = "object-store")]
+    pub(super) fn object(object: Object, len: u64) -> Self {
+        Self { len, source: Source::Object(object) }
     }
 
     pub(super) fn located(&self, error: Error) -> Error {
         match &self.source {
             Source::File(_, path) => error.at(path.display()),
             Source::Memory(_) => error,
-            Source::Object(_, path) => error.at(path),
+            Source::Object(object) => object.located(error),
         }
     }
 
@@ -68,19 +68,7 @@ impl Stored {
                     Err(error) => Err(io_error(error, path)),
                 }
             }
-            Source::Object(store, path) => {
-                let get = async {
-                    match store.get_range(path, range).await {
-                        Ok(bytes) => Some(bytes).filter(|bytes| bytes.len() == len).ok_or_else(too_short),
-                        // Stores have no error of their own for a range that starts past the end.
-                        Err(error) => match store.head(path).await {
-                            Ok(found) if found.size < self.len => Err(too_short()),
-                            _ => Err(store_error(error, path)),
-                        },
-                    }
-                };
-                Box::pin(get).await
-            }
+            Source::Object(object) => Box::pin(object.read(range, self.len)).await?.ok_or_else(too_short),
         }
     }
 }

@@ -4,7 +4,7 @@ use overhand_sdk::Result;
 use overhand_sdk::arrow::array::RecordBatch;
 
 use super::layout::deal;
-use super::{Algorithm, Site};
+use super::{Algorithm, WriterContext};
 use crate::block::{Block, BlockSink, Run};
 use crate::resolver::MapOutput;
 use crate::spill::{SpilledRun, WRITE_BUFFER};
@@ -13,8 +13,8 @@ use crate::{PartitionId, ShuffleHandle};
 /// A window is encoded once it gives each partition about a full block.
 const WINDOW_ROWS_PER_PARTITION: usize = 7680;
 /// Where memory is short it is encoded sooner, to put off a spill, but not into smaller blocks than this.
-const LEAST_ROWS_PER_PARTITION: usize = 256;
-const LEAST_WINDOW_ROWS: usize = 64 << 10;
+const MIN_ROWS_PER_PARTITION: usize = 256;
+const MIN_WINDOW_ROWS: usize = 64 << 10;
 
 /// Appends rows to an output for each partition, and concatenates the outputs at the end.
 ///
@@ -91,9 +91,9 @@ impl BypassMergeSortShuffleWriter {
         drain_through(PartitionId(u32::MAX), sink)
     }
 
-    fn spill(&mut self, site: &mut Site) -> Result<()> {
+    fn spill(&mut self, context: &mut WriterContext) -> Result<()> {
         let mut sizes = vec![(0, 0); self.outputs.len()];
-        let run = site.spill(|file| {
+        let run = context.spill(|file| {
             self.drain(&mut |block| {
                 let (rows, bytes) = &mut sizes[block.partition.0 as usize];
                 (*rows, *bytes) = (*rows + block.rows, *bytes + block.bytes.len() as u64);
@@ -106,37 +106,42 @@ impl BypassMergeSortShuffleWriter {
 }
 
 impl Algorithm for BypassMergeSortShuffleWriter {
-    fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()> {
+    fn insert(
+        &mut self,
+        normalized: &RecordBatch,
+        partitions: &[PartitionId],
+        context: &mut WriterContext,
+    ) -> Result<()> {
         let (held, was_empty) = (self.window.partitions.len(), self.encoded_bytes == 0);
-        self.window.run.push(plain)?;
-        let fits = site.may_hold(self.memory());
+        self.window.run.push(normalized)?;
+        let fits = context.may_hold(self.memory());
         if !(fits || (held == 0 && was_empty)) {
             // One outlier can widen every row that is arranged with it.
             self.window.run.undo_push(held);
-            self.spill(site)?;
-            return self.insert(plain, partitions, site);
+            self.spill(context)?;
+            return self.insert(normalized, partitions, context);
         }
         self.window.partitions.extend_from_slice(partitions);
         if !fits {
-            return self.spill(site);
+            return self.spill(context);
         }
         // For a moment the window is held twice.
         let (rows, window) = (self.window.partitions.len(), self.window.run.memory());
-        let is_due = rows >= (self.outputs.len() * WINDOW_ROWS_PER_PARTITION).max(LEAST_WINDOW_ROWS)
-            || (rows >= self.outputs.len() * LEAST_ROWS_PER_PARTITION
-                && !site.may_hold(self.memory() + window + window / 2));
-        if is_due && site.may_hold(self.memory() + window) {
+        let is_due = rows >= (self.outputs.len() * WINDOW_ROWS_PER_PARTITION).max(MIN_WINDOW_ROWS)
+            || (rows >= self.outputs.len() * MIN_ROWS_PER_PARTITION
+                && !context.may_hold(self.memory() + window + window / 2));
+        if is_due && context.may_hold(self.memory() + window) {
             self.append_window()?;
         }
         Ok(())
     }
 
-    fn finish(mut self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()> {
+    fn finish(mut self: Box<Self>, context: &mut WriterContext, output: &mut MapOutput) -> Result<()> {
         let mut spills = std::mem::take(&mut self.spills);
         let mut waiting = (0..self.outputs.len() as u32).map(PartitionId).peekable();
         let mut copy_spills_through = |last: PartitionId, output: &mut MapOutput| {
             while let Some(partition) = waiting.next_if(|partition| *partition <= last) {
-                site.task.check_cancelled()?;
+                context.task.check_cancelled()?;
                 for Spill { run, sizes } in &mut spills {
                     let (mut rows, mut bytes_left) = sizes[partition.0 as usize];
                     while bytes_left > 0 {

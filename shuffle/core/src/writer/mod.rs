@@ -6,13 +6,15 @@ mod runs;
 mod serialized;
 mod sort;
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
 use overhand_sdk::arrow::array::RecordBatch;
+use overhand_sdk::schema::differing_columns;
 use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
-use crate::plain::{lower_batch, slices};
+use crate::normalize::{normalize_batch, slices};
 use crate::reader::check_same_rows;
 use crate::resolver::{Committed, MapOutput};
 use crate::scratch::Scratch;
@@ -30,17 +32,34 @@ pub trait ShuffleWriter: Send {
 
     /// Commits the output. If an earlier attempt has committed, that one stands and is described.
     async fn finish(self: Box<Self>) -> Result<MapStatus>;
+
+    /// Writes the output to the engine's own destination, in place of committing it. `data` gets each
+    /// partition's blocks in turn, as the status sizes them, and `index` gets Spark's index of them. Both are
+    /// flushed. The manager keeps nothing, so read them with a [`PackedDecoder`](crate::PackedDecoder) or through
+    /// a [`ShuffleBlockResolver`](crate::ShuffleBlockResolver).
+    async fn finish_to(
+        self: Box<Self>,
+        _data: &mut (dyn Write + Send),
+        _index: &mut (dyn Write + Send),
+    ) -> Result<MapStatus> {
+        Err(Error::unsupported("this manager's writers take no destination").with_hint("call `finish`"))
+    }
 }
 
 /// What sets the three writers apart.
 trait Algorithm: Send {
-    fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()>;
+    fn insert(
+        &mut self,
+        normalized: &RecordBatch,
+        partitions: &[PartitionId],
+        context: &mut WriterContext,
+    ) -> Result<()>;
 
-    fn finish(self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()>;
+    fn finish(self: Box<Self>, context: &mut WriterContext, output: &mut MapOutput) -> Result<()>;
 }
 
 /// What an algorithm works with.
-struct Site {
+struct WriterContext {
     shuffle: ShuffleHandle,
     task: TaskContext,
     resolver: Arc<IndexShuffleBlockResolver>,
@@ -48,7 +67,7 @@ struct Site {
     spill_file: Option<SpillFile>,
 }
 
-impl Site {
+impl WriterContext {
     fn scratch(&self) -> &Scratch {
         &self.resolver.scratch
     }
@@ -62,7 +81,7 @@ impl Site {
         let file = SpillFile::in_slot(&mut self.spill_file, &self.resolver.scratch)?;
         write(file)?;
         let run = file.end_run()?;
-        self.task.record(|metrics| metrics.write.spills.add(1, run.len()));
+        self.task.record(|metrics| metrics.write.spills.add(1, run.bytes()));
         self.reservation.try_resize(0);
         Ok(run)
     }
@@ -72,7 +91,7 @@ impl Site {
 pub(crate) struct MapWriter {
     map: MapId,
     rows: u64,
-    site: Site,
+    context: WriterContext,
     /// `None` after an error, when some rows may be missing.
     algorithm: Option<Box<dyn Algorithm>>,
     is_registered: Box<dyn Fn() -> Result<()> + Send + Sync>,
@@ -91,44 +110,45 @@ impl MapWriter {
             HandleKind::Serialized => Box::new(serialized::UnsafeShuffleWriter::new(shuffle)?),
             HandleKind::Base => Box::new(sort::SortShuffleWriter::new(shuffle)?),
         };
-        let site = Site {
+        let context = WriterContext {
             shuffle: shuffle.clone(),
             task: task.clone(),
             resolver,
             reservation: task.reserve("shuffle writer"),
             spill_file: None,
         };
-        Ok(Self { map, rows: 0, site, algorithm: Some(algorithm), is_registered })
+        Ok(Self { map, rows: 0, context, algorithm: Some(algorithm), is_registered })
     }
 
     fn take_algorithm(&mut self) -> Result<Box<dyn Algorithm>> {
-        self.site.task.check_cancelled()?;
+        self.context.task.check_cancelled()?;
         self.algorithm.take().ok_or_else(|| {
             Error::invalid_argument(format!("the writer of map {} has failed before", self.map))
                 .with_hint("get a new writer, and write all of the map's rows again")
         })
     }
 
-    fn check_columns(&self, batch: &RecordBatch) -> Result<()> {
-        let (given, expected) = (batch.schema_ref().fields(), self.site.shuffle.dependency().schema.fields());
-        let mut pairs = given.iter().zip(expected);
-        if given.len() == expected.len()
-            && pairs.all(|(a, b)| a.name() == b.name() && a.data_type() == b.data_type())
-        {
-            return Ok(());
-        }
-        // Arrow's names, since two layouts of text differ here too.
-        let [given, expected] = [given, expected].map(|fields| {
-            Vec::from_iter(fields.iter().map(|field| format!("{} {}", field.name(), field.data_type())))
-                .join(", ")
+    fn recorded(&self, status: MapStatus, started: Instant) -> MapStatus {
+        self.context.task.record(|metrics| {
+            metrics.write.rows += status.rows();
+            metrics.write.bytes += status.bytes();
+            metrics.write.time += started.elapsed();
         });
-        Err(Error::invalid_argument(format!(
-            "the batch has columns ({given}), but the shuffle has ({expected})"
-        )))
+        status
+    }
+
+    fn check_columns(&self, batch: &RecordBatch) -> Result<()> {
+        let wanted = self.context.shuffle.dependency().schema.fields();
+        match differing_columns(batch.schema_ref().fields(), wanted, PartialEq::eq) {
+            None => Ok(()),
+            Some([given, wanted]) => Err(Error::invalid_argument(format!(
+                "the batch has columns ({given}), but the shuffle has ({wanted})"
+            ))),
+        }
     }
 
     fn partitions_of(&self, batch: &RecordBatch) -> Result<Vec<PartitionId>> {
-        let partitioner = &self.site.shuffle.dependency().partitioner;
+        let partitioner = &self.context.shuffle.dependency().partitioner;
         let ids = partitioner.assign(batch, RowPosition::new(self.map, self.rows))?;
         let (largest, count) =
             (ids.iter().fold(0, |largest, id| id.0.max(largest)), partitioner.partitions());
@@ -150,14 +170,14 @@ impl ShuffleWriter for MapWriter {
         let mut algorithm = self.take_algorithm()?;
         self.check_columns(batch)?;
         for slice in slices(batch) {
-            self.site.task.check_cancelled()?;
+            self.context.task.check_cancelled()?;
             let slice = slice?;
-            let plain = lower_batch(&slice, &self.site.shuffle.0.plain_input)?;
-            algorithm.insert(&plain, &self.partitions_of(&slice)?, &mut self.site)?;
+            let normalized = normalize_batch(&slice, &self.context.shuffle.0.normalized_input)?;
+            algorithm.insert(&normalized, &self.partitions_of(&slice)?, &mut self.context)?;
             self.rows += slice.num_rows() as u64;
         }
         self.algorithm = Some(algorithm);
-        self.site.task.record(|metrics| {
+        self.context.task.record(|metrics| {
             metrics.write.input_rows += batch.num_rows() as u64;
             metrics.write.time += started.elapsed();
         });
@@ -167,25 +187,32 @@ impl ShuffleWriter for MapWriter {
     async fn finish(mut self: Box<Self>) -> Result<MapStatus> {
         let started = Instant::now();
         let algorithm = self.take_algorithm()?;
-        let site = &mut self.site;
+        let context = &mut self.context;
         (self.is_registered)()?;
-        let mut output = site.resolver.create(&site.shuffle, self.map, &site.task)?;
-        algorithm.finish(site, &mut output)?;
-        let (task, is_registered) = (&site.task, &self.is_registered);
+        let (resolver, shuffle, task) =
+            (context.resolver.clone(), context.shuffle.clone(), context.task.clone());
+        let output = resolver.stage(&shuffle, self.map, &task, |output| algorithm.finish(context, output))?;
+        let is_registered = &self.is_registered;
         let is_wanted = || task.check_cancelled().and_then(|()| is_registered());
-        site.reservation.try_resize(0);
-        let status = match site.resolver.commit(&site.shuffle, output, &is_wanted).await? {
+        context.reservation.try_resize(0);
+        let status = match resolver.commit(&shuffle, output, &is_wanted).await? {
             Committed::Ours(status) => status,
             Committed::Theirs { standing, own } => {
-                Box::pin(check_same_rows(&site.shuffle, task, &site.resolver, [&standing, &own])).await?;
+                Box::pin(check_same_rows(&shuffle, &task, &resolver, [&standing, &own])).await?;
                 standing.status
             }
         };
-        site.task.record(|metrics| {
-            metrics.write.rows += status.rows();
-            metrics.write.bytes += status.bytes();
-            metrics.write.time += started.elapsed();
-        });
-        Ok(status)
+        Ok(self.recorded(status, started))
+    }
+
+    async fn finish_to(
+        mut self: Box<Self>,
+        data: &mut (dyn Write + Send),
+        index: &mut (dyn Write + Send),
+    ) -> Result<MapStatus> {
+        let started = Instant::now();
+        let mut output = MapOutput::new(&self.context.shuffle, self.map, data, index);
+        self.take_algorithm()?.finish(&mut self.context, &mut output)?;
+        Ok(self.recorded(output.finish()?.0, started))
     }
 }

@@ -6,12 +6,12 @@ use std::collections::BinaryHeap;
 use overhand_sdk::Result;
 use overhand_sdk::arrow::array::RecordBatch;
 
-use super::Site;
+use super::WriterContext;
 use super::layout::{SORT_HEADROOM_PER_ROW, radix_sort};
 use crate::PartitionId;
 use crate::block::{BlockSink, Format, Frame, Run};
 use crate::resolver::MapOutput;
-use crate::spill::{MOST_MERGED, RunFrames, SpilledRun, reduce_runs};
+use crate::spill::{MAX_MERGED, RunFrames, SpilledRun, reduce_runs};
 
 /// A merge holds a block of each run, so it takes fewer runs where blocks are large.
 const MERGE_MEMORY: usize = 16 << 20;
@@ -28,31 +28,31 @@ impl SortedRuns {
         Ok(Self { run: Run::new(format)?, partitions: Vec::new(), spilled: Vec::new() })
     }
 
-    pub(super) fn push(&mut self, plain: &RecordBatch, partitions: &[PartitionId]) -> Result<()> {
+    pub(super) fn push(&mut self, normalized: &RecordBatch, partitions: &[PartitionId]) -> Result<()> {
         self.partitions.extend_from_slice(partitions);
-        self.run.push(plain)
+        self.run.push(normalized)
     }
 
     /// As [`push`](Self::push), but spills where memory is refused. One outlier can widen every row
     /// that is arranged with it, so rows that do not fit start the next run.
     pub(super) fn insert(
         &mut self,
-        plain: &RecordBatch,
+        normalized: &RecordBatch,
         partitions: &[PartitionId],
-        site: &mut Site,
+        context: &mut WriterContext,
     ) -> Result<()> {
         let held = self.partitions.len();
-        self.push(plain, partitions)?;
-        if site.may_hold(self.memory()) {
+        self.push(normalized, partitions)?;
+        if context.may_hold(self.memory()) {
             return Ok(());
         }
         if held == 0 {
-            return self.spill(site);
+            return self.spill(context);
         }
         self.partitions.truncate(held);
         self.run.undo_push(held);
-        self.spill(site)?;
-        self.insert(plain, partitions, site)
+        self.spill(context)?;
+        self.insert(normalized, partitions, context)
     }
 
     pub(super) fn memory(&self) -> usize {
@@ -69,29 +69,36 @@ impl SortedRuns {
         self.run.drain(&layout, sink)
     }
 
-    pub(super) fn spill(&mut self, site: &mut Site) -> Result<()> {
+    pub(super) fn spill(&mut self, context: &mut WriterContext) -> Result<()> {
         let layout = radix_sort(&std::mem::take(&mut self.partitions));
-        let run = site.spill(|file| self.run.drain_packed(&layout, &mut |block| file.append(block.bytes)))?;
+        let run =
+            context.spill(|file| self.run.drain_packed(&layout, &mut |block| file.append(block.bytes)))?;
         self.spilled.push(run);
         Ok(())
     }
 
     /// The blocks of all spilled runs, in partition order.
-    pub(super) fn merge_spilled(&mut self, site: &Site) -> Result<BlockMerge> {
+    pub(super) fn merge_spilled(&mut self, context: &WriterContext) -> Result<BlockMerge> {
         let largest_block = self.spilled.iter().map(SpilledRun::largest_block).fold(1, usize::max);
-        let fan_in = (MERGE_MEMORY / largest_block).clamp(2, MOST_MERGED);
-        let runs = reduce_runs(std::mem::take(&mut self.spilled), fan_in, site.scratch(), |runs, file| {
-            site.task.check_cancelled()?;
-            BlockMerge::new(runs)?.copy_through(PartitionId(u32::MAX), &mut |block| file.append(block.bytes))
-        })?;
+        let fan_in = (MERGE_MEMORY / largest_block).clamp(2, MAX_MERGED);
+        let runs =
+            reduce_runs(std::mem::take(&mut self.spilled), fan_in, context.scratch(), |runs, file| {
+                context.task.check_cancelled()?;
+                BlockMerge::new(runs)?
+                    .copy_through(PartitionId(u32::MAX), &mut |block| file.append(block.bytes))
+            })?;
         BlockMerge::new(runs)
     }
 
     /// Writes all rows without decoding any. The run in memory is encoded straight into place.
-    pub(super) fn finish_by_copying(&mut self, site: &Site, output: &mut MapOutput) -> Result<()> {
-        let mut spilled = self.merge_spilled(site)?;
+    pub(super) fn finish_by_copying(
+        &mut self,
+        context: &WriterContext,
+        output: &mut MapOutput,
+    ) -> Result<()> {
+        let mut spilled = self.merge_spilled(context)?;
         self.drain(&mut |block| {
-            site.task.check_cancelled()?;
+            context.task.check_cancelled()?;
             spilled.copy_through(block.partition, &mut |block| output.append(block))?;
             output.append(block)
         })?;
@@ -116,7 +123,7 @@ impl BlockMerge {
     /// Reads the run's next block, and returns the one that was waiting.
     fn advance(&mut self, run: usize) -> Result<Option<Frame>> {
         let (frames, head) = &mut self.runs[run];
-        let next = frames.next()?;
+        let next = frames.next_frame()?;
         self.waiting
             .extend(next.as_ref().and_then(Frame::partition).map(|partition| Reverse((partition, run))));
         Ok(std::mem::replace(head, next))

@@ -4,7 +4,7 @@ use overhand_sdk::Result;
 use overhand_sdk::arrow::array::RecordBatch;
 
 use super::runs::SortedRuns;
-use super::{Algorithm, Site};
+use super::{Algorithm, WriterContext};
 use crate::resolver::MapOutput;
 use crate::{PartitionId, ShuffleHandle};
 
@@ -20,11 +20,16 @@ impl UnsafeShuffleWriter {
 }
 
 impl Algorithm for UnsafeShuffleWriter {
-    fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()> {
-        self.0.insert(plain, partitions, site)
+    fn insert(
+        &mut self,
+        normalized: &RecordBatch,
+        partitions: &[PartitionId],
+        context: &mut WriterContext,
+    ) -> Result<()> {
+        self.0.insert(normalized, partitions, context)
     }
 
-    fn finish(mut self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()> {
-        self.0.finish_by_copying(site, output)
+    fn finish(mut self: Box<Self>, context: &mut WriterContext, output: &mut MapOutput) -> Result<()> {
+        self.0.finish_by_copying(context, output)
     }
 }

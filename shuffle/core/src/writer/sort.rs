@@ -4,17 +4,17 @@ use overhand_sdk::Result;
 use overhand_sdk::arrow::array::RecordBatch;
 
 use super::runs::{BlockMerge, SortedRuns};
-use super::{Algorithm, Site};
+use super::{Algorithm, WriterContext};
 use crate::block::{Decoder, Format};
 use crate::combine::GroupTable;
-use crate::plain::slices;
+use crate::normalize::slices;
 use crate::resolver::MapOutput;
 use crate::{PartitionId, ShuffleHandle};
 
 /// Combining is judged once it has seen this many rows.
 const TRIAL_ROWS: usize = 100_000;
 /// It goes on only if it keeps less than this share of them.
-const MOST_KEPT: f64 = 0.8;
+const MAX_KEPT: f64 = 0.8;
 /// While merging, finished partitions are written once they take this much.
 const MERGE_WINDOW: usize = 4 << 20;
 
@@ -41,8 +41,8 @@ impl Groups {
         Self { table, partitions: Vec::new() }
     }
 
-    fn add(&mut self, plain: &RecordBatch, partitions: &[PartitionId]) -> Result<()> {
-        for (group, partition) in self.table.add(plain)?.iter().zip(partitions) {
+    fn add(&mut self, normalized: &RecordBatch, partitions: &[PartitionId]) -> Result<()> {
+        for (group, partition) in self.table.add(normalized)?.iter().zip(partitions) {
             if *group as usize == self.partitions.len() {
                 self.partitions.push(*partition);
             }
@@ -91,35 +91,36 @@ impl SortShuffleWriter {
     fn merge_decoded(
         &mut self,
         mut spilled: BlockMerge,
-        site: &mut Site,
+        context: &mut WriterContext,
         output: &mut MapOutput,
     ) -> Result<()> {
-        let combiner = site.shuffle.0.combiner.as_ref().filter(|_| self.groups.is_some() && self.is_reducing);
+        let combiner =
+            context.shuffle.0.combiner.as_ref().filter(|_| self.groups.is_some() && self.is_reducing);
         self.groups = combiner.map(GroupTable::of_states).transpose()?.map(Groups::new);
-        let mut decoder = Decoder::new(&Format::for_spills(&site.shuffle.0.stored.plain))?;
+        let mut decoder = Decoder::new(&Format::for_spills(&context.shuffle.0.stored.normalized))?;
         let mut partitions: Vec<PartitionId> = Vec::new();
         while let Some((partition, frame)) = spilled.next_through(PartitionId(u32::MAX))? {
-            site.task.check_cancelled()?;
+            context.task.check_cancelled()?;
             let starts_partition = partitions.last() != Some(&partition);
-            if let Some(plain) = decoder.push(&frame, u64::MAX)? {
-                self.add_merged(&plain, &std::mem::take(&mut partitions))?;
+            if let Some(normalized) = decoder.push(&frame, u64::MAX)? {
+                self.add_merged(&normalized, &std::mem::take(&mut partitions))?;
                 let memory = self.memory();
-                if memory >= MERGE_WINDOW && (starts_partition || !site.may_hold(memory)) {
+                if memory >= MERGE_WINDOW && (starts_partition || !context.may_hold(memory)) {
                     self.write_window(output)?;
                 }
             }
             partitions.resize(partitions.len() + frame.rows(), partition);
         }
-        if let Some(plain) = decoder.finish()? {
-            self.add_merged(&plain, &partitions)?;
+        if let Some(normalized) = decoder.finish()? {
+            self.add_merged(&normalized, &partitions)?;
         }
         self.write_window(output)
     }
 
-    fn add_merged(&mut self, plain: &RecordBatch, partitions: &[PartitionId]) -> Result<()> {
+    fn add_merged(&mut self, normalized: &RecordBatch, partitions: &[PartitionId]) -> Result<()> {
         match &mut self.groups {
-            Some(groups) => groups.add(plain, partitions),
-            None => self.runs.push(plain, partitions),
+            Some(groups) => groups.add(normalized, partitions),
+            None => self.runs.push(normalized, partitions),
         }
     }
 
@@ -130,38 +131,43 @@ impl SortShuffleWriter {
 }
 
 impl Algorithm for SortShuffleWriter {
-    fn insert(&mut self, plain: &RecordBatch, partitions: &[PartitionId], site: &mut Site) -> Result<()> {
+    fn insert(
+        &mut self,
+        normalized: &RecordBatch,
+        partitions: &[PartitionId],
+        context: &mut WriterContext,
+    ) -> Result<()> {
         match &mut self.groups {
-            None => return self.runs.insert(plain, partitions, site),
+            None => return self.runs.insert(normalized, partitions, context),
             Some(groups) if !self.is_reducing => {
-                return self.runs.insert(&groups.table.pass_through(plain)?, partitions, site);
+                return self.runs.insert(&groups.table.pass_through(normalized)?, partitions, context);
             }
             Some(groups) => {
-                groups.add(plain, partitions)?;
-                self.rows_seen += plain.num_rows();
+                groups.add(normalized, partitions)?;
+                self.rows_seen += normalized.num_rows();
                 let kept = self.groups_spilled + groups.table.len();
-                if self.rows_seen >= TRIAL_ROWS && kept as f64 > MOST_KEPT * self.rows_seen as f64 {
+                if self.rows_seen >= TRIAL_ROWS && kept as f64 > MAX_KEPT * self.rows_seen as f64 {
                     self.is_reducing = false;
                     self.empty_table()?;
                 }
             }
         }
-        if !site.may_hold(self.memory()) {
+        if !context.may_hold(self.memory()) {
             self.empty_table()?;
-            self.runs.spill(site)?;
+            self.runs.spill(context)?;
         }
         Ok(())
     }
 
-    fn finish(mut self: Box<Self>, site: &mut Site, output: &mut MapOutput) -> Result<()> {
+    fn finish(mut self: Box<Self>, context: &mut WriterContext, output: &mut MapOutput) -> Result<()> {
         self.empty_table()?;
         let combines_again = self.groups.is_some() && self.is_reducing;
-        let gains_by_decoding = combines_again || !site.shuffle.0.stored.serializer.is_relocatable();
+        let gains_by_decoding = combines_again || !context.shuffle.0.stored.serializer.is_relocatable();
         if !(self.runs.has_spilled() && gains_by_decoding) {
-            return self.runs.finish_by_copying(site, output);
+            return self.runs.finish_by_copying(context, output);
         }
-        self.runs.spill(site)?;
-        let spilled = self.runs.merge_spilled(site)?;
-        self.merge_decoded(spilled, site, output)
+        self.runs.spill(context)?;
+        let spilled = self.runs.merge_spilled(context)?;
+        self.merge_decoded(spilled, context, output)
     }
 }

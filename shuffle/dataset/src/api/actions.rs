@@ -91,7 +91,7 @@ impl Dataset {
     /// returned dataset and all that are made from it are dropped. What is lost is computed again.
     pub fn persist(self, level: StorageLevel) -> Result<Self> {
         self.session.0.blocks.check(level)?;
-        overhand_shuffle_core::internal::plain_schema(&self.plan.schema)?;
+        overhand_shuffle_core::internal::normalized_schema(&self.plan.schema)?;
         Ok(self.persisted(level))
     }
 

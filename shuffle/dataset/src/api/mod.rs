@@ -16,14 +16,14 @@ use overhand_sdk::numeric_text;
 use overhand_sdk::{BatchStream, Error, Expr, Result, SortKey, column_index};
 use overhand_shuffle_core::{Aggregate, Aggregation, Partitioner};
 
-pub use side_outputs::check_side_outputs;
+pub use side_outputs::{check_side_outputs, real_path};
 
 use crate::pipe::Pipe;
 use crate::plan::{DEFAULT_PARTITIONS, Distribution, Exchange, Function, Join, Plan, Step};
 use crate::session::Session;
 
 /// A dataset keeps sizes for each partition, and each map an index entry.
-const MOST_PARTITIONS: u32 = 1 << 25;
+const MAX_PARTITIONS: u32 = 1 << 25;
 
 /// Rows that are described but not yet computed. Each step checks its names and types at once;
 /// nothing is read until [`write`](Self::write), [`collect`](Self::collect) or another action.
@@ -199,7 +199,8 @@ impl Dataset {
 
     /// Orders all rows by `keys`: within each partition, and from each to the next.
     pub fn sort(self, keys: impl IntoIterator<Item = impl Into<SortKey>>) -> Result<Self> {
-        self.exchange(Distribution::Range, keys.into_iter().map(Into::into).collect(), None)
+        let keys = self.by_name(keys)?;
+        self.exchange(Distribution::Range, keys, None)
     }
 
     /// Gives a row for each distinct value of `keys`, with `aggregates` of its rows.
@@ -208,7 +209,8 @@ impl Dataset {
         keys: impl IntoIterator<Item = impl Into<String>>,
         aggregates: impl IntoIterator<Item = Aggregate>,
     ) -> Result<Self> {
-        let aggregation = Aggregation::new(keys, aggregates);
+        let aggregates = aggregates.into_iter().map(|one| one.named_in(&self.plan.schema));
+        let aggregation = Aggregation::new(keys, aggregates.collect::<Result<Vec<_>>>()?);
         let mut seen = std::collections::HashSet::new();
         let used =
             aggregation.keys().iter().chain(aggregation.aggregates().iter().flat_map(Aggregate::columns));
@@ -228,11 +230,11 @@ impl Dataset {
     }
 
     /// Sets how many partitions the shuffle just before gives: a repartition, sort, group,
-    /// distinct or join. Without it, small partitions are joined by their real sizes.
+    /// distinct or join. Without it, small partitions are coalesced by their real sizes.
     pub fn partitions(self, partitions: u32) -> Result<Self> {
-        if !(1..=MOST_PARTITIONS).contains(&partitions) {
+        if !(1..=MAX_PARTITIONS).contains(&partitions) {
             return Err(Error::invalid_argument(format!("cannot make {partitions} partitions"))
-                .with_hint(format!("give 1 to {MOST_PARTITIONS}")));
+                .with_hint(format!("give 1 to {MAX_PARTITIONS}")));
         }
         if let Step::Join(join) = &self.plan.step {
             let join = Join { partitions: Some(partitions), ..join.clone() };
@@ -247,9 +249,9 @@ impl Dataset {
     }
 
     /// Has the repartition, group or distinct just before return each partition ordered by `keys`.
-    /// Its partitions are then never joined.
+    /// Its partitions are then never coalesced.
     pub fn sort_within_partitions(self, keys: impl IntoIterator<Item = impl Into<SortKey>>) -> Result<Self> {
-        let keys: Vec<SortKey> = keys.into_iter().map(Into::into).collect();
+        let keys = self.by_name(keys)?;
         keys.iter().try_for_each(|key| column_index(&self.plan.schema, &key.column).map(drop))?;
         numeric_text::refuse_among(&self.plan.schema, keys.iter().map(|key| &key.column))?;
         let mut exchange = self.last_exchange("sort_within_partitions")?;
@@ -261,6 +263,11 @@ impl Dataset {
         exchange.ordering = keys;
         exchange.partitions.get_or_insert(DEFAULT_PARTITIONS);
         Ok(Self { plan: self.plan.with_step(Step::Exchange(exchange)), ..self })
+    }
+
+    /// Plans drop and move columns, so they know them only by name.
+    fn by_name(&self, keys: impl IntoIterator<Item = impl Into<SortKey>>) -> Result<Vec<SortKey>> {
+        keys.into_iter().map(|key| key.into().named_in(&self.plan.schema)).collect()
     }
 
     fn last_exchange(&self, step: &str) -> Result<Exchange> {

@@ -7,7 +7,7 @@ use overhand_sdk::{Error, Location, Result};
 use super::Dataset;
 
 /// With links followed, as far as it exists. `None` for what is not local.
-fn real_path(location: &Location) -> Option<PathBuf> {
+pub fn real_path(location: &Location) -> Option<PathBuf> {
     let path = match location.scheme() {
         None => location.as_str(),
         Some(_) => location.as_str().strip_prefix("file://")?,

@@ -4,11 +4,12 @@ use std::sync::Mutex;
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::StreamExt;
+use overhand_sdk::random_id;
 use overhand_sdk::{
     BatchStream, Error, Estimate, Result, ScanPlan, ScanPlanner, ScanRequest, Split, Table, async_trait,
 };
-use overhand_shuffle_core::internal::{lock, random_id};
-use overhand_shuffle_storage::internal::Shape;
+use overhand_shuffle_core::internal::lock;
+use overhand_shuffle_storage::internal::Partitioning;
 
 use super::Dataset;
 use crate::execution::output;
@@ -34,7 +35,7 @@ struct Prepared {
     /// Rows that were discarded and computed again may lie in other partitions, so splits never mix two.
     generation: u64,
     parts: Parts,
-    shape: Shape,
+    partitioning: Partitioning,
     bytes: Option<u64>,
 }
 
@@ -46,8 +47,14 @@ impl DatasetTable {
         }
         let Dataset { session, plan } = &self.dataset;
         let prepare = Job::run(session, plan, "prepare", async |job, plan| {
-            let (parts, facts) = (output::store(job.clone(), plan.clone()).await?, job.facts(&plan).await?);
-            Ok(Prepared { generation: random_id(), parts, shape: facts.shape.clone(), bytes: facts.bytes })
+            let (parts, properties) =
+                (output::store(job.clone(), plan.clone()).await?, job.properties(&plan).await?);
+            Ok(Prepared {
+                generation: random_id(),
+                parts,
+                partitioning: properties.partitioning.clone(),
+                bytes: properties.bytes,
+            })
         });
         let (_, fresh) = prepare.await?;
         let latest = &mut *lock(&self.latest);
@@ -66,15 +73,15 @@ impl ScanPlanner for DatasetTable {
     }
 
     async fn plan(&self, _request: &ScanRequest) -> Result<ScanPlan> {
-        let Prepared { generation, parts, shape, bytes } = self.prepared().await?;
+        let Prepared { generation, parts, partitioning, bytes } = self.prepared().await?;
         let split = |(index, number): (usize, &usize)| {
             let split = Split::new(&(generation, index))?;
-            Ok(if shape.count.is_some() { split.with_partition(*number as u32) } else { split })
+            Ok(if partitioning.count.is_some() { split.with_partition(*number as u32) } else { split })
         };
         let mut plan = ScanPlan::new(parts.numbers.iter().enumerate().map(split).collect::<Result<_>>()?);
         plan.statistics.bytes = bytes.map_or(Estimate::Unknown, Estimate::Estimated);
-        (plan.partitioning, plan.partitions) = (shape.keys, shape.count);
-        (plan.ordering, plan.is_sorted) = (shape.ordering, shape.is_sorted);
+        (plan.partitioning, plan.partitions) = (partitioning.keys, partitioning.count);
+        (plan.ordering, plan.is_sorted) = (partitioning.ordering, partitioning.is_sorted);
         Ok(plan)
     }
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use overhand_sdk::random_id;
 use overhand_sdk::{Folder, JobId, Result, Table};
-use overhand_shuffle_core::internal::{Scratch, random_id};
+use overhand_shuffle_core::internal::Scratch;
 use overhand_shuffle_storage::internal::{Draft, LocalFolder, Origin, table_of};
 
 use super::prepare;
-use crate::partitions::Repeats;
+use crate::partitions::DeterministicLevel;
 use crate::plan::{Checkpointing, Plan, Step};
 use crate::scheduler::{CheckpointReport, Job, Task};
 
@@ -31,9 +32,12 @@ pub(crate) async fn write(step: &Checkpointing, job: &Arc<Job>) -> Result<()> {
     let (table, report) = resume_or_compute(step, job, &input).await?;
     step.set_written(table);
     // Other datasets may hold these steps, and can run them again where that gives the same rows.
-    let repeats = |plan: &Plan| plan.stored().is_none_or(|(parts, _)| parts.repeats_anew != Repeats::Never);
+    let is_repeatable = |plan: &Plan| {
+        plan.stored()
+            .is_none_or(|(parts, _)| parts.determinism_across_runs != DeterministicLevel::Indeterminate)
+    };
     let shuffles = input.lineage().filter(|plan| !matches!(plan.step, Step::Persist(_)));
-    shuffles.filter(repeats).for_each(|plan| plan.store(None));
+    shuffles.filter(is_repeatable).for_each(|plan| plan.store(None));
     job.add_checkpoint(report);
     Ok(())
 }
@@ -43,9 +47,9 @@ async fn resume_or_compute(
     job: &Arc<Job>,
     input: &Plan,
 ) -> Result<(Table, CheckpointReport)> {
-    let (folder, facts) = (folder_of(step, job)?, job.facts(input).await?);
-    let origin = match facts.unknown {
-        None => Origin::new(facts.plan, facts.inputs),
+    let (folder, properties) = (folder_of(step, job)?, job.properties(input).await?);
+    let origin = match properties.unknown {
+        None => Origin::new(properties.plan, properties.inputs),
         Some(_) => Origin::unknown(),
     };
     let draft = Arc::new(Draft::start(folder.clone(), input.schema.clone(), origin, JobId::random()).await?);
@@ -55,10 +59,12 @@ async fn resume_or_compute(
         return Ok((table_of(folder, standing)?, CheckpointReport { resumed: true, ..report }));
     }
     report.reason =
-        draft.difference().map(|difference| facts.unknown.clone().unwrap_or(difference.to_owned()));
+        draft.difference().map(|difference| properties.unknown.clone().unwrap_or(difference.to_owned()));
 
     let parts = prepare(job, input).await?;
-    let may_resume = step.place.is_some() && facts.unknown.is_none() && parts.repeats_anew != Repeats::Never;
+    let may_resume = step.place.is_some()
+        && properties.unknown.is_none()
+        && parts.determinism_across_runs != DeterministicLevel::Indeterminate;
     let division = may_resume.then(|| parts.division.to_string());
     let finished = Arc::new(division.as_ref().map(|division| draft.finished(division)).unwrap_or_default());
     let shared = (draft.clone(), division, finished, parts.numbers.clone());
@@ -77,7 +83,10 @@ async fn resume_or_compute(
         Ok(written) => {
             report.parts_kept = written.iter().filter(|(_, was_kept)| *was_kept).count();
             draft
-                .commit(facts.shape.clone(), written.into_iter().filter_map(|(part, _)| part).collect())
+                .commit(
+                    properties.partitioning.clone(),
+                    written.into_iter().filter_map(|(part, _)| part).collect(),
+                )
                 .await?
         }
         Err(error) => draft.fail(error, may_resume).await?,

@@ -14,8 +14,8 @@ use crate::scheduler::Job;
 
 /// Parts that the user counted keep their rows. Otherwise each value gets as few parts as its size allows.
 pub(crate) async fn cluster(job: &Arc<Job>, plan: &Plan, columns: &[String]) -> Result<Parts> {
-    let facts = job.facts(plan).await?;
-    let partitions = facts.shape.count.filter(|_| has_given_count(plan));
+    let properties = job.properties(plan).await?;
+    let partitions = properties.partitioning.count.filter(|_| has_given_count(plan));
     let parts = prepare(job, plan).await?;
     let by = match partitions {
         Some(partitions) => {
@@ -25,11 +25,13 @@ pub(crate) async fn cluster(job: &Arc<Job>, plan: &Plan, columns: &[String]) -> 
     };
     // The sort is stable, so an order needs its keys only where parts that each have it are merged.
     let mut ordering: Vec<_> = columns.iter().map(SortKey::asc).collect();
-    if partitions.is_none() && !facts.shape.is_sorted {
-        ordering.extend(facts.shape.ordering.iter().filter(|key| !columns.contains(&key.column)).cloned());
+    if partitions.is_none() && !properties.partitioning.is_sorted {
+        ordering.extend(
+            properties.partitioning.ordering.iter().filter(|key| !columns.contains(&key.column)).cloned(),
+        );
     }
     let exchange = Exchange { partitions, ..Exchange::new(by, ordering, None) };
-    shuffle_parts(job, parts, &plan.schema, &exchange, facts.bytes).await
+    shuffle_parts(job, parts, &plan.schema, &exchange, properties.bytes).await
 }
 
 /// Whether the user chose the number of partitions, which a shuffle or a source may also fix by itself.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use overhand_sdk::Result;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_shuffle_core::internal::{combine_and_sort, lock, lowered};
+use overhand_shuffle_core::internal::{combine_and_sort, lock, normalize_all};
 use overhand_shuffle_core::{
     MapId, PartitionId, PartitionSize, RangePartitioner, RangeSample, ReadRange, Serializer, ShuffleSizes,
 };
@@ -15,30 +15,32 @@ use overhand_shuffle_storage::StorageLevel;
 use overhand_shuffle_storage::internal::Digest;
 
 use super::prepare;
-use crate::partitions::{Cached, Need, Parts, Repeats, Written, even_share, repeats_after_combining};
+use crate::partitions::{
+    Cached, Dependency, DeterministicLevel, Parts, Written, determinism_after_combining, even_share,
+};
 use crate::plan::{Distribution, Exchange, Plan, Step, shuffle_identity};
 use crate::scheduler::{Job, Task};
 
-/// With no count given, partitions are joined into parts of at most about this many stored bytes.
+/// With no count given, partitions are coalesced into parts of at most about this many stored bytes.
 pub(crate) const PART_BYTES: u64 = 64 << 20;
 /// The stored bytes for each task, where one value of a sink's partition columns has too many for one.
 const FILE_BYTES: NonZeroU64 = NonZeroU64::new(128 << 20).unwrap();
 
 /// The rows of `input` as `exchange` wants them. They are shuffled only if they are in other partitions.
 pub(crate) async fn exchange(job: &Arc<Job>, input: &Plan, exchange: &Exchange) -> Result<Parts> {
-    let facts = job.facts(input).await?;
-    if !exchange.is_met_by(&facts.shape) {
+    let properties = job.properties(input).await?;
+    if !exchange.is_met_by(&properties.partitioning) {
         return Ok(divide(job, exchange, shuffle_once(job, input, exchange).await?));
     }
     let parts = prepare(job, input).await?;
-    if exchange.has_order_in(&facts.shape) {
+    if exchange.has_order_in(&properties.partitioning) {
         return Ok(parts);
     }
     let (handle, session) = (exchange.unregistered(&input.schema, Serializer::Packed)?, job.session.clone());
-    let repeats = repeats_after_combining(&handle);
-    Ok(parts.weakened(|input| input.min(repeats)).map_streams(move |batches, _, task| {
+    let determinism = determinism_after_combining(&handle);
+    Ok(parts.weakened(|input| input.min(determinism)).map_streams(move |batches, _, task| {
         combine_and_sort(
-            lowered(batches, handle.plain_input().clone()),
+            normalize_all(batches, handle.normalized_input().clone()),
             &handle,
             false,
             session.spiller(task),
@@ -48,16 +50,16 @@ pub(crate) async fn exchange(job: &Arc<Job>, input: &Plan, exchange: &Exchange) 
 
 /// Equal shuffles in one job run once.
 pub(crate) async fn shuffle_once(job: &Arc<Job>, input: &Plan, exchange: &Exchange) -> Result<Written> {
-    let facts = job.facts(input).await?;
-    let identity = shuffle_identity(facts.identity, exchange);
+    let properties = job.properties(input).await?;
+    let identity = shuffle_identity(properties.identity, exchange);
     if let Some(equal) = job.equal_shuffle(identity) {
         return Ok(equal);
     }
     let mut parts = prepare(job, input).await?;
-    let mut dependency = exchange.dependency(&input.schema, job.session.0.serializer, facts.bytes)?;
+    let mut dependency = exchange.dependency(&input.schema, job.session.0.serializer, properties.bytes)?;
     let (partitions, mut bounds) = (dependency.partitioner.partitions(), Digest::default());
     if matches!(exchange.by, Distribution::Range) && partitions > 1 {
-        if parts.repeats == Repeats::Never {
+        if parts.determinism == DeterministicLevel::Indeterminate {
             // Or the sample would be of other rows, and a command would run twice.
             parts = Cached::new(&job.session, parts, input.schema.clone(), StorageLevel::DISK_ONLY).parts();
         }
@@ -166,6 +168,6 @@ async fn sample(
     job.count_reads(true);
     job.run_stage("sampling", &parts, (0..parts.len()).collect(), sample).await?;
     // Rows that went into a cache are not read again, so that pass is the one that counts.
-    job.count_reads(parts.needs.iter().any(|need| matches!(need, Need::Cache(_))));
+    job.count_reads(parts.dependencies.iter().any(|dependency| matches!(dependency, Dependency::Cache(_))));
     Ok(std::mem::replace(&mut *lock(&whole), empty).into_partitioner())
 }

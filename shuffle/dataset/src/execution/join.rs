@@ -14,9 +14,9 @@ use crate::plan::{Join, Plan};
 use crate::scheduler::Job;
 
 pub(crate) async fn run(step: &Join, job: &Arc<Job>, plan: &Plan) -> Result<Parts> {
-    let facts = [job.facts(&plan.inputs[0]).await?, job.facts(&plan.inputs[1]).await?];
-    let ([left, right], inputs) = (step.exchanges(&facts), &plan.inputs);
-    Ok(match step.fixed_count(&facts) {
+    let properties = [job.properties(&plan.inputs[0]).await?, job.properties(&plan.inputs[1]).await?];
+    let ([left, right], inputs) = (step.exchanges(&properties), &plan.inputs);
+    Ok(match step.fixed_count(&properties) {
         Some(_) => by_number(
             step,
             job,
@@ -45,7 +45,7 @@ fn by_number(step: &Join, job: &Job, sides: [Parts; 2]) -> Parts {
     sides.iter().fold(parts, Parts::reading)
 }
 
-/// Small partitions are joined into parts, and one with a hot key is divided, as far as the kind allows.
+/// Small partitions are coalesced into parts, and one with a hot key is divided, as far as the kind allows.
 fn by_size(step: &Join, job: &Job, sides: [Written; 2]) -> Parts {
     let sizes = |side: Side| &sides[side as usize].1;
     let largest = |side: Side| sizes(side).partitions().map(|size| size.bytes).max();

@@ -9,16 +9,15 @@ pub(crate) mod send;
 
 use std::sync::Arc;
 
-use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
-use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::FutureExt;
 use overhand_sdk::futures::future::BoxFuture;
-use overhand_sdk::{Error, ErrorKind, Result, column_index};
+use overhand_sdk::schema::conform;
+use overhand_sdk::{Result, column_index};
 use overhand_shuffle_core::internal::batch_of;
 
 use self::exchange::exchange;
-use crate::partitions::{Parts, Repeats};
+use crate::partitions::{DeterministicLevel, Parts};
 use crate::plan::{Plan, Step};
 use crate::scheduler::Job;
 
@@ -45,7 +44,7 @@ pub(crate) fn prepare<'a>(job: &'a Arc<Job>, plan: &'a Plan) -> BoxFuture<'a, Re
             for input in &plan.inputs {
                 inputs.push(prepare(job, input).await?);
             }
-            Ok(match (&job.facts(plan).await?.scan, inputs.len()) {
+            Ok(match (&job.properties(plan).await?.scan, inputs.len()) {
                 (Some(scan), _) => scan.clone().parts(job.threads()),
                 (None, 1) => apply(plan, inputs.swap_remove(0)),
                 (None, _) => Parts::union(&inputs),
@@ -63,8 +62,8 @@ async fn stored(job: &Arc<Job>, plan: &Plan, run: BoxFuture<'_, Result<Parts>>) 
         return Ok(parts);
     }
     plan.store(None);
-    let (facts, parts) = (job.facts(plan).await?, run.await?);
-    plan.store(Some((parts.clone(), facts)));
+    let (properties, parts) = (job.properties(plan).await?, run.await?);
+    plan.store(Some((parts.clone(), properties)));
     job.add_stored(plan);
     Ok(parts)
 }
@@ -87,36 +86,21 @@ fn apply(plan: &Plan, input: Parts) -> Parts {
         Step::Filter(predicate) => input.map(move |batch| predicate.filter(&batch)),
         Step::Map(function) => input
             // Its author promises the same rows, but not their order, which a `HashMap` would change.
-            .weakened(|repeats| match (function.is_deterministic, function.sees_order) {
-                (false, _) => Repeats::Never,
-                (true, true) => repeats.if_in_order().min(Repeats::InAnyOrder),
-                (true, false) => repeats.min(Repeats::InAnyOrder),
+            .weakened(|determinism| match (function.is_deterministic, function.sees_order) {
+                (false, _) => DeterministicLevel::Indeterminate,
+                (true, true) => determinism.if_in_order().min(DeterministicLevel::Unordered),
+                (true, false) => determinism.min(DeterministicLevel::Unordered),
             })
             .map_streams(move |batches, _, _| (function.call)(batches))
-            .map(move |batch| conform(batch, &schema)),
+            .map(move |batch| conform(batch, &schema, "a map function")),
         Step::Pipe(pipe) => {
             let schemas = [plan.inputs[0].schema.clone(), schema];
             let run = move |batches, number, _: &_| {
                 crate::pipe::run(pipe.clone(), number, batches, schemas.clone())
             };
-            input.weakened(|_| Repeats::Never).map_streams(run)
+            input.weakened(|_| DeterministicLevel::Indeterminate).map_streams(run)
         }
         Step::Limit(rows) => input.limit(rows),
         _ => input,
     }
-}
-
-fn conform(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let broken =
-        |why: String| Error::new(ErrorKind::External, format!("a map function broke its schema: {why}"));
-    let names =
-        |schema: &SchemaRef| -> Vec<String> { schema.fields().iter().map(|f| f.name().clone()).collect() };
-    if batch.schema_ref() != schema && names(batch.schema_ref()) != names(schema) {
-        return Err(broken(format!(
-            "it returned {:?} in place of {:?}",
-            names(batch.schema_ref()),
-            names(schema)
-        )));
-    }
-    batch_of(schema, batch.columns().to_vec(), batch.num_rows()).map_err(|error| broken(error.to_string()))
 }

@@ -14,8 +14,8 @@ use crate::scheduler::{Job, Task};
 
 pub(crate) async fn write(job: Arc<Job>, plan: Plan, sink: Arc<dyn Sink>, mut write: WriteJob) -> Result<()> {
     if sink.clustering().is_empty() {
-        let shape = &job.facts(&plan).await?.shape;
-        (write.ordering, write.is_sorted) = (shape.ordering.clone(), shape.is_sorted);
+        let partitioning = &job.properties(&plan).await?.partitioning;
+        (write.ordering, write.is_sorted) = (partitioning.ordering.clone(), partitioning.is_sorted);
     }
     loop {
         let mut rows = 0;

@@ -11,7 +11,7 @@ use overhand_shuffle_core::internal::cancelled;
 use tokio::sync::mpsc;
 
 use super::prepare;
-use crate::partitions::{Parts, Repeats};
+use crate::partitions::{DeterministicLevel, Parts};
 use crate::plan::Plan;
 use crate::scheduler::{Job, Stage, Task};
 use crate::session::Session;
@@ -78,7 +78,7 @@ async fn send_all(
     job.make_ready(parts).await?;
     let (stage, mut slots) = (Stage::start(job, "reading", parts.len()), job.slots(parts.len()));
     while let Err(error) = send_rest(job, (&stage, slots.tasks()), parts, sent, out).await {
-        if sent.rows_of_part > 0 && parts.repeats != Repeats::Exactly {
+        if sent.rows_of_part > 0 && parts.determinism != DeterministicLevel::Determinate {
             return Err(if error.is_retryable() { error.with_hint(CANNOT_GO_ON) } else { error });
         }
         if !slots.make_room(&error) && !job.may_recover(&error) {

@@ -5,8 +5,9 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Mutex;
 
+use overhand_sdk::random_id;
 use overhand_sdk::{Error, Result};
-use overhand_shuffle_core::internal::{io_error, lock, random_id};
+use overhand_shuffle_core::internal::{io_error, lock};
 use serde::Serialize;
 
 use super::event::{ENDING, Event, Head, VERSION};
@@ -53,6 +54,6 @@ impl EventLog {
 
 /// What is logged of an error. Later lines may quote a command's output, which can hold anything.
 pub(crate) fn first_line(error: &Error) -> String {
-    const MOST_CHARS: usize = 500;
-    error.message().lines().next().unwrap_or_default().chars().take(MOST_CHARS).collect()
+    const MAX_CHARS: usize = 500;
+    error.message().lines().next().unwrap_or_default().chars().take(MAX_CHARS).collect()
 }

@@ -13,7 +13,7 @@ use overhand_shuffle_core::internal::{
 const UNCOUNTED_BATCHES: usize = 2;
 
 pub(super) struct Group {
-    plain: SchemaRef,
+    normalized: SchemaRef,
     spiller: Spiller,
     reservation: Option<Box<dyn Reservation>>,
     held: Vec<RecordBatch>,
@@ -23,10 +23,10 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn new(plain: &SchemaRef, spiller: &Spiller) -> Self {
-        let (plain, spiller) = (plain.clone(), spiller.clone());
+    pub(super) fn new(normalized: &SchemaRef, spiller: &Spiller) -> Self {
+        let (normalized, spiller) = (normalized.clone(), spiller.clone());
         Self {
-            plain,
+            normalized,
             spiller,
             reservation: None,
             held: Vec::new(),
@@ -45,9 +45,9 @@ impl Group {
         let reservation = self.reservation.get_or_insert_with(|| self.spiller.task.reserve("join"));
         if !may_hold(reservation.as_mut(), self.bytes) {
             let file = SpillFile::in_slot(&mut self.file, &self.spiller.scratch)?;
-            write_run(self.held.drain(..).map(Ok), &self.plain, file)?;
+            write_run(self.held.drain(..).map(Ok), &self.normalized, file)?;
             let run = file.end_run()?;
-            self.spiller.task.record(|metrics| metrics.read.spills.add(1, run.len()));
+            self.spiller.task.record(|metrics| metrics.read.spills.add(1, run.bytes()));
             self.spilled.push(run);
             (self.bytes, self.reservation) = (0, None);
         }
@@ -56,10 +56,10 @@ impl Group {
 
     /// Its rows, in the order of arrival.
     pub(super) fn batches(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let mut decoder = Decoder::new(&self.plain)?;
+        let mut decoder = Decoder::new(&self.normalized)?;
         let frames = self.spilled.clone().into_iter().flat_map(|run| {
             let mut frames = run.into_frames();
-            std::iter::from_fn(move || frames.next().transpose())
+            std::iter::from_fn(move || frames.next_frame().transpose())
         });
         let decoded = frames.map(move |frame| {
             let frame = frame?;

@@ -28,7 +28,7 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     fn new(joiner: &'a Joiner, side: Side, batches: BatchStream) -> Self {
         let input = &joiner.inputs[side as usize];
-        let (batch, keys) = (RecordBatch::new_empty(input.plain.clone()), input.encoder.no_rows());
+        let (batch, keys) = (RecordBatch::new_empty(input.normalized.clone()), input.encoder.no_rows());
         Self { side, input, batches: batches.fuse().boxed(), batch, keys, nulls: None, row: 0 }
     }
 
@@ -60,7 +60,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Both sides are plain batches with rows.
+/// Both sides are normalized batches with rows.
 pub(super) async fn merge(
     joiner: &Joiner,
     [left, right]: [BatchStream; 2],
@@ -113,7 +113,7 @@ async fn join_key(
         return pairs.add(crossed(own, others)).await;
     }
     // The key may go on in later batches, however many.
-    let (key, mut group) = (left.key().to_vec(), Group::new(&right.input.plain, spiller));
+    let (key, mut group) = (left.key().to_vec(), Group::new(&right.input.normalized, spiller));
     while right.fill(pairs).await? && right.key() == key {
         let rows = right.rows_while(|other| other == key);
         group.add(right.batch.slice(rows.start, rows.len()))?;

@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use overhand_sdk::{BatchStream, Error, Result, SortKey, column_index};
-use overhand_shuffle_core::internal::{KeyEncoder, Spiller, generate, lowered, plain_schema, raised};
+use overhand_shuffle_core::internal::{
+    KeyEncoder, Spiller, generate, normalize_all, normalized_schema, restore_all,
+};
 
 /// Which rows a join gives. A null key matches nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -100,7 +102,7 @@ pub(crate) struct Joiner {
     pub(crate) kind: JoinKind,
     pub(crate) keys: Vec<JoinKey>,
     pub(crate) schema: SchemaRef,
-    plain: SchemaRef,
+    normalized: SchemaRef,
     inputs: [JoinInput; 2],
     /// For each output column, its place on either side. A key of one name has both.
     sources: Vec<[Option<usize>; 2]>,
@@ -108,7 +110,7 @@ pub(crate) struct Joiner {
 
 #[derive(Debug)]
 struct JoinInput {
-    plain: SchemaRef,
+    normalized: SchemaRef,
     key_columns: Vec<usize>,
     encoder: KeyEncoder,
 }
@@ -116,18 +118,18 @@ struct JoinInput {
 impl Joiner {
     pub(crate) fn new(kind: JoinKind, keys: Vec<JoinKey>, schemas: [&SchemaRef; 2]) -> Result<Self> {
         let input = |side: Side| {
-            let plain = plain_schema(schemas[side as usize])?;
-            let columns = keys.iter().map(|key| column_index(&plain, &key.0[side as usize]));
+            let normalized = normalized_schema(schemas[side as usize])?;
+            let columns = keys.iter().map(|key| column_index(&normalized, &key.0[side as usize]));
             let key_columns: Vec<_> = columns.collect::<Result<_>>()?;
             Ok::<_, Error>(JoinInput {
-                encoder: KeyEncoder::ascending(&plain, key_columns.clone())?,
+                encoder: KeyEncoder::ascending(&normalized, key_columns.clone())?,
                 key_columns,
-                plain,
+                normalized,
             })
         };
         let (inputs, [left, right]) = ([input(Side::Left)?, input(Side::Right)?], schemas);
         let types = |input: &JoinInput| {
-            Vec::from_iter(input.key_columns.iter().map(|at| input.plain.field(*at).data_type().clone()))
+            Vec::from_iter(input.key_columns.iter().map(|at| input.normalized.field(*at).data_type().clone()))
         };
         if types(&inputs[0]) != types(&inputs[1]) {
             return Err(Error::invalid_argument("the keys of the join have different types")
@@ -160,7 +162,7 @@ impl Joiner {
             sources.push([None, Some(at)]);
         }
         let schema = Arc::new(Schema::new(fields));
-        Ok(Self { kind, keys, plain: plain_schema(&schema)?, schema, inputs, sources })
+        Ok(Self { kind, keys, normalized: normalized_schema(&schema)?, schema, inputs, sources })
     }
 
     pub(crate) fn key_names(&self, side: Side) -> Vec<String> {
@@ -174,8 +176,10 @@ impl Joiner {
 
     pub(crate) fn join(self: Arc<Self>, [left, right]: [BatchStream; 2], spiller: Spiller) -> BatchStream {
         let schema = self.schema.clone();
-        let sides =
-            [lowered(left, self.inputs[0].plain.clone()), lowered(right, self.inputs[1].plain.clone())];
-        raised(generate(async move |out| merge::merge(&self, sides, spiller, out).await), schema)
+        let sides = [
+            normalize_all(left, self.inputs[0].normalized.clone()),
+            normalize_all(right, self.inputs[1].normalized.clone()),
+        ];
+        restore_all(generate(async move |out| merge::merge(&self, sides, spiller, out).await), schema)
     }
 }

@@ -23,8 +23,10 @@ pub(super) struct Pairs<'a> {
 
 impl<'a> Pairs<'a> {
     pub(super) fn new(joiner: &'a Joiner, out: Yield<RecordBatch>) -> Self {
-        let batches =
-            joiner.inputs.each_ref().map(|input| (RecordBatch::new_empty(input.plain.clone()), Vec::new()));
+        let batches = joiner
+            .inputs
+            .each_ref()
+            .map(|input| (RecordBatch::new_empty(input.normalized.clone()), Vec::new()));
         Self { joiner, batches, waiting: Vec::new(), bytes: 0, out }
     }
 
@@ -77,7 +79,7 @@ impl<'a> Pairs<'a> {
             [None, right] => taken(1, right.unwrap_or(0)),
         };
         let columns: Vec<ArrayRef> = self.joiner.sources.iter().map(gather).collect::<Result<_, _>>()?;
-        batch_of(&self.joiner.plain, columns, self.waiting.len())
+        batch_of(&self.joiner.normalized, columns, self.waiting.len())
     }
 }
 

@@ -13,7 +13,7 @@ use overhand_shuffle_core::internal::lock;
 use overhand_shuffle_storage::{BlockId, DatasetId, StorageLevel, StorageUsage};
 
 use super::until_cancelled;
-use super::{Need, Parts, Repeats, Validity};
+use super::{Dependency, DeterministicLevel, Parts, Validity};
 use crate::session::{Session, Stored};
 
 /// The step that `persist` adds.
@@ -73,7 +73,7 @@ impl Cached {
         mut level: StorageLevel,
     ) -> Arc<Self> {
         // Rows that cannot be made again are never just dropped.
-        level.uses_disk |= input.repeats == Repeats::Never;
+        level.uses_disk |= input.determinism == DeterministicLevel::Indeterminate;
         let (id, validity) = (session.next_dataset_id(), Validity::of_rows_from(&input));
         session.remember(Stored::Dataset(id));
         Arc::new(Self {
@@ -122,10 +122,14 @@ impl Cached {
             stream::poll_fn(note_handed_out).boxed()
         });
         Parts {
-            repeats: if input.repeats == Repeats::Never { Repeats::Exactly } else { input.repeats },
-            repeats_anew: input.repeats_anew,
+            determinism: if input.determinism == DeterministicLevel::Indeterminate {
+                DeterministicLevel::Determinate
+            } else {
+                input.determinism
+            },
+            determinism_across_runs: input.determinism_across_runs,
             division: input.division,
-            needs: vec![Need::Cache(self.clone())],
+            dependencies: vec![Dependency::Cache(self.clone())],
             ..parts
         }
     }
@@ -137,7 +141,7 @@ impl Cached {
     }
 
     fn lose(&self) {
-        if self.input.repeats == Repeats::Never {
+        if self.input.determinism == DeterministicLevel::Indeterminate {
             self.validity.discard();
         }
     }

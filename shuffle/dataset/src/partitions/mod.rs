@@ -17,23 +17,24 @@ use overhand_shuffle_storage::internal::Digest;
 
 pub(crate) use cached::{Cached, Persistence};
 pub(crate) use scan::PlannedScan;
-pub(crate) use shuffled::{Shuffled, Written, repeats_after_combining};
+pub(crate) use shuffled::{Shuffled, Written, determinism_after_combining};
 
 type Open = Arc<dyn Fn(usize, &TaskContext) -> BatchStream + Send + Sync>;
 
 /// What a partition gives when it is computed again, from worst to best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Repeats {
+pub(crate) enum DeterministicLevel {
     /// Perhaps other rows.
-    Never,
-    InAnyOrder,
-    Exactly,
+    Indeterminate,
+    /// The same rows, in any order.
+    Unordered,
+    Determinate,
 }
 
-impl Repeats {
+impl DeterministicLevel {
     /// For a step whose rows depend on the order of its input.
     pub(crate) fn if_in_order(self) -> Self {
-        if self == Self::Exactly { self } else { Self::Never }
+        if self == Self::Determinate { self } else { Self::Indeterminate }
     }
 }
 
@@ -43,24 +44,24 @@ pub(crate) struct Parts {
     /// The number of each partition that may have rows. Tasks are spent only on those.
     pub(crate) numbers: Arc<[usize]>,
     /// While what it needs stays stored.
-    pub(crate) repeats: Repeats,
+    pub(crate) determinism: DeterministicLevel,
     /// In another process, with the same plan, inputs and division.
-    pub(crate) repeats_anew: Repeats,
+    pub(crate) determinism_across_runs: DeterministicLevel,
     /// Of all that decided which rows are in which partition.
     pub(crate) division: Digest,
-    pub(crate) needs: Vec<Need>,
+    pub(crate) dependencies: Vec<Dependency>,
     pub(crate) open: Open,
 }
 
 /// What partitions are read from. Holding one keeps it stored.
 #[derive(Clone)]
-pub(crate) enum Need {
+pub(crate) enum Dependency {
     Scan(Arc<PlannedScan>),
     Shuffle(Arc<Shuffled>),
     Cache(Arc<Cached>),
 }
 
-impl Need {
+impl Dependency {
     fn validity(&self) -> Option<&Arc<Validity>> {
         match self {
             Self::Scan(_) => None,
@@ -76,30 +77,34 @@ impl Parts {
         numbers: impl IntoIterator<Item = usize>,
         open: impl Fn(usize, &TaskContext) -> BatchStream + Send + Sync + 'static,
     ) -> Self {
-        let (numbers, repeats) = (numbers.into_iter().collect(), Repeats::Exactly);
+        let (numbers, determinism) = (numbers.into_iter().collect(), DeterministicLevel::Determinate);
         Self {
             numbers,
-            repeats,
-            repeats_anew: repeats,
+            determinism,
+            determinism_across_runs: determinism,
             division: Digest::default(),
-            needs: Vec::new(),
+            dependencies: Vec::new(),
             open: Arc::new(open),
         }
     }
 
     /// Says that `open` reads `input` too.
     pub(crate) fn reading(mut self, input: &Self) -> Self {
-        self.needs.extend(input.needs.iter().cloned());
+        self.dependencies.extend(input.dependencies.iter().cloned());
         self.division = Digest::of((self.division, input.division));
         Self {
-            repeats: self.repeats.min(input.repeats),
-            repeats_anew: self.repeats_anew.min(input.repeats_anew),
+            determinism: self.determinism.min(input.determinism),
+            determinism_across_runs: self.determinism_across_runs.min(input.determinism_across_runs),
             ..self
         }
     }
 
-    pub(crate) fn weakened(self, weaken: impl Fn(Repeats) -> Repeats) -> Self {
-        Self { repeats: weaken(self.repeats), repeats_anew: weaken(self.repeats_anew), ..self }
+    pub(crate) fn weakened(self, weaken: impl Fn(DeterministicLevel) -> DeterministicLevel) -> Self {
+        Self {
+            determinism: weaken(self.determinism),
+            determinism_across_runs: weaken(self.determinism_across_runs),
+            ..self
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -139,7 +144,7 @@ impl Parts {
             let all = stream::iter(0..parts.len()).flat_map(move |index| parts.open(index, &task));
             limit_stream(all.boxed(), rows)
         });
-        first.reading(self).weakened(Repeats::if_in_order)
+        first.reading(self).weakened(DeterministicLevel::if_in_order)
     }
 
     /// Only the partition at `index`.
@@ -158,7 +163,7 @@ impl Parts {
 
     /// Fails with [`Outdated`] if anything that it needs has been discarded.
     pub(crate) fn check_current(&self) -> Result<()> {
-        self.needs.iter().filter_map(Need::validity).try_for_each(|validity| validity.check())
+        self.dependencies.iter().filter_map(Dependency::validity).try_for_each(|validity| validity.check())
     }
 }
 
@@ -185,7 +190,7 @@ pub(crate) struct Validity {
 impl Validity {
     pub(crate) fn of_rows_from(input: &Parts) -> Arc<Self> {
         let own = Arc::new(Self::default());
-        for needed in input.needs.iter().filter_map(Need::validity) {
+        for needed in input.dependencies.iter().filter_map(Dependency::validity) {
             let dependents = &mut lock(&needed.dependents);
             dependents.retain(|dependent| dependent.strong_count() > 0);
             dependents.push(Arc::downgrade(&own));

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use overhand_sdk::{Result, Scan, ScanPlan, Split};
 use overhand_shuffle_core::internal::lock;
-use overhand_shuffle_storage::internal::{Digest, Shape};
+use overhand_shuffle_storage::internal::{Digest, Partitioning};
 
-use super::{Need, Parts, Repeats, even_share};
+use super::{Dependency, DeterministicLevel, Parts, even_share};
 
 /// Small splits are read by one task until they add up to about this, uncompressed.
 const TASK_BYTES: u64 = 128 << 20;
@@ -51,21 +51,32 @@ impl PlannedScan {
     }
 
     pub(crate) fn parts(self: Arc<Self>, threads: usize) -> Parts {
-        let (shape, splits) = (Shape::of_scan(&self.plan), self.plan.splits.clone());
-        let may_pack = shape.count.is_none() && (shape.ordering.is_empty() || shape.is_sorted);
+        let (partitioning, splits) = (Partitioning::of_scan(&self.plan), self.plan.splits.clone());
+        let may_pack =
+            partitioning.count.is_none() && (partitioning.ordering.is_empty() || partitioning.is_sorted);
         let tasks = match may_pack.then(|| sizes_of(&splits)).flatten() {
             Some(sizes) => pack(splits, &sizes, threads as u64),
             None => splits.into_iter().map(|split| vec![split]).collect(),
         };
         let number = |(at, task): (usize, &Vec<Split>)| {
-            shape.count.and(task[0].partition()).map_or(at, |number| number as usize)
+            partitioning.count.and(task[0].partition()).map_or(at, |number| number as usize)
         };
         let numbers: Vec<_> = tasks.iter().enumerate().map(number).collect();
         let division = Digest::of((self.splits, Vec::from_iter(tasks.iter().map(Vec::len))));
-        let repeats = if self.plan.version.is_some() { Repeats::Exactly } else { Repeats::InAnyOrder };
+        let determinism = if self.plan.version.is_some() {
+            DeterministicLevel::Determinate
+        } else {
+            DeterministicLevel::Unordered
+        };
         let scan = self.scan.clone();
         let parts = Parts::new(numbers, move |index, _| scan.read_all(tasks[index].clone()));
-        Parts { repeats, repeats_anew: repeats, division, needs: vec![Need::Scan(self)], ..parts }
+        Parts {
+            determinism,
+            determinism_across_runs: determinism,
+            division,
+            dependencies: vec![Dependency::Scan(self)],
+            ..parts
+        }
     }
 }
 
@@ -76,7 +87,8 @@ fn sizes_of(splits: &[Split]) -> Option<Vec<u64>> {
 /// Gives neighbouring splits to one task, so that there are few, even tasks and large blocks.
 fn pack(splits: Vec<Split>, sizes: &[u64], threads: u64) -> Vec<Vec<Split>> {
     let total = sizes.iter().fold(0, |total, size| size.saturating_add(total));
-    let ranges = overhand_shuffle_core::internal::even_ranges(sizes, even_share(total, TASK_BYTES, threads));
+    let ranges =
+        overhand_shuffle_core::internal::shares_of_size(sizes, even_share(total, TASK_BYTES, threads));
     let mut splits = splits.into_iter();
     ranges.into_iter().map(|range| splits.by_ref().take(range.len()).collect()).collect()
 }

@@ -13,7 +13,7 @@ use overhand_shuffle_core::{
 };
 use overhand_shuffle_storage::internal::Digest;
 
-use super::{Need, Parts, Repeats, Validity};
+use super::{Dependency, DeterministicLevel, Parts, Validity};
 use crate::session::{Session, Stored};
 
 /// Dropping it removes its files.
@@ -74,28 +74,32 @@ impl Shuffled {
 
     /// Partitions that `open` reads from this shuffle.
     pub(crate) fn behind(self: &Arc<Self>, parts: Parts) -> Parts {
-        let placed = |input: Repeats| {
+        let placed = |input: DeterministicLevel| {
             if self.handle.dependency().partitioner.is_repeatable() { input } else { input.if_in_order() }
         };
-        let combined = repeats_after_combining(&self.handle);
-        let mut needs = parts.needs;
-        needs.push(Need::Shuffle(self.clone()));
+        let combined = determinism_after_combining(&self.handle);
+        let mut dependencies = parts.dependencies;
+        dependencies.push(Dependency::Shuffle(self.clone()));
         Parts {
             // Rows that cannot be made again are never replaced one map at a time.
-            repeats: parts.repeats.min(combined).min(if self.may_rerun_maps() {
-                self.input.repeats
+            determinism: parts.determinism.min(combined).min(if self.may_rerun_maps() {
+                self.input.determinism
             } else {
-                Repeats::Exactly
+                DeterministicLevel::Determinate
             }),
-            repeats_anew: parts.repeats_anew.min(combined).min(placed(self.input.repeats_anew)),
+            determinism_across_runs: parts
+                .determinism_across_runs
+                .min(combined)
+                .min(placed(self.input.determinism_across_runs)),
             division: Digest::of((parts.division, self.division)),
-            needs,
+            dependencies,
             ..parts
         }
     }
 
     fn may_rerun_maps(&self) -> bool {
-        self.input.repeats != Repeats::Never && self.handle.dependency().partitioner.is_repeatable()
+        self.input.determinism != DeterministicLevel::Indeterminate
+            && self.handle.dependency().partitioner.is_repeatable()
     }
 
     pub(crate) fn missing(&self) -> Vec<usize> {
@@ -175,15 +179,15 @@ impl Shuffled {
 }
 
 /// Spills change the order of groups, and of a sum's terms, which changes the last bits of a float.
-pub(crate) fn repeats_after_combining(shuffle: &ShuffleHandle) -> Repeats {
-    let Some(aggregation) = &shuffle.dependency().aggregator else { return Repeats::Exactly };
+pub(crate) fn determinism_after_combining(shuffle: &ShuffleHandle) -> DeterministicLevel {
+    let Some(aggregation) = &shuffle.dependency().aggregator else { return DeterministicLevel::Determinate };
     let schema = shuffle.output_schema();
     let mut results = aggregation.aggregates().iter().zip(&schema.fields()[aggregation.keys().len()..]);
     let are_exact = results.all(|(aggregate, result)| match aggregate.built_in {
         Some("sum" | "avg") => !result.data_type().is_floating(),
         function => function.is_some(),
     });
-    if are_exact { Repeats::InAnyOrder } else { Repeats::Never }
+    if are_exact { DeterministicLevel::Unordered } else { DeterministicLevel::Indeterminate }
 }
 
 impl Drop for Shuffled {

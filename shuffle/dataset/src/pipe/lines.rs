@@ -1,6 +1,5 @@
 //! Rows as lines of CSV. Arrow's own reader cannot tell null from empty text, which would change rows.
 
-use std::borrow::Cow;
 use std::io::{BufRead, Read};
 
 use encoding_rs::Encoding;
@@ -8,12 +7,15 @@ use overhand_sdk::arrow::array::{Array, ArrayRef, RecordBatch, StringArray, Stri
 use overhand_sdk::arrow::compute::cast_with_options;
 use overhand_sdk::arrow::datatypes::{DataType, Field, SchemaRef};
 use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
+use overhand_sdk::csv::{Records, Syntax};
 use overhand_sdk::{Error, Result, type_name};
 use overhand_shuffle_core::internal::{BATCH_BYTES, BATCH_ROWS, batch_of};
 
 use super::STRICT;
 
 const OWN_SCHEMA: &str = "give the pipe the schema that the command writes, and have it write no header";
+const SYNTAX: Syntax =
+    Syntax { delimiter: b',', quote: Some(b'"'), escape: None, comment: None, trims: false };
 const LONGEST_ROW: usize = 64 << 20;
 
 pub(super) fn check(schema: &SchemaRef) -> Result<()> {
@@ -81,7 +83,7 @@ pub(super) fn decode(
                         .with_hint("set the pipe's encoding")
                 })?;
             let text = text.strip_suffix('\n').map_or(&*text, |line| line.strip_suffix('\r').unwrap_or(line));
-            split(text, &mut columns).map_err(at_line)?;
+            append_row(text, &mut columns).map_err(at_line)?;
             starts.push(first_line);
             bytes += record.len();
         }
@@ -119,41 +121,21 @@ fn read_record(output: &mut impl BufRead, record: &mut Vec<u8>) -> Result<usize>
     }
 }
 
-fn split(mut rest: &str, columns: &mut [StringBuilder]) -> Result<()> {
-    let stray_quote = || {
-        Error::invalid_data("a quote is out of place")
-            .with_hint("quote whole fields, and double a quote within one")
-    };
-    for found in 1.. {
-        let (value, after) = match rest.strip_prefix('"') {
-            Some(quoted) => {
-                let mut end = 0;
-                while let Some(quote) =
-                    quoted[end..].find('"').map(|at| end + at).filter(|at| quoted[at + 1..].starts_with('"'))
-                {
-                    end = quote + 2;
-                }
-                end += quoted[end..].find('"').ok_or_else(stray_quote)?;
-                (Some(Cow::from(quoted[..end].replace("\"\"", "\""))), &quoted[end + 1..])
-            }
-            None => {
-                let (value, after) = rest.split_at(rest.find([',', '"']).unwrap_or(rest.len()));
-                ((!value.is_empty()).then_some(value.into()), after)
-            }
-        };
-        columns.get_mut(found - 1).into_iter().for_each(|column| column.append_option(value.as_ref()));
-        match after.strip_prefix(',') {
-            Some(later) => rest = later,
-            None if !after.is_empty() => return Err(stray_quote()),
-            None if found == columns.len() => break,
-            None => {
-                return Err(Error::invalid_data(format!(
-                    "its field count is {found}, and not {}",
-                    columns.len()
-                ))
-                .with_hint(OWN_SCHEMA));
-            }
-        }
+fn append_row(line: &str, columns: &mut [StringBuilder]) -> Result<()> {
+    let record = Records::of_line(line.as_bytes(), SYNTAX);
+    if record.has_broken_quote
+        || record.values().any(|(value, is_quoted)| !is_quoted && value.contains(&b'"'))
+    {
+        return Err(Error::invalid_data("a quote is out of place")
+            .with_hint("quote whole fields, and double a quote within one"));
+    }
+    if record.fields != columns.len() {
+        let message = format!("its field count is {}, and not {}", record.fields, columns.len());
+        return Err(Error::invalid_data(message).with_hint(OWN_SCHEMA));
+    }
+    for ((value, is_quoted), column) in record.values().zip(columns) {
+        let text = str::from_utf8(value).map_err(Error::external)?;
+        column.append_option((is_quoted || !text.is_empty()).then_some(text));
     }
     Ok(())
 }

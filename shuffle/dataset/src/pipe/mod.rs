@@ -13,9 +13,11 @@ use std::str::FromStr;
 use encoding_rs::Encoding;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
+use overhand_sdk::arrow::datatypes::DataType;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::arrow::ipc::reader::StreamReader;
 use overhand_sdk::arrow::ipc::writer::StreamWriter;
+use overhand_sdk::schema::differing_columns;
 use overhand_sdk::{Error, Result};
 use overhand_shuffle_core::internal::batch_of;
 
@@ -177,19 +179,11 @@ const STRICT: CastOptions =
 
 /// Libraries differ in which of Arrow's string types they write. Any other difference is refused.
 fn conformed(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let (given, wanted) = (batch.schema_ref().fields(), schema.fields());
-    let fits = given.iter().zip(wanted).all(|(given, wanted)| {
-        let (a, b) = (given.data_type(), wanted.data_type());
-        given.name() == wanted.name() && (a.equals_datatype(b) || (a.is_string() && b.is_string()))
-    });
-    if !fits || given.len() != wanted.len() {
-        let columns = overhand_sdk::types::describe_columns;
-        return Err(Error::invalid_data(format!(
-            "it has columns ({}), and not ({})",
-            columns(given),
-            columns(wanted)
-        ))
-        .with_hint("give the pipe the schema that the command writes"));
+    let wanted = schema.fields();
+    let alike = |a: &DataType, b: &DataType| a.equals_datatype(b) || (a.is_string() && b.is_string());
+    if let Some([given, wanted]) = differing_columns(batch.schema_ref().fields(), wanted, alike) {
+        return Err(Error::invalid_data(format!("it has columns ({given}), and not ({wanted})"))
+            .with_hint("give the pipe the schema that the command writes"));
     }
     let columns = batch
         .columns()

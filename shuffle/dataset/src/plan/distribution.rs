@@ -9,7 +9,7 @@ use overhand_shuffle_core::{
     Aggregation, HandleKind, HashPartitioner, Partitioner, RangeSample, RoundRobinPartitioner, Serializer,
     ShuffleDependency, ShuffleHandle, ShuffleId, WriterChoice,
 };
-use overhand_shuffle_storage::internal::{Digest, Shape};
+use overhand_shuffle_storage::internal::{Digest, Partitioning};
 
 use super::Token;
 
@@ -17,7 +17,7 @@ use super::Token;
 pub(crate) const DEFAULT_PARTITIONS: u32 = 200;
 /// With no count given, larger inputs get a partition for each so many bytes.
 const PARTITION_BYTES: u64 = 32 << 20;
-const MOST_DEFAULT_PARTITIONS: u64 = 1 << 16;
+const MAX_DEFAULT_PARTITIONS: u64 = 1 << 16;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Exchange {
@@ -46,7 +46,7 @@ pub(crate) enum Distribution {
 }
 
 pub(crate) fn partitions_for(input_bytes: Option<u64>) -> u32 {
-    let by_size = input_bytes.map_or(0, |bytes| bytes.div_ceil(PARTITION_BYTES).min(MOST_DEFAULT_PARTITIONS));
+    let by_size = input_bytes.map_or(0, |bytes| bytes.div_ceil(PARTITION_BYTES).min(MAX_DEFAULT_PARTITIONS));
     DEFAULT_PARTITIONS.max(by_size as u32)
 }
 
@@ -121,8 +121,8 @@ impl Exchange {
         ShuffleHandle::new(ShuffleId(0), 0, dependency, WriterChoice::new(HandleKind::Base, ""))
     }
 
-    /// Whether rows of this shape are in the right partitions already.
-    pub(crate) fn is_met_by(&self, input: &Shape) -> bool {
+    /// Whether rows of this partitioning are in the right partitions already.
+    pub(crate) fn is_met_by(&self, input: &Partitioning) -> bool {
         let has_count = self.partitions.is_none_or(|count| input.count == Some(count));
         has_count
             && match &self.by {
@@ -137,20 +137,27 @@ impl Exchange {
     }
 
     /// Whether, once it is met, nothing is left to do within each partition.
-    pub(crate) fn has_order_in(&self, input: &Shape) -> bool {
+    pub(crate) fn has_order_in(&self, input: &Partitioning) -> bool {
         self.aggregation.is_none() && input.ordering.starts_with(&self.ordering)
     }
 
-    pub(crate) fn shape_after(&self, input: &Shape) -> Shape {
+    pub(crate) fn partitioning_after(&self, input: &Partitioning) -> Partitioning {
         let (ordering, count) = (self.ordering.clone(), self.partitions);
         match &self.by {
             _ if self.is_met_by(input) && self.has_order_in(input) => input.clone(),
-            _ if self.is_met_by(input) => Shape { ordering, is_sorted: false, ..input.clone() },
-            Distribution::Hash(keys) => Shape { keys: keys.clone(), count, ordering, is_sorted: false },
-            Distribution::Rebalance(keys) if count.is_some() => {
-                Shape { keys: keys.clone(), count, ordering, is_sorted: false }
+            _ if self.is_met_by(input) => Partitioning { ordering, is_sorted: false, ..input.clone() },
+            Distribution::Hash(keys) => {
+                Partitioning { keys: keys.clone(), count, ordering, is_sorted: false }
             }
-            by => Shape { keys: Vec::new(), count, ordering, is_sorted: matches!(by, Distribution::Range) },
+            Distribution::Rebalance(keys) if count.is_some() => {
+                Partitioning { keys: keys.clone(), count, ordering, is_sorted: false }
+            }
+            by => Partitioning {
+                keys: Vec::new(),
+                count,
+                ordering,
+                is_sorted: matches!(by, Distribution::Range),
+            },
         }
     }
 }

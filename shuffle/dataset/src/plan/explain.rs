@@ -12,14 +12,14 @@ use overhand_shuffle_storage::StorageUsage;
 use overhand_shuffle_storage::internal::Digest;
 
 use super::distribution::Exchange;
-use super::facts::{Facts, Planner};
+use super::properties::{PlanProperties, Planner};
 use super::shuffle_identity;
 use super::{Plan, Source, Step, Token};
 use crate::partitions::PlannedScan;
 use crate::session::Session;
 
 pub(crate) async fn explain(session: &Session, planner: &Planner, plan: &Plan) -> Result<String> {
-    planner.facts(plan).await?;
+    planner.properties(plan).await?;
     let mut text =
         Explanation { session, planner, lines: Vec::new(), seen: HashSet::new(), shuffles: HashMap::new() };
     text.add(plan, 0).await?;
@@ -65,7 +65,7 @@ impl Explanation<'_> {
                     }
                 }
             }
-            let mut details = match (&plan.step, &self.planner.facts(plan).await?.scan) {
+            let mut details = match (&plan.step, &self.planner.properties(plan).await?.scan) {
                 (Step::Scan(source), Some(planned)) => of_scan(source, planned),
                 (Step::Exchange(exchange), _) => self.of_exchange(exchange, &plan.inputs[0], &inputs[0])?,
                 (Step::Persist(persistence), _) if persistence.is_ended() => {
@@ -83,25 +83,33 @@ impl Explanation<'_> {
         .boxed()
     }
 
-    fn of_exchange(&mut self, exchange: &Exchange, input: &Plan, facts: &Facts) -> Result<Vec<String>> {
+    fn of_exchange(
+        &mut self,
+        exchange: &Exchange,
+        input: &Plan,
+        properties: &PlanProperties,
+    ) -> Result<Vec<String>> {
         let (mut lines, next) = (Vec::new(), self.shuffles.len() + 1);
-        let identity = shuffle_identity(facts.identity, exchange);
-        if exchange.is_met_by(&facts.shape) {
+        let identity = shuffle_identity(properties.identity, exchange);
+        if exchange.is_met_by(&properties.partitioning) {
             lines.push("skipped: the rows are in those partitions already".to_owned());
-            if exchange.has_order_in(&facts.shape) {
+            if exchange.has_order_in(&properties.partitioning) {
                 return Ok(lines);
             }
         } else if let Some(number) = self.shuffles.get(&identity) {
             return Ok(vec![format!("reuses: shuffle {number}")]);
         } else {
             self.shuffles.insert(identity, next);
-            let dependency = exchange.dependency(&input.schema, self.session.0.serializer, facts.bytes)?;
+            let dependency =
+                exchange.dependency(&input.schema, self.session.0.serializer, properties.bytes)?;
             let (partitions, choice) =
                 (dependency.partitioner.partitions(), choose_writer(&dependency, &ShuffleConfig::default())?);
             lines.push(format!("shuffle: {next}"));
             lines.push(match exchange.partitions {
-                Some(parts) if parts < partitions => format!("partitions: {partitions}, joined into {parts}"),
-                None if partitions > 1 => format!("partitions: {partitions}, joined by size"),
+                Some(parts) if parts < partitions => {
+                    format!("partitions: {partitions}, coalesced into {parts}")
+                }
+                None if partitions > 1 => format!("partitions: {partitions}, coalesced by size"),
                 _ => format!("partitions: {partitions}"),
             });
             lines.push(format!("writer: {} ({})", choice.kind, choice.reason));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use overhand_shuffle_storage::internal::Digest;
 
 use super::distribution::{Distribution, Exchange, partitions_for};
-use super::facts::Facts;
+use super::properties::PlanProperties;
 use crate::join::{JoinKey, Joiner, Side};
 
 #[derive(Clone)]
@@ -23,14 +23,15 @@ impl Join {
     }
 
     /// The count that was asked for, or that of a side which is hashed by its keys already.
-    pub(crate) fn fixed_count(&self, inputs: &[Arc<Facts>]) -> Option<u32> {
-        let shape = |side: Side| &inputs[side as usize].shape;
-        let hashed = Side::BOTH.into_iter().filter(|side| shape(*side).keys == self.joiner.key_names(*side));
-        self.partitions.or(hashed.filter_map(|side| shape(side).count).max())
+    pub(crate) fn fixed_count(&self, inputs: &[Arc<PlanProperties>]) -> Option<u32> {
+        let partitioning = |side: Side| &inputs[side as usize].partitioning;
+        let hashed =
+            Side::BOTH.into_iter().filter(|side| partitioning(*side).keys == self.joiner.key_names(*side));
+        self.partitions.or(hashed.filter_map(|side| partitioning(side).count).max())
     }
 
-    /// What each side needs.
-    pub(crate) fn exchanges(&self, inputs: &[Arc<Facts>]) -> [Exchange; 2] {
+    /// What each side dependencies.
+    pub(crate) fn exchanges(&self, inputs: &[Arc<PlanProperties>]) -> [Exchange; 2] {
         let by_size = || partitions_for(inputs.iter().filter_map(|input| input.bytes).max());
         let partitions = Some(self.fixed_count(inputs).unwrap_or_else(by_size));
         Side::BOTH.map(|side| {

@@ -3,9 +3,9 @@
 mod checkpoint;
 mod distribution;
 mod explain;
-mod facts;
 mod join;
 mod opening;
+mod properties;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -22,9 +22,9 @@ use overhand_shuffle_storage::internal::{Digest, Encode};
 pub(crate) use checkpoint::Checkpointing;
 pub(crate) use distribution::{DEFAULT_PARTITIONS, Distribution, Exchange, shuffle_identity};
 pub(crate) use explain::explain;
-pub(crate) use facts::{Facts, Planner};
 pub(crate) use join::Join;
 pub(crate) use opening::Opening;
+pub(crate) use properties::{PlanProperties, Planner};
 
 use crate::partitions::{Parts, Persistence, PlannedScan};
 use crate::pipe::Pipe;
@@ -62,7 +62,7 @@ pub(crate) struct Node {
     pub(crate) depth: usize,
     /// Held by the job that runs a step which stores rows, so that it runs once.
     pub(crate) turn: AsyncMutex<()>,
-    stored: Mutex<Option<(Parts, Arc<Facts>)>>,
+    stored: Mutex<Option<(Parts, Arc<PlanProperties>)>>,
 }
 
 #[derive(Clone)]
@@ -245,11 +245,11 @@ impl Plan {
     }
 
     /// What an earlier run of this step left, unless that is outdated.
-    pub(crate) fn stored(&self) -> Option<(Parts, Arc<Facts>)> {
+    pub(crate) fn stored(&self) -> Option<(Parts, Arc<PlanProperties>)> {
         lock(&self.stored).clone().filter(|(parts, _)| parts.check_current().is_ok())
     }
 
-    pub(crate) fn store(&self, stored: Option<(Parts, Arc<Facts>)>) {
+    pub(crate) fn store(&self, stored: Option<(Parts, Arc<PlanProperties>)>) {
         // Files are removed as it drops, which must not happen under the lock.
         let earlier = std::mem::replace(&mut *lock(&self.stored), stored);
         drop(earlier);

@@ -17,12 +17,12 @@ use tracing::Instrument;
 use super::{CheckpointReport, JobReport, ShuffleReport};
 use crate::history::{Event, EventLog, first_line};
 use crate::partitions::{Outdated, PlannedScan, Shuffled, Written};
-use crate::plan::{Facts, Plan, Planner, Step, Token, explain};
+use crate::plan::{Plan, PlanProperties, Planner, Step, Token, explain};
 use crate::session::Session;
 use crate::threads::{catching, spawn};
 
 /// An event log holds the sizes of at most this many partitions of a shuffle.
-const MOST_LOGGED_SIZES: usize = 500;
+const MAX_LOGGED_SIZES: usize = 500;
 
 pub(crate) struct Job {
     pub(crate) session: Session,
@@ -79,7 +79,7 @@ impl Job {
         let runtime = job.runtime.clone();
         let driver = async move {
             let work = async {
-                job.facts(&plan).await?;
+                job.properties(&plan).await?;
                 if job.log.is_some() {
                     job.log(Event::Plan { text: explain(&job.session, &job.planner, &plan).await? });
                 }
@@ -147,8 +147,8 @@ impl Job {
         self.root.cancellation().unless_cancelled(work).await?
     }
 
-    pub(crate) async fn facts(&self, plan: &Plan) -> Result<Arc<Facts>> {
-        self.unless_cancelled(self.planner.facts(plan)).await
+    pub(crate) async fn properties(&self, plan: &Plan) -> Result<Arc<PlanProperties>> {
+        self.unless_cancelled(self.planner.properties(plan)).await
     }
 
     pub(crate) fn now_ms(&self) -> u64 {
@@ -194,7 +194,7 @@ impl Job {
             (shuffled.handle.choice().clone(), shuffled.handle.dependency().serializer);
         if self.log.is_some() {
             let (each, mut partition_bytes, mut rows) =
-                (sizes.partitions().len().div_ceil(MOST_LOGGED_SIZES), Vec::new(), 0);
+                (sizes.partitions().len().div_ceil(MAX_LOGGED_SIZES), Vec::new(), 0);
             for (at, size) in sizes.partitions().enumerate() {
                 partition_bytes.resize(at / each + 1, 0);
                 (partition_bytes[at / each], rows) =

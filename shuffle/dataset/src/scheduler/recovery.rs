@@ -9,7 +9,7 @@ use overhand_shuffle_core::ShuffleDependency;
 use overhand_shuffle_storage::internal::Digest;
 
 use super::{Job, Task};
-use crate::partitions::{Need, Parts, Shuffled, Written};
+use crate::partitions::{Dependency, Parts, Shuffled, Written};
 
 impl Job {
     /// Runs every map of a new shuffle. `bounds` is of any that were sampled for its partitioner.
@@ -30,11 +30,11 @@ impl Job {
     pub(crate) fn make_ready<'a>(self: &'a Arc<Self>, parts: &'a Parts) -> BoxFuture<'a, Result<()>> {
         async move {
             parts.check_current()?;
-            for need in &parts.needs {
-                match need {
-                    Need::Scan(scan) => self.count_reads_of(scan),
-                    Need::Shuffle(shuffled) => self.repair(shuffled).await?,
-                    Need::Cache(cached) => {
+            for dependency in &parts.dependencies {
+                match dependency {
+                    Dependency::Scan(scan) => self.count_reads_of(scan),
+                    Dependency::Shuffle(shuffled) => self.repair(shuffled).await?,
+                    Dependency::Cache(cached) => {
                         if let Some(input) = cached.input_to_compute().await {
                             self.make_ready(input).await?;
                         }

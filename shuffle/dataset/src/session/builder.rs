@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex};
 
+use overhand_sdk::random_id;
 use overhand_sdk::{Error, Registry, Result};
 use overhand_shuffle_core::internal::Scratch;
 use overhand_shuffle_core::{
@@ -15,7 +16,7 @@ use overhand_shuffle_storage::{BlockManager, Checkpoints, Place, StorageConfig, 
 
 use super::workspace::{Workspace, max_tasks};
 use super::{Session, Shared};
-use crate::threads::MOST_THREADS;
+use crate::threads::MAX_THREADS;
 
 /// As Spark's `task.maxFailures`.
 const DEFAULT_ATTEMPTS: u32 = 4;
@@ -87,8 +88,7 @@ impl SessionBuilder {
         let config = match storage {
             ShuffleStorage::SharedFolder(folder) => self.config.with_scratch([folder]),
             ShuffleStorage::ObjectStore(store, folder) => {
-                let own =
-                    folder.join(format!("overhand-{:016x}", overhand_shuffle_core::internal::random_id()));
+                let own = folder.join(format!("overhand-{:016x}", random_id()));
                 self.config.with_storage(ShuffleStorage::ObjectStore(store, own))
             }
             private => self.config.with_storage(private),
@@ -145,11 +145,11 @@ impl SessionBuilder {
     pub fn build(mut self) -> Result<Session> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = self.threads.unwrap_or_else(cores);
-        if !(1..=MOST_THREADS).contains(&threads) && self.threads.is_some() {
+        if !(1..=MAX_THREADS).contains(&threads) && self.threads.is_some() {
             return Err(Error::invalid_argument(format!("cannot run on {threads} threads"))
-                .with_hint(format!("give 1 to {}", MOST_THREADS)));
+                .with_hint(format!("give 1 to {}", MAX_THREADS)));
         }
-        let threads = threads.min(MOST_THREADS);
+        let threads = threads.min(MAX_THREADS);
         let (pool, budget) = match self.pool {
             Some(pool) => (pool, None),
             None => {

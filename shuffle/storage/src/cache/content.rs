@@ -8,7 +8,7 @@ use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::stream::{self, BoxStream};
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::{BatchStream, Result};
-use overhand_shuffle_core::internal::{Lease, batch_size, lowered, plain_schema};
+use overhand_shuffle_core::internal::{Lease, batch_size, normalize_all, normalized_schema};
 
 use super::MemoryForm;
 use crate::chunk::{Chunk, Chunks, decode, encode};
@@ -45,8 +45,9 @@ impl Rows {
 
     pub(super) fn into_chunks(self, schema: &SchemaRef) -> Result<Chunks> {
         match self {
-            Self::Arrow(batches) => plain_schema(schema)
-                .map(|plain| encode(lowered(batches, plain.clone()), plain, |_, _| Ok(()))),
+            Self::Arrow(batches) => normalized_schema(schema).map(|normalized| {
+                encode(normalize_all(batches, normalized.clone()), normalized, |_, _| Ok(()))
+            }),
             Self::Packed(chunks) => Ok(chunks),
         }
     }

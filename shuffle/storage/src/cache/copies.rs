@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
+use overhand_sdk::random_id;
 use overhand_sdk::{BatchStream, Error, ErrorKind, Result, ScanMetrics};
-use overhand_shuffle_core::internal::{generate, lock, random_id};
+use overhand_shuffle_core::internal::{generate, lock};
 
 use super::blocks::{Block, Copy, Pin};
 use super::stores::StoreId;

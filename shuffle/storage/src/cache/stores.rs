@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
+use overhand_sdk::random_id;
 use overhand_sdk::{Folder, Location, Registry, Result};
-use overhand_shuffle_core::internal::{Scratch, random_id};
+use overhand_shuffle_core::internal::Scratch;
 
 use super::{BlockId, StorageConfig};
 use crate::local::LocalFolder;

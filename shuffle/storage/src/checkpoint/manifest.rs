@@ -14,6 +14,7 @@ use bytes::Bytes;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::arrow::ipc::reader::StreamReader;
 use overhand_sdk::arrow::ipc::writer::StreamWriter;
+use overhand_sdk::random_id;
 use overhand_sdk::{Error, ErrorKind, Folder, Result, Statistics};
 use overhand_shuffle_core::internal::damaged;
 use serde::de::DeserializeOwned;
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use super::names::attempt_of;
 use crate::chunk::ChunkFile;
 use crate::digest::Digest;
-use crate::shape::Shape;
+use crate::partitioning::Partitioning;
 
 pub(super) const MANIFEST: &str = "_overhand_checkpoint";
 const MAGIC: &str = "overhand-checkpoint";
@@ -43,7 +44,8 @@ pub struct Manifest {
     pub(super) origin: Origin,
     /// An Arrow IPC stream with no batches, in Base64.
     pub(super) schema: String,
-    pub(super) shape: Shape,
+    #[serde(rename = "shape")]
+    pub(super) partitioning: Partitioning,
     /// Those that have rows, in ascending order.
     pub(super) parts: Vec<Part>,
 }
@@ -63,10 +65,7 @@ impl Origin {
 
     /// Equal to no other.
     pub fn unknown() -> Self {
-        Self {
-            plan: format!("{UNKNOWN_PREFIX}{:016x}", overhand_shuffle_core::internal::random_id()),
-            inputs: String::new(),
-        }
+        Self { plan: format!("{UNKNOWN_PREFIX}{:016x}", random_id()), inputs: String::new() }
     }
 
     /// Why the rows are computed, though the folder holds some of the `earlier` origins.

@@ -2,7 +2,7 @@
 //! does not know them passes over them.
 
 use overhand_sdk::JobId;
-use overhand_shuffle_core::internal::random_id;
+use overhand_sdk::random_id;
 
 use super::manifest::MANIFEST;
 use crate::local::finished_name;

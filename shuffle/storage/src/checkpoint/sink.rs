@@ -11,14 +11,14 @@ use overhand_sdk::{
     Begin, CommitMessage, CommitOutcome, Error, ErrorKind, Folder, JobId, Result, SaveMode, Sink, SinkWriter,
     TaskAttempt, WriteJob, async_trait,
 };
-use overhand_shuffle_core::internal::{lock, plain_schema};
+use overhand_shuffle_core::internal::{lock, normalized_schema};
 use serde::{Deserialize, Serialize};
 
 use super::log::{Base, Snapshot};
 use super::manifest::{Origin, Part, read_record, write_record};
 use super::names::{Owner, draft_name};
 use super::write::{Draft, conflict, delete_own, write_data};
-use crate::shape::Shape;
+use crate::partitioning::Partitioning;
 
 pub(super) struct CheckpointSink {
     folder: Arc<dyn Folder>,
@@ -100,7 +100,7 @@ impl Sink for CheckpointSink {
     }
 
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {
-        plain_schema(&job.schema)?;
+        normalized_schema(&job.schema)?;
         let draft = self.draft(job).await?;
         let begin = self.decide(&draft, job.mode)?;
         if begin == Begin::Write {
@@ -134,7 +134,12 @@ impl Sink for CheckpointSink {
             let (draft, parts) =
                 prepared.map_err(|error| error.with_commit_outcome(CommitOutcome::NotCommitted))?;
             let is_sorted = (job.is_sorted || parts.len() == 1) && !job.ordering.is_empty();
-            draft.commit(Shape { ordering: job.ordering.clone(), is_sorted, ..Shape::default() }, parts).await
+            draft
+                .commit(
+                    Partitioning { ordering: job.ordering.clone(), is_sorted, ..Partitioning::default() },
+                    parts,
+                )
+                .await
         };
         let error = match committed.await {
             Err(error) if error.commit_outcome() == Some(CommitOutcome::NotCommitted) => error,

@@ -51,11 +51,11 @@ impl Gatherer {
     }
 
     /// Where a column has `extremes`, only those are searched for its bounds.
-    pub(super) fn add(&mut self, plain: &[RecordBatch], extremes: Vec<Option<ArrayRef>>) -> Result<()> {
-        self.rows += plain.iter().map(RecordBatch::num_rows).sum::<usize>() as u64;
-        self.bytes += plain.iter().map(batch_size).sum::<usize>() as u64;
+    pub(super) fn add(&mut self, normalized: &[RecordBatch], extremes: Vec<Option<ArrayRef>>) -> Result<()> {
+        self.rows += normalized.iter().map(RecordBatch::num_rows).sum::<usize>() as u64;
+        self.bytes += normalized.iter().map(batch_size).sum::<usize>() as u64;
         for (at, ((nulls, bounds), extremes)) in self.columns.iter_mut().zip(extremes).enumerate() {
-            let mut arrays = plain.iter().map(|batch| batch.column(at));
+            let mut arrays = normalized.iter().map(|batch| batch.column(at));
             *nulls += arrays.clone().map(|array| array.logical_null_count() as u64).sum::<u64>();
             match extremes {
                 Some(extremes) => bounds.widen(&extremes)?,
@@ -71,7 +71,7 @@ impl Gatherer {
         for (field, (nulls, bounds)) in schema.fields().iter().zip(&self.columns) {
             let is_named_once =
                 schema.fields().iter().filter(|other| other.name() == field.name()).count() == 1;
-            // A union's nulls are in its variants, which its plain form does not count.
+            // A union's nulls are in its variants, which its normalized form does not count.
             if !is_named_once || matches!(field.data_type(), DataType::Union(..)) {
                 continue;
             }
@@ -137,9 +137,9 @@ mod tests {
         for _ in 0..2000 {
             let mut text = |_| (0..random.usize(..7)).map(|_| ['\0', 'a', 'é'][random.usize(..3)]).collect();
             let values: Vec<String> = (0..5).map(&mut text).collect();
-            let plain =
+            let normalized =
                 [values.iter().min(), values.iter().max()].map(|bound| Value::from(bound.unwrap().as_str()));
-            assert_eq!(text_bounds(values.iter().map(String::as_str)), Some(plain.into()));
+            assert_eq!(text_bounds(values.iter().map(String::as_str)), Some(normalized.into()));
         }
     }
 }

@@ -35,7 +35,7 @@ impl ScanPlanner for CheckpointTable {
     }
 
     async fn plan(&self, request: &ScanRequest) -> Result<ScanPlan> {
-        let Manifest { id, shape, parts, .. } = &*self.manifest;
+        let Manifest { id, partitioning, parts, .. } = &*self.manifest;
         let filters: Vec<_> = request.filters.iter().filter_map(Filter::from_expr).collect();
         let mut splits = Vec::new();
         for part in
@@ -45,8 +45,8 @@ impl ScanPlanner for CheckpointTable {
             splits.push(split.with_partition(part.number));
         }
         let mut plan = ScanPlan::new(splits);
-        (plan.partitioning, plan.partitions) = (shape.keys.clone(), shape.count);
-        (plan.ordering, plan.is_sorted) = (shape.ordering.clone(), shape.is_sorted);
+        (plan.partitioning, plan.partitions) = (partitioning.keys.clone(), partitioning.count);
+        (plan.ordering, plan.is_sorted) = (partitioning.ordering.clone(), partitioning.is_sorted);
         plan.version = Some(format!("checkpoint {id:016x}"));
         Ok(plan)
     }

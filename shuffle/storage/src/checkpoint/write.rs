@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::random_id;
 use overhand_sdk::{BatchStream, CommitOutcome, Error, ErrorKind, Folder, JobId, Result};
-use overhand_shuffle_core::internal::{lock, lowered, plain_schema, random_id};
+use overhand_shuffle_core::internal::{lock, normalize_all, normalized_schema};
 
 use super::log::{self, Base, CommitRecord, Snapshot};
 use super::manifest::{MANIFEST, Manifest, Origin, Part, Receipt, encode_schema, read_record, write_record};
@@ -17,7 +18,7 @@ use super::statistics::Gatherer;
 use super::unix_ms;
 use crate::chunk::{ChunkFile, encode};
 use crate::local::finished_name;
-use crate::shape::Shape;
+use crate::partitioning::Partitioning;
 
 const RECEIPTS_AT_ONCE: usize = 16;
 
@@ -124,7 +125,7 @@ impl Draft {
     }
 
     /// Returns the manifest that stands: this one's, or that of another write of the same origin.
-    pub async fn commit(&self, shape: Shape, parts: Vec<Part>) -> Result<Arc<Manifest>> {
+    pub async fn commit(&self, partitioning: Partitioning, parts: Vec<Part>) -> Result<Arc<Manifest>> {
         let not_committed = |error: Error| error.with_commit_outcome(CommitOutcome::NotCommitted);
         let before = Snapshot::take(&*self.folder).await.map_err(not_committed)?;
         if before.base() != self.base {
@@ -132,7 +133,8 @@ impl Draft {
         }
         let (origin, schema) = (self.origin.clone(), self.stored_schema.clone());
         let (id, generation) = (random_id(), self.base.generation.saturating_add(1));
-        let manifest = Manifest { id, generation, created_unix_ms: unix_ms(), origin, schema, shape, parts };
+        let manifest =
+            Manifest { id, generation, created_unix_ms: unix_ms(), origin, schema, partitioning, parts };
         if let Some(name) = manifest.missing_part(&before.files) {
             let message = format!("{}/{name} was deleted before the commit", self.folder);
             return Err(not_committed(
@@ -214,13 +216,13 @@ pub(super) async fn write_data(
     (number, attempt): (u32, u64),
     batches: BatchStream,
 ) -> Result<Option<Part>> {
-    let plain = plain_schema(schema)?;
-    let mut batches = lowered(batches, plain.clone());
+    let normalized = normalized_schema(schema)?;
+    let mut batches = normalize_all(batches, normalized.clone());
     let Some(first) = batches.try_next().await? else { return Ok(None) };
-    let gatherer = Arc::new(Mutex::new(Gatherer::new(&plain)));
+    let gatherer = Arc::new(Mutex::new(Gatherer::new(&normalized)));
     let gathering = gatherer.clone();
     let gather = move |batches: &[_], extremes| lock(&gathering).add(batches, extremes);
-    let chunks = encode(stream::iter([Ok(first)]).chain(batches).boxed(), plain, gather);
+    let chunks = encode(stream::iter([Ok(first)]).chain(batches).boxed(), normalized, gather);
     let file = ChunkFile::write(folder, part_name(number, attempt, DATA_ENDING), chunks).await?;
     Ok(Some(Part { number, file, statistics: lock(&gatherer).finish(schema) }))
 }

@@ -17,7 +17,7 @@ use overhand_shuffle_core::internal::damaged;
 use overhand_shuffle_core::internal::packed::{Cursor, write_varint};
 use serde::{Deserialize, Serialize};
 
-use super::{Chunk, Chunks, MOST_CHUNK_ROWS, decode};
+use super::{Chunk, Chunks, MAX_CHUNK_ROWS, decode};
 
 /// What is needed to read a file and to know that it is the one that was written. Checkpoints store it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -109,7 +109,7 @@ impl Reader {
         }
         let (mut cursor, mut entries, mut end) = (Cursor(&bytes), Vec::<Entry>::new(), 0);
         while !cursor.0.is_empty() {
-            let rows = cursor.count(MOST_CHUNK_ROWS)?;
+            let rows = cursor.count(MAX_CHUNK_ROWS)?;
             let next = |_| {
                 let start = end;
                 end += cursor.count((self.file.index_start - start) as usize)? as u64;

@@ -14,8 +14,8 @@ use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::{BatchStream, Result};
 use overhand_shuffle_core::internal::packed::{Decoder, Stage};
 use overhand_shuffle_core::internal::{
-    BATCH_ROWS, BLOCK_BYTES, Frame, Frames, Layout, batch_of, batch_size, damaged, generate, plain_schema,
-    raised,
+    BATCH_ROWS, BLOCK_BYTES, Frame, Frames, Layout, batch_of, batch_size, damaged, generate,
+    normalized_schema, restore_all,
 };
 use overhand_shuffle_core::{PartitionId, Serializer};
 
@@ -24,7 +24,7 @@ pub(crate) use file::*;
 /// A chunk ends once it has this many rows, or bytes as Arrow.
 const CHUNK_ROWS: usize = 128 << 10;
 const CHUNK_BYTES: usize = 12 << 20;
-pub(crate) const MOST_CHUNK_ROWS: usize = CHUNK_ROWS + BATCH_ROWS;
+pub(crate) const MAX_CHUNK_ROWS: usize = CHUNK_ROWS + BATCH_ROWS;
 
 pub(crate) type Chunks = BoxStream<'static, Result<Chunk>>;
 
@@ -45,20 +45,20 @@ impl Chunk {
     }
 }
 
-fn each_column(plain: &SchemaRef) -> impl Iterator<Item = SchemaRef> {
-    plain.fields().iter().map(|field| Arc::new(Schema::new([field.clone()])))
+fn each_column(normalized: &SchemaRef) -> impl Iterator<Item = SchemaRef> {
+    normalized.fields().iter().map(|field| Arc::new(Schema::new([field.clone()])))
 }
 
-/// Packs batches that are [`lowered`](crate::plain::lowered) to `plain`.
+/// Packs batches that are normalized to `normalized`.
 ///
 /// `observe` gets the batches of each chunk, and for each column its [extremes](Stage::extremes).
 pub(crate) fn encode(
     mut batches: BatchStream,
-    plain: SchemaRef,
+    normalized: SchemaRef,
     mut observe: impl FnMut(&[RecordBatch], Vec<Option<ArrayRef>>) -> Result<()> + Send + 'static,
 ) -> Chunks {
     generate(async move |mut out| {
-        let stages = each_column(&plain).map(|column| Stage::new(&column)).collect::<Result<_>>()?;
+        let stages = each_column(&normalized).map(|column| Stage::new(&column)).collect::<Result<_>>()?;
         let mut encoder = Encoder { stages, pages: Vec::new(), page_bytes: 0, rows: 0, bytes: 0 };
         let (mut held, mut has_ended) = (Vec::new(), false);
         while !has_ended {
@@ -67,7 +67,7 @@ pub(crate) fn encode(
             has_ended = next.is_none();
             held.extend(next);
             if encoder.rows >= CHUNK_ROWS || encoder.bytes >= CHUNK_BYTES || (has_ended && encoder.rows > 0) {
-                let stages = encoder.stages.iter().zip(plain.fields());
+                let stages = encoder.stages.iter().zip(normalized.fields());
                 let extremes = stages.map(|(stage, field)| stage.extremes(0, field.data_type())).collect();
                 observe(&std::mem::take(&mut held), extremes)?;
                 out.give(encoder.take()?).await?;
@@ -86,8 +86,8 @@ struct Encoder {
 }
 
 impl Encoder {
-    fn push(&mut self, plain: &RecordBatch) -> Result<()> {
-        let (rows, bytes) = (plain.num_rows(), batch_size(plain));
+    fn push(&mut self, normalized: &RecordBatch) -> Result<()> {
+        let (rows, bytes) = (normalized.num_rows(), batch_size(normalized));
         match self.pages.last_mut() {
             Some((_, held)) if *held + rows <= BATCH_ROWS && self.page_bytes + bytes <= BLOCK_BYTES => {
                 (*held, self.page_bytes) = (*held + rows, self.page_bytes + bytes);
@@ -99,7 +99,7 @@ impl Encoder {
         }
         (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
         let mut stages = self.stages.iter_mut().enumerate();
-        stages.try_for_each(|(column, stage)| stage.push(&plain.project(&[column])?))
+        stages.try_for_each(|(column, stage)| stage.push(&normalized.project(&[column])?))
     }
 
     fn take(&mut self) -> Result<Chunk> {
@@ -123,32 +123,32 @@ fn frames_of(column: Bytes) -> Result<Vec<Frame>> {
     let mut frames = Frames::new(Serializer::Packed);
     frames.expect(column.len() as u64);
     frames.feed(column);
-    std::iter::from_fn(|| frames.next().transpose()).collect()
+    std::iter::from_fn(|| frames.next_frame().transpose()).collect()
 }
 
 /// The rows of `chunks`, whose columns are those of `schema`.
 pub(crate) fn decode(chunks: Chunks, schema: SchemaRef) -> BatchStream {
-    let plain = match plain_schema(&schema) {
-        Ok(plain) => plain,
+    let normalized = match normalized_schema(&schema) {
+        Ok(normalized) => normalized,
         Err(error) => return stream::iter([Err(error)]).boxed(),
     };
-    let pages = chunks.map(move |chunk| Pages::of(chunk?, &plain).map(stream::iter));
-    raised(pages.try_flatten().boxed(), schema)
+    let pages = chunks.map(move |chunk| Pages::of(chunk?, &normalized).map(stream::iter));
+    restore_all(pages.try_flatten().boxed(), schema)
 }
 
 /// One chunk, a page at a time.
 struct Pages {
-    plain: SchemaRef,
+    normalized: SchemaRef,
     columns: Vec<(Decoder, std::iter::Peekable<std::vec::IntoIter<Frame>>)>,
     rows_left: usize,
     next: PartitionId,
 }
 
 impl Pages {
-    fn of(chunk: Chunk, plain: &SchemaRef) -> Result<Self> {
+    fn of(chunk: Chunk, normalized: &SchemaRef) -> Result<Self> {
         let open = |(schema, bytes)| Ok((Decoder::new(&schema)?, frames_of(bytes)?.into_iter().peekable()));
-        let columns = each_column(plain).zip(chunk.columns).map(open).collect::<Result<_>>()?;
-        Ok(Self { plain: plain.clone(), columns, rows_left: chunk.rows, next: PartitionId(0) })
+        let columns = each_column(normalized).zip(chunk.columns).map(open).collect::<Result<_>>()?;
+        Ok(Self { normalized: normalized.clone(), columns, rows_left: chunk.rows, next: PartitionId(0) })
     }
 
     fn read(&mut self) -> Result<RecordBatch> {
@@ -162,7 +162,7 @@ impl Pages {
         let rows = arrays.first().map_or(self.rows_left, |array| array.len());
         self.rows_left = self.rows_left.checked_sub(rows).ok_or_else(|| damaged("it has too many rows"))?;
         self.next.0 += 1;
-        batch_of(&self.plain, arrays, rows)
+        batch_of(&self.normalized, arrays, rows)
     }
 }
 

@@ -9,7 +9,7 @@ use overhand_sdk::arrow::ipc::{self, MetadataVersion, root_as_message};
 
 use super::{ALIGNMENT, END_OF_STREAM, PREFIX_LEN, writer};
 use crate::block::{Frame, Header, damaged};
-use crate::plain::BATCH_ROWS;
+use crate::normalize::BATCH_ROWS;
 
 pub(super) struct Checker {
     schema_metadata: Vec<u8>,

@@ -18,7 +18,7 @@ use overhand_sdk::arrow::ipc::{MetadataVersion, root_as_message};
 
 use super::{BLOCK_BYTES, Block, BlockSink, Format, Frame, Header, Layout, damaged, packed};
 use crate::PartitionId;
-use crate::plain::{BATCH_ROWS, batch_of, batch_size, lower_batch, raise_batch, slices};
+use crate::normalize::{BATCH_ROWS, batch_of, batch_size, normalize_batch, restore_batch, slices};
 
 pub(crate) const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 const PREFIX_LEN: usize = 8;
@@ -72,7 +72,7 @@ fn seal_messages(mut messages: &[u8], partition: PartitionId, rows: usize, out: 
     Ok(())
 }
 
-/// Holds plain batches as they are.
+/// Holds normalized batches as they are.
 pub(crate) struct Stage {
     format: Format,
     batches: Vec<RecordBatch>,
@@ -85,12 +85,12 @@ impl Stage {
         Self { format, batches: Vec::new(), rows: 0, weight: 0 }
     }
 
-    pub(super) fn push(&mut self, plain: &RecordBatch) -> Result<()> {
-        self.rows += plain.num_rows();
-        self.weight += batch_size(plain);
+    pub(super) fn push(&mut self, normalized: &RecordBatch) -> Result<()> {
+        self.rows += normalized.num_rows();
+        self.weight += batch_size(normalized);
         // A copy, because a slice or a view would keep buffers alive that are not counted.
-        let all: Vec<_> = (0..plain.num_rows()).map(|row| (0, row)).collect();
-        self.batches.push(gather(&self.format.plain, std::slice::from_ref(plain), &all)?);
+        let all: Vec<_> = (0..normalized.num_rows()).map(|row| (0, row)).collect();
+        self.batches.push(gather(&self.format.normalized, std::slice::from_ref(normalized), &all)?);
         Ok(())
     }
 
@@ -111,7 +111,7 @@ impl Stage {
     }
 
     pub(super) fn repack(&mut self) -> Result<packed::Stage> {
-        let mut packed = packed::Stage::new(&self.format.plain)?;
+        let mut packed = packed::Stage::new(&self.format.normalized)?;
         self.take_batches().into_iter().try_for_each(|batch| packed.push(&batch))?;
         Ok(packed)
     }
@@ -129,8 +129,8 @@ impl Stage {
             let segment;
             (segment, rest) = rest.split_at(rows);
             for sources in segment.chunks(block_rows) {
-                let plain = gather(&self.format.plain, &batches, sources)?;
-                for batch in raise_batch(plain, &self.format.schema) {
+                let normalized = gather(&self.format.normalized, &batches, sources)?;
+                for batch in restore_batch(normalized, &self.format.schema) {
                     let batch = batch?;
                     let bytes = encode(&batch, partition)?;
                     sink(Block { partition, rows: batch.num_rows(), bytes: &bytes })?;
@@ -203,10 +203,10 @@ impl Decoder {
         while !buffer.is_empty() {
             let Some(batch) = self.stream.decode(&mut buffer)? else { continue };
             for slice in slices(&batch) {
-                let plain = lower_batch(&slice?, &self.format.plain)?;
-                self.rows += plain.num_rows();
-                self.weight += batch_size(&plain);
-                self.batches.push(plain);
+                let normalized = normalize_batch(&slice?, &self.format.normalized)?;
+                self.rows += normalized.num_rows();
+                self.weight += batch_size(&normalized);
+                self.batches.push(normalized);
             }
         }
         if *frame.bytes == END_OF_STREAM {
@@ -225,7 +225,7 @@ impl Decoder {
             let arrays: Vec<_> = batches.iter().map(|batch| batch.column(index).as_ref()).collect();
             concat(&arrays)
         };
-        let columns = (0..self.format.plain.fields().len()).map(column).collect::<Result<_, _>>()?;
-        batch_of(&self.format.plain, columns, rows).map(Some)
+        let columns = (0..self.format.normalized.fields().len()).map(column).collect::<Result<_, _>>()?;
+        batch_of(&self.format.normalized, columns, rows).map(Some)
     }
 }

@@ -3,10 +3,10 @@
 //! A block is its columns in order. A column is pages of up to 8,192 values, each with its nulls
 //! and then the values that are not null.
 
-use super::bundle::Arranged;
 use super::floats::write_floats;
 use super::nulls::write_nulls;
 use super::pages;
+use super::scatter::Arranged;
 use super::strings::ArrangedStrings;
 
 pub(super) struct ArrangedColumn<'a> {
@@ -23,28 +23,28 @@ pub(super) enum ArrangedValues<'a> {
 }
 
 impl ArrangedColumn<'_> {
-    /// About what the next `count` values weigh once decoded.
-    fn weigh(&self, count: usize) -> usize {
+    /// About what the next `count` values estimate_size once decoded.
+    fn estimate_size(&self, count: usize) -> usize {
         let values = || self.valid.sum(count);
         match &self.values {
             ArrangedValues::Ints { width, .. } => count * width,
             ArrangedValues::Floats(_) => count * size_of::<f64>(),
             ArrangedValues::Strings(strings) => {
-                strings.weigh(values()) + (count - values()) * self.null_weight()
+                strings.estimate_size(values()) + (count - values()) * self.null_size()
             }
-            ArrangedValues::List { lengths, items } => count * 4 + items.weigh(lengths.sum(values())),
+            ArrangedValues::List { lengths, items } => count * 4 + items.estimate_size(lengths.sum(values())),
             ArrangedValues::Struct(columns) => {
-                values() + weigh_all(columns, values()) + (count - values()) * self.null_weight()
+                values() + estimate_sizes(columns, values()) + (count - values()) * self.null_size()
             }
         }
     }
 
-    fn null_weight(&self) -> usize {
+    fn null_size(&self) -> usize {
         match &self.values {
             ArrangedValues::Ints { width, .. } => *width,
             ArrangedValues::Floats(_) => size_of::<f64>(),
             ArrangedValues::Strings(_) | ArrangedValues::List { .. } => size_of::<i32>(),
-            ArrangedValues::Struct(columns) => 1 + columns.iter().map(Self::null_weight).sum::<usize>(),
+            ArrangedValues::Struct(columns) => 1 + columns.iter().map(Self::null_size).sum::<usize>(),
         }
     }
 
@@ -71,6 +71,6 @@ impl ArrangedColumn<'_> {
     }
 }
 
-pub(super) fn weigh_all(columns: &[ArrangedColumn], count: usize) -> usize {
-    columns.iter().map(|column| column.weigh(count)).sum()
+pub(super) fn estimate_sizes(columns: &[ArrangedColumn], count: usize) -> usize {
+    columns.iter().map(|column| column.estimate_size(count)).sum()
 }

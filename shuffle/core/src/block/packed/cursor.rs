@@ -4,6 +4,7 @@ use overhand_sdk::{Error, Result};
 
 use crate::block::damaged;
 
+/// Seven bits to a byte, lowest first.
 #[inline]
 pub fn write_varint(mut value: u64, out: &mut Vec<u8>) {
     while value >= 0x80 {
@@ -18,6 +19,7 @@ pub(super) fn write_zigzag(value: i64, out: &mut Vec<u8>) {
     write_varint(((value << 1) ^ (value >> 63)) as u64, out);
 }
 
+/// The stored bytes that are still to be read.
 pub struct Cursor<'a>(pub &'a [u8]);
 
 impl<'a> Cursor<'a> {

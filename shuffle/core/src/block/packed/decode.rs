@@ -16,13 +16,14 @@ use super::decode_strings::StringsBuilder;
 use super::floats::read_floats;
 use super::ints::{FromStored, read_ints, skip_zeros};
 use super::nulls::read_nulls;
-use super::{ALWAYS_DECODED, MOST_GROWTH, PAGE, pages};
+use super::{ALWAYS_DECODED, MAX_GROWTH, PAGE, pages};
 use crate::block::{BLOCK_BYTES, damaged};
-use crate::plain::{BATCH_ROWS, batch_of, not_plain, primitive_array};
+use crate::normalize::{BATCH_ROWS, batch_of, not_normalized, primitive_array};
 
 /// More than a writer puts in a block, and less than 32-bit offsets can count.
-const MOST_DECODED: usize = 3 << 29;
+const MAX_DECODED: usize = 3 << 29;
 
+/// Decodes many blocks into one batch.
 pub struct Decoder {
     schema: SchemaRef,
     columns: Vec<Builder>,
@@ -91,11 +92,12 @@ enum Values {
 }
 
 impl Decoder {
-    pub fn new(plain: &SchemaRef) -> Result<Self> {
-        let columns = Builder::for_each_of(plain.fields())?;
+    /// A decoder that holds no rows yet.
+    pub fn new(normalized: &SchemaRef) -> Result<Self> {
+        let columns = Builder::for_each_of(normalized.fields())?;
         Ok(Self {
-            schema: plain.clone(),
-            least_row_bytes: columns.iter().map(|column| column.values.null_weight()).sum::<usize>().max(1),
+            schema: normalized.clone(),
+            least_row_bytes: columns.iter().map(|column| column.values.null_size()).sum::<usize>().max(1),
             columns,
             rows: 0,
             is_torn: false,
@@ -121,7 +123,7 @@ impl Decoder {
         }
         self.rows += rows;
         self.work.most_bytes =
-            MOST_DECODED.min(self.work.decoded_bytes + ALWAYS_DECODED + payload.len() * MOST_GROWTH);
+            MAX_DECODED.min(self.work.decoded_bytes + ALWAYS_DECODED + payload.len() * MAX_GROWTH);
         let mut cursor = Cursor(payload);
         for column in &mut self.columns {
             column.read(&mut cursor, rows, &mut self.work)?;
@@ -134,6 +136,7 @@ impl Decoder {
         }
     }
 
+    /// Takes the rows that it holds, if any.
     pub fn finish(&mut self) -> Result<Option<RecordBatch>> {
         if self.is_torn {
             return Err(out_of_range());
@@ -186,7 +189,7 @@ impl Builder {
         for page in pages(count) {
             let values = read_nulls(cursor, page, &mut self.valid)?;
             if values < page {
-                work.admit((page - values) * self.values.null_weight())?;
+                work.admit((page - values) * self.values.null_size())?;
             }
             if values > 0 {
                 self.values.read(cursor, values, work)?;
@@ -228,7 +231,7 @@ impl Builder {
                 return Ok(Arc::new(StructArray::try_new(fields.clone(), columns, nulls)?));
             }
             (_, DataType::Null) => return Ok(Arc::new(NullArray::new(len))),
-            (_, other) => return Err(not_plain(other)),
+            (_, other) => return Err(not_normalized(other)),
         };
         primitive_array(data_type, buffer, nulls)
     }
@@ -236,14 +239,14 @@ impl Builder {
 
 impl Values {
     /// What a null takes once the values are spread out.
-    fn null_weight(&self) -> usize {
+    fn null_size(&self) -> usize {
         match self {
             Self::Bytes(_) | Self::Shorts(_) | Self::Words(_) | Self::List { .. } => 4,
             Self::Longs(_) | Self::Floats(_) | Self::Strings(_) => 8,
             Self::Wide(_) => 16,
             Self::Widest(_) => 32,
             Self::Struct(columns) => {
-                1 + columns.iter().map(|column| column.values.null_weight()).sum::<usize>()
+                1 + columns.iter().map(|column| column.values.null_size()).sum::<usize>()
             }
         }
     }

@@ -13,12 +13,12 @@ use overhand_sdk::arrow::datatypes::{
 
 use super::cursor::{Cursor, out_of_range};
 use super::decode::{Work, snug, spread};
-use super::dictionary::{LONGEST_ENTRY, MOST_ENTRIES, SHORT_ENTRY};
+use super::dictionary::{LONGEST_ENTRY, MAX_ENTRIES, SHORT_ENTRY};
 use super::ints::{read_ints, word_at};
 use super::strings::LONGEST_INLINE_VIEW;
 use super::text::read_text;
 use crate::block::damaged;
-use crate::plain::not_plain;
+use crate::normalize::not_normalized;
 
 /// Every value that it holds lies within `data`, and is UTF-8 if `is_text`: [`read_values`] checks each
 /// as it comes in. Arrow's own second check would take a tenth of a read.
@@ -54,7 +54,7 @@ impl StringsBuilder {
         let index = match data_type {
             T::Utf8 | T::LargeUtf8 | T::Binary | T::LargeBinary => Index::Offsets(Vec::new()),
             T::Utf8View | T::BinaryView => Index::Views(Vec::new()),
-            other => return Err(not_plain(other)),
+            other => return Err(not_normalized(other)),
         };
         Ok(Self { is_text: data_type.is_string(), data: Vec::new(), index, entries: Entries::default() })
     }
@@ -103,11 +103,11 @@ impl StringsBuilder {
         }
         match &mut self.index {
             Index::Offsets(offsets) => {
-                work.make_room(&mut self.data, entries.weigh(&work.codes))?;
+                work.make_room(&mut self.data, entries.estimate_size(&work.codes))?;
                 entries.copy_out(&work.codes, &mut self.data, offsets);
             }
             Index::Views(views) => {
-                work.admit(entries.weigh(&work.codes))?;
+                work.admit(entries.estimate_size(&work.codes))?;
                 if entries.views.is_empty() {
                     work.admit(entries.text.len())?;
                     let (data, shift) = (&mut self.data, entries.text.len() as u32);
@@ -125,7 +125,7 @@ impl StringsBuilder {
     pub(super) fn finish(&mut self, data_type: &DataType, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         use DataType as T;
         if data_type.is_string() != self.is_text {
-            return Err(not_plain(data_type));
+            return Err(not_normalized(data_type));
         }
         self.entries.views.clear();
         let data = snug(take(&mut self.data));
@@ -157,9 +157,9 @@ impl Entries {
             return Ok(());
         }
         let before = cursor.0;
-        let count = cursor.count(MOST_ENTRIES)?;
+        let count = cursor.count(MAX_ENTRIES)?;
         self.text.clear();
-        let mut own_work = Work::aside(MOST_ENTRIES * LONGEST_ENTRY);
+        let mut own_work = Work::aside(MAX_ENTRIES * LONGEST_ENTRY);
         std::mem::swap(&mut own_work.lengths, &mut work.lengths);
         read_values(cursor, count, is_text, &mut self.text, &mut own_work)?;
         work.lengths = own_work.lengths;
@@ -177,7 +177,7 @@ impl Entries {
         if self.longest > LONGEST_ENTRY { Err(out_of_range()) } else { Ok(()) }
     }
 
-    fn weigh(&self, codes: &[u32]) -> usize {
+    fn estimate_size(&self, codes: &[u32]) -> usize {
         match self.longest {
             ..=SHORT_ENTRY => codes.len() * self.longest,
             _ => codes.iter().map(|code| self.spans[*code as usize].1 as usize).sum(),

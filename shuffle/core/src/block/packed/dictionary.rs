@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use super::ints::word_at;
 
-pub(super) const MOST_ENTRIES: usize = 4096;
+pub(super) const MAX_ENTRIES: usize = 4096;
 /// Longer values stay text, so that a few stored bytes cannot stand for very many.
 pub(super) const LONGEST_ENTRY: usize = 1024;
 /// Where no entry is longer, each value is counted as the longest, and copied with no branch.
@@ -115,7 +115,7 @@ impl Dictionary {
         let (mut occurs, mut code_of) = ([false; 256], [0; 256]);
         flags.iter().for_each(|flag| occurs[usize::from(*flag)] = true);
         let distinct: Vec<u8> = (0..=u8::MAX).filter(|flag| occurs[usize::from(*flag)]).collect();
-        let codes = self.encode(distinct.chunks(1).map(|flag| (flag, 1)), MOST_ENTRIES)?;
+        let codes = self.encode(distinct.chunks(1).map(|flag| (flag, 1)), MAX_ENTRIES)?;
         distinct.iter().zip(codes).for_each(|(flag, code)| code_of[usize::from(*flag)] = code);
         Some(flags.iter().map(|flag| code_of[usize::from(*flag)]).collect())
     }

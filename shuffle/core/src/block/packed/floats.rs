@@ -6,9 +6,9 @@
 use multiversion::multiversion;
 use overhand_sdk::Result;
 
-use super::bundle::Arranged;
 use super::cursor::{Cursor, out_of_range};
 use super::ints::{read_ints, write_ints};
+use super::scatter::Arranged;
 
 const BITS: u8 = 0;
 const POWERS: [f64; 11] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10];

@@ -23,7 +23,7 @@ const PIECE_BYTES: usize = 16 << 10;
 /// Lanes are asked whether they are done only after this many steps.
 const STRIDE: usize = 16;
 /// A step takes at least one byte, so no lane needs more.
-const MOST_STEPS: usize = PIECE_BYTES.div_ceil(LANES).next_multiple_of(STRIDE) + LONGEST;
+const MAX_STEPS: usize = PIECE_BYTES.div_ceil(LANES).next_multiple_of(STRIDE) + LONGEST;
 
 /// A code in the low byte, and the length of its symbol in the next.
 type Match = u16;
@@ -32,7 +32,8 @@ fn match_of(code: u8, len: u8) -> Match {
     u16::from_le_bytes([code, len])
 }
 
-pub(super) struct Encoder {
+/// A set of symbols, and the tables that find them in text.
+pub struct Encoder {
     stored_symbols: Vec<u8>,
     tables: Box<Tables>,
 }
@@ -52,9 +53,9 @@ struct Tables {
     /// By code.
     lengths: [u8; 256],
     piece: [u8; PIECE_BYTES + LONGEST],
-    codes: [[u8; MOST_STEPS]; LANES],
+    codes: [[u8; MAX_STEPS]; LANES],
     /// The byte at which each code starts, which is stored after an escape.
-    firsts: [[u8; MOST_STEPS]; LANES],
+    firsts: [[u8; MAX_STEPS]; LANES],
 }
 
 /// The low 40 bits of `multiplier` are zeros, so only three bytes of `word` count.
@@ -75,7 +76,8 @@ fn multiplier_for(symbols: &[u64]) -> u64 {
 }
 
 impl Encoder {
-    pub(super) fn train(samples: Vec<&[u8]>) -> Option<Self> {
+    /// Chooses symbols for text that is like `samples`.
+    pub fn train(samples: Vec<&[u8]>) -> Option<Self> {
         let trained = fsst::Compressor::train(&samples);
         let lengths = trained.symbol_lengths().get(..trained.n_symbols())?;
         let symbols =
@@ -118,7 +120,8 @@ impl Encoder {
         self.stored_symbols.len()
     }
 
-    pub(super) fn compress(&mut self, text: &[u8], out: &mut Vec<u8>) {
+    /// Appends the symbols, and then the codes of `text`.
+    pub fn compress(&mut self, text: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(&self.stored_symbols);
         for text in text.chunks(PIECE_BYTES) {
             self.tables.piece[..text.len()].copy_from_slice(text);
@@ -137,7 +140,7 @@ impl Encoder {
 #[multiversion::multiversion(targets("x86_64+bmi2"))]
 fn code_lanes(tables: &mut Tables, bounds: &[usize; LANES + 1]) -> ([usize; LANES], usize) {
     let (mut reached, mut steps): ([usize; LANES], _) = (std::array::from_fn(|lane| bounds[lane]), 0);
-    while steps <= MOST_STEPS - STRIDE && (0..LANES).any(|lane| reached[lane] < bounds[lane + 1]) {
+    while steps <= MAX_STEPS - STRIDE && (0..LANES).any(|lane| reached[lane] < bounds[lane + 1]) {
         for step in steps..steps + STRIDE {
             for (lane, at) in reached.iter_mut().enumerate() {
                 let word = word_at(&tables.piece, *at % PIECE_BYTES);
@@ -201,7 +204,7 @@ impl Tables {
 }
 
 /// Appends the `len` bytes that `stored` stands for.
-pub(super) fn decompress(stored: &[u8], len: usize, out: &mut Vec<u8>) -> Result<()> {
+pub fn decompress(stored: &[u8], len: usize, out: &mut Vec<u8>) -> Result<()> {
     let mut cursor = Cursor(stored);
     let count = cursor.byte()?;
     let (mut symbols, mut lengths) = ([0_u64; 256], [0_u8; 256]);

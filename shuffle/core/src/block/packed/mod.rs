@@ -3,23 +3,23 @@
 //! | step | file |
 //! | --- | --- |
 //! | take rows in, narrowed | `stage`, `narrow`, `strings`, `dictionary`, `prefetch` |
-//! | move them to their places | `bundle` |
+//! | move them to their places | `scatter` |
 //! | write a page of values | `arranged`, `ints`, `floats`, `nulls`, `text`, `alphabet`, `fsst` |
 //! | read many blocks into one batch | `decode`, `decode_strings` |
 
 mod alphabet;
 mod arranged;
-mod bundle;
 mod cursor;
 mod decode;
 mod decode_strings;
 mod dictionary;
 mod floats;
-mod fsst;
+pub mod fsst;
 mod ints;
 mod narrow;
 mod nulls;
 mod prefetch;
+mod scatter;
 mod stage;
 mod strings;
 mod text;
@@ -36,9 +36,9 @@ pub use stage::Stage;
 /// The most values in a page.
 pub(crate) const PAGE: usize = 8192;
 
-/// A block may decode to this much, and to [`MOST_GROWTH`] bytes more for each of its own.
+/// A block may decode to this much, and to [`MAX_GROWTH`] bytes more for each of its own.
 const ALWAYS_DECODED: usize = 16 << 20;
-const MOST_GROWTH: usize = 1024;
+const MAX_GROWTH: usize = 1024;
 
 /// The sizes of the pages that hold `count` values.
 fn pages(count: usize) -> impl Iterator<Item = usize> {

@@ -11,9 +11,9 @@ use overhand_sdk::Result;
 use overhand_sdk::arrow::array::NullBufferBuilder;
 use overhand_sdk::arrow::buffer::{BooleanBuffer, NullBuffer};
 
-use super::bundle::Arranged;
 use super::cursor::{Cursor, out_of_range, write_varint};
 use super::ints::{read_ints, write_ints};
+use super::scatter::Arranged;
 
 /// Whether the rare kind is the valid one, and how many there are. `None` if neither is rare.
 fn rare_kind(count: usize, nulls: usize) -> Option<(bool, usize)> {

@@ -10,13 +10,13 @@ use overhand_sdk::arrow::buffer::MutableBuffer;
 use overhand_sdk::arrow::compute::filter;
 use overhand_sdk::arrow::datatypes::{DataType, Fields, Schema, i256};
 
-use super::arranged::{ArrangedColumn, ArrangedValues, weigh_all};
-use super::bundle::{Arranged, Mover};
+use super::arranged::{ArrangedColumn, ArrangedValues, estimate_sizes};
 use super::narrow::Ints;
+use super::scatter::{Arranged, Scatter};
 use super::strings::Strings;
-use super::{MOST_GROWTH, PAGE};
+use super::{MAX_GROWTH, PAGE};
 use crate::block::{Block, BlockSink, Header, Layout};
-use crate::plain::{not_plain, primitive_array, primitive_bytes};
+use crate::normalize::{not_normalized, primitive_array, primitive_bytes};
 
 /// For each value: its place, its start, and its copy in the one column being arranged.
 const HEADROOM_PER_VALUE: usize = 16;
@@ -24,6 +24,7 @@ const HEADROOM_PER_VALUE: usize = 16;
 /// A decoder counts at most this many times what a writer weighs: views are wider than offsets.
 const DECODED_PER_WEIGHED: usize = 8;
 
+/// Rows that wait, narrowed, to be written as blocks.
 pub struct Stage {
     columns: Vec<Column>,
     rows: usize,
@@ -53,13 +54,15 @@ enum Values {
 }
 
 impl Stage {
-    pub fn new(plain: &Schema) -> Result<Self> {
-        Ok(Self { columns: Column::for_each_of(plain.fields())?, rows: 0 })
+    /// An empty one.
+    pub fn new(normalized: &Schema) -> Result<Self> {
+        Ok(Self { columns: Column::for_each_of(normalized.fields())?, rows: 0 })
     }
 
-    pub fn push(&mut self, plain: &RecordBatch) -> Result<()> {
-        self.rows += plain.num_rows();
-        let mut pairs = self.columns.iter_mut().zip(plain.columns());
+    /// Narrows and keeps the rows.
+    pub fn push(&mut self, normalized: &RecordBatch) -> Result<()> {
+        self.rows += normalized.num_rows();
+        let mut pairs = self.columns.iter_mut().zip(normalized.columns());
         pairs.try_for_each(|(column, array)| column.push(array))
     }
 
@@ -95,7 +98,7 @@ impl Stage {
         }
     }
 
-    /// The most that one row can weigh once decoded.
+    /// The most that one row can estimate_size once decoded.
     pub(crate) fn heaviest_row(&self) -> usize {
         heaviest_of(&self.columns)
     }
@@ -104,24 +107,24 @@ impl Stage {
     pub fn drain(&mut self, layout: &Layout, block_bytes: usize, sink: BlockSink) -> Result<()> {
         self.rows = 0;
         let heaviest_row = self.heaviest_row();
-        let mut columns = Mover::with(&layout.places, |mover| arrange_all(&mut self.columns, mover));
+        let mut columns = Scatter::with(&layout.places, |scatter| arrange_all(&mut self.columns, scatter));
         let mut bytes = Vec::new();
         for &(partition, mut rows_left) in &layout.segments {
             while rows_left > 0 {
                 let mut rows = rows_left.div_ceil(rows_left.div_ceil(PAGE));
                 while rows > 1 && rows.saturating_mul(heaviest_row) > block_bytes {
-                    match weigh_all(&columns, rows).div_ceil(block_bytes) {
+                    match estimate_sizes(&columns, rows).div_ceil(block_bytes) {
                         0 | 1 => break,
                         parts => rows = (rows / parts).max(1),
                     }
                 }
                 let oversized =
-                    if rows == 1 && heaviest_row > block_bytes { weigh_all(&columns, 1) } else { 0 };
+                    if rows == 1 && heaviest_row > block_bytes { estimate_sizes(&columns, 1) } else { 0 };
                 bytes.clear();
                 bytes.extend_from_slice(&[0; Header::LEN]);
                 columns.iter_mut().for_each(|column| column.write(rows, &mut bytes));
                 // Padding lets decoders refuse any block that claims far more than its size justifies.
-                bytes.resize(bytes.len().max(oversized * DECODED_PER_WEIGHED / MOST_GROWTH), 0);
+                bytes.resize(bytes.len().max(oversized * DECODED_PER_WEIGHED / MAX_GROWTH), 0);
                 Header::seal(&mut bytes, 0, partition, rows);
                 sink(Block { partition, rows, bytes: &bytes })?;
                 rows_left -= rows;
@@ -131,8 +134,8 @@ impl Stage {
     }
 }
 
-fn arrange_all<'a>(columns: &'a mut [Column], mover: &mut Mover) -> Vec<ArrangedColumn<'a>> {
-    columns.iter_mut().map(|column| column.arrange(mover)).collect()
+fn arrange_all<'a>(columns: &'a mut [Column], scatter: &mut Scatter) -> Vec<ArrangedColumn<'a>> {
+    columns.iter_mut().map(|column| column.arrange(scatter)).collect()
 }
 
 fn heaviest_of(columns: &[Column]) -> usize {
@@ -158,7 +161,7 @@ impl Column {
             }
             T::Struct(fields) => Values::Struct(Self::for_each_of(fields)?),
             other => {
-                let width = other.primitive_width().ok_or_else(|| not_plain(other))?;
+                let width = other.primitive_width().ok_or_else(|| not_normalized(other))?;
                 Values::Ints { width, lanes: (0..width.div_ceil(8)).map(|_| Ints::default()).collect() }
             }
         };
@@ -204,7 +207,7 @@ impl Column {
             }
     }
 
-    /// The most that one value can weigh once decoded.
+    /// The most that one value can estimate_size once decoded.
     fn heaviest(&self) -> usize {
         match &self.values {
             Values::Bools(_) => 1,
@@ -218,12 +221,12 @@ impl Column {
         }
     }
 
-    fn arrange(&mut self, mover: &mut Mover) -> ArrangedColumn<'_> {
-        let (flags, places) = (std::mem::take(&mut self.valid), mover.places);
+    fn arrange(&mut self, scatter: &mut Scatter) -> ArrangedColumn<'_> {
+        let (flags, places) = (std::mem::take(&mut self.valid), scatter.places);
         let valid = flags.arrange(places);
         let values = match valid.sum(places.len()) == places.len() {
-            true => self.values.arrange(mover),
-            false => Mover::with(&places_of_items(&flags, &valid, places), |own| self.values.arrange(own)),
+            true => self.values.arrange(scatter),
+            false => Scatter::with(&places_of_items(&flags, &valid, places), |own| self.values.arrange(own)),
         };
         ArrangedColumn { valid, values }
     }
@@ -270,23 +273,23 @@ impl Values {
         Ok(())
     }
 
-    fn arrange(&mut self, mover: &mut Mover) -> ArrangedValues<'_> {
-        let mut arrange = |ints: &mut Ints| mover.arrange(std::mem::take(ints));
+    fn arrange(&mut self, scatter: &mut Scatter) -> ArrangedValues<'_> {
+        let mut arrange = |ints: &mut Ints| scatter.arrange(std::mem::take(ints));
         match self {
             Self::Bools(ints) => ArrangedValues::Ints { width: 1, lanes: vec![arrange(ints)] },
             Self::Floats(ints) => ArrangedValues::Floats(arrange(ints)),
             Self::Ints { width, lanes } => {
                 ArrangedValues::Ints { width: *width, lanes: lanes.iter_mut().map(arrange).collect() }
             }
-            Self::Strings(strings) => ArrangedValues::Strings(Box::new(strings.arrange(mover))),
+            Self::Strings(strings) => ArrangedValues::Strings(Box::new(strings.arrange(scatter))),
             Self::List { lengths, items } => {
                 let unarranged = std::mem::take(lengths);
-                let lengths = unarranged.arrange(mover.places);
-                let places = places_of_items(&unarranged, &lengths, mover.places);
-                let items = Box::new(Mover::with(&places, |own| items.arrange(own)));
+                let lengths = unarranged.arrange(scatter.places);
+                let places = places_of_items(&unarranged, &lengths, scatter.places);
+                let items = Box::new(Scatter::with(&places, |own| items.arrange(own)));
                 ArrangedValues::List { lengths, items }
             }
-            Self::Struct(columns) => ArrangedValues::Struct(arrange_all(columns, mover)),
+            Self::Struct(columns) => ArrangedValues::Struct(arrange_all(columns, scatter)),
         }
     }
 }

@@ -10,14 +10,14 @@ use overhand_sdk::arrow::array::{Array, AsArray, OffsetSizeTrait};
 use overhand_sdk::arrow::buffer::{Buffer, ScalarBuffer};
 use overhand_sdk::arrow::datatypes::DataType;
 
-use super::bundle::{Arranged, Mover};
 use super::cursor::write_varint;
-use super::dictionary::{Dictionary, MOST_ENTRIES, SHORT_ENTRY};
+use super::dictionary::{Dictionary, MAX_ENTRIES, SHORT_ENTRY};
 use super::ints::write_ints;
 use super::narrow::Ints;
 use super::prefetch::{AHEAD, prefetch};
-use super::text::{LEAST_FOR_TRAINING, TextCodec};
-use crate::plain::not_plain;
+use super::scatter::{Arranged, Scatter};
+use super::text::{MIN_FOR_TRAINING, TextCodec};
+use crate::normalize::not_normalized;
 
 /// A value up to this long is copied as this many bytes, which needs no branch on its length.
 const STRIDE: usize = 48;
@@ -67,7 +67,7 @@ impl Strings {
             DataType::LargeBinary => push!(offsets array.as_binary::<i64>()),
             DataType::Utf8View => push!(views array.as_string_view()),
             DataType::BinaryView => push!(views array.as_binary_view()),
-            other => return Err(not_plain(other)),
+            other => return Err(not_normalized(other)),
         }
         Ok(())
     }
@@ -119,7 +119,7 @@ impl Strings {
         values: impl ExactSizeIterator<Item = (&'a [u8], usize)>,
     ) -> Option<&mut Text> {
         if self.text.is_none() {
-            let most_entries = ((self.codes.len() + values.len()) / 4).clamp(256, MOST_ENTRIES);
+            let most_entries = ((self.codes.len() + values.len()) / 4).clamp(256, MAX_ENTRIES);
             if let Some(codes) = self.dictionary.encode(values, most_entries) {
                 self.codes.extend_above(0, codes.iter().map(|code| u32::from(*code)));
                 return None;
@@ -150,29 +150,29 @@ impl Strings {
         self.text.is_none().then(|| (0..self.dictionary.len()).map(|code| self.dictionary.entry(code)))
     }
 
-    /// The most that one value can weigh.
+    /// The most that one value can estimate_size.
     pub(super) fn heaviest(&self) -> usize {
         OFFSET_BYTES
             + self.dictionary.longest().max(self.text.as_ref().map_or(0, |text| text.lengths.largest()))
     }
 
     /// Moves the values out, each to its place.
-    pub(super) fn arrange(&mut self, mover: &mut Mover) -> ArrangedStrings<'_> {
+    pub(super) fn arrange(&mut self, scatter: &mut Scatter) -> ArrangedStrings<'_> {
         let (dictionary, codes) = (std::mem::take(&mut self.dictionary), std::mem::take(&mut self.codes));
         let Some(later) = self.text.take() else {
-            return ArrangedStrings::Codes(ArrangedCodes::new(dictionary, mover.arrange(codes)));
+            return ArrangedStrings::Codes(ArrangedCodes::new(dictionary, scatter.arrange(codes)));
         };
         let mut text = Text::decoded(&dictionary, &codes);
         text.append(later);
-        if text.bytes >= LEAST_FOR_TRAINING {
+        if text.bytes >= MIN_FOR_TRAINING {
             let trial = text.sample(1).concat();
             if !self.codec.as_mut().is_some_and(|codec| codec.still_suits(&trial)) {
                 self.codec = Some(TextCodec::train(text.sample(0), &trial));
             }
         }
         ArrangedStrings::Text(ArrangedText {
-            sources: text.scatter_sources(mover.places).into_iter(),
-            lengths: mover.arrange(text.lengths),
+            sources: text.scatter_sources(scatter.places).into_iter(),
+            lengths: scatter.arrange(text.lengths),
             chunks: text.chunks,
             codec: self.codec.get_or_insert_with(TextCodec::untrained),
             page_lengths: Vec::new(),
@@ -277,11 +277,11 @@ pub(super) enum ArrangedStrings<'a> {
 }
 
 impl ArrangedStrings<'_> {
-    /// What the next `count` values weigh, at most.
-    pub(super) fn weigh(&self, count: usize) -> usize {
+    /// What the next `count` values estimate_size, at most.
+    pub(super) fn estimate_size(&self, count: usize) -> usize {
         count * OFFSET_BYTES
             + match self {
-                Self::Codes(codes) => codes.weigh(count),
+                Self::Codes(codes) => codes.estimate_size(count),
                 Self::Text(text) => text.lengths.sum(count),
             }
     }
@@ -344,7 +344,7 @@ impl ArrangedCodes {
         Self { page_codes: vec![None; all.len()], dictionary, codes, all_entries }
     }
 
-    fn weigh(&self, count: usize) -> usize {
+    fn estimate_size(&self, count: usize) -> usize {
         if self.dictionary.longest() <= SHORT_ENTRY {
             return count * self.dictionary.longest();
         }

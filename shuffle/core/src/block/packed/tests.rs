@@ -12,7 +12,7 @@ use crate::block::{BLOCK_BYTES, Header, Layout};
 
 fn blocks_of(batch: &RecordBatch) -> Vec<(usize, Vec<u8>)> {
     let (mut stage, mut blocks) = (Stage::new(batch.schema_ref()).unwrap(), Vec::new());
-    crate::plain::slices(batch).for_each(|slice| stage.push(&slice.unwrap()).unwrap());
+    crate::normalize::slices(batch).for_each(|slice| stage.push(&slice.unwrap()).unwrap());
     let mut keep = |block: crate::block::Block| {
         blocks.push((block.rows, block.bytes[Header::LEN..].to_vec()));
         Ok(())

@@ -18,10 +18,10 @@ const ALPHABET: u8 = 3;
 /// An alphabet is several times as fast as the other codecs, so they must be this much smaller to win.
 const ALPHABET_ADVANTAGE: f64 = 0.7;
 /// LZ4 finds too little in less.
-const LEAST_FOR_LZ4: usize = 1024;
-const MOST_LZ4_GROWTH: usize = 255;
+const MIN_FOR_LZ4: usize = 1024;
+const MAX_LZ4_GROWTH: usize = 255;
 /// Choosing symbols takes about as long as coding this much.
-pub(super) const LEAST_FOR_TRAINING: usize = 512 << 10;
+pub(super) const MIN_FOR_TRAINING: usize = 512 << 10;
 
 /// Compresses one column's text with whatever pays on a sample of it.
 pub(super) struct TextCodec {
@@ -86,7 +86,7 @@ impl TextCodec {
                 encoder.compress(text, &mut self.compressed);
                 FSST
             }
-            None if self.lz4_pays && text.len() >= LEAST_FOR_LZ4 => {
+            None if self.lz4_pays && text.len() >= MIN_FOR_LZ4 => {
                 self.compressed = lz4_flex::block::compress(text);
                 LZ4
             }
@@ -128,7 +128,7 @@ pub(super) fn read_text(cursor: &mut Cursor, len: usize, out: &mut Vec<u8>) -> R
     let stored = cursor.take(size)?;
     match form {
         FSST => fsst::decompress(stored, len, out),
-        LZ4 if len <= size * MOST_LZ4_GROWTH => {
+        LZ4 if len <= size * MAX_LZ4_GROWTH => {
             let start = out.len();
             out.resize(start + len, 0);
             match lz4_flex::block::decompress_into(stored, &mut out[start..]) {

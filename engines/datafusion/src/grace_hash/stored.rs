@@ -1,4 +1,4 @@
-//! One input of an operator, shuffled into pieces, and which of them to take together.
+//! One input of an operator, shuffled into buckets, and which of them to take together.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use crate::error::to_engine;
 use crate::memory::{arrow_bytes, sliced};
 use crate::shuffle::Registered;
 
-/// As many as the bypass writer takes. A piece that is still too large is divided again.
-pub(super) const PIECES: u32 = 200;
+/// As many as the bypass writer takes. A bucket that is still too large is divided again.
+pub(super) const BUCKETS: u32 = 200;
 
 #[derive(Clone)]
 pub(super) struct Stored {
     shuffle: Arc<Registered>,
-    /// What it takes to hold each piece.
+    /// What it takes to hold each bucket.
     memory: Arc<[usize]>,
 }
 
@@ -34,31 +34,31 @@ impl Stored {
     ) -> Result<Self> {
         let mut bytes = 0;
         let status = shuffle.write(MapId(0), task, batches, |batch| bytes += arrow_bytes(batch)).await?;
-        let mut memory = vec![0; PIECES as usize];
-        for piece in status.partitions() {
-            // Stored bytes give away a piece whose rows are wider than the others.
+        let mut memory = vec![0; BUCKETS as usize];
+        for bucket in status.partitions() {
+            // Stored bytes give away a bucket whose rows are wider than the others.
             let share = f64::max(
-                piece.rows as f64 / status.rows() as f64,
-                piece.bytes as f64 / status.bytes() as f64,
+                bucket.rows as f64 / status.rows() as f64,
+                bucket.bytes as f64 / status.bytes() as f64,
             );
-            memory[piece.partition.0 as usize] =
-                operator.memory_for((bytes as f64 * share) as usize, piece.rows as usize);
+            memory[bucket.partition.0 as usize] =
+                operator.memory_for((bytes as f64 * share) as usize, bucket.rows as usize);
         }
         Ok(Self { shuffle, memory: memory.into() })
     }
 
-    pub(super) fn memory(&self, pieces: &Range<u32>) -> usize {
-        self.memory[pieces.start as usize..pieces.end as usize].iter().sum()
+    pub(super) fn memory(&self, buckets: &Range<u32>) -> usize {
+        self.memory[buckets.start as usize..buckets.end as usize].iter().sum()
     }
 
     pub(super) fn read(
         &self,
-        pieces: &Range<u32>,
+        buckets: &Range<u32>,
         task: &TaskContext,
         batch_rows: usize,
     ) -> Result<SendableRecordBatchStream> {
         let batches =
-            self.shuffle.clone().read(ReadRange::partitions(pieces.clone()), task).map_err(to_engine)?;
+            self.shuffle.clone().read(ReadRange::partitions(buckets.clone()), task).map_err(to_engine)?;
         let schema = self.shuffle.handle().output_schema();
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
             schema,
@@ -67,13 +67,13 @@ impl Stored {
     }
 }
 
-/// Runs of neighbouring pieces that take at most `budget`, or else single pieces.
+/// Runs of neighbouring buckets that take at most `budget`, or else single buckets.
 pub(super) fn runs_within(budget: usize, memory: impl Fn(&Range<u32>) -> usize) -> Vec<Range<u32>> {
     let mut runs: Vec<Range<u32>> = Vec::new();
-    for piece in 0..PIECES {
+    for bucket in 0..BUCKETS {
         match runs.last_mut() {
-            Some(run) if memory(&(run.start..piece + 1)) <= budget => run.end = piece + 1,
-            _ => runs.push(piece..piece + 1),
+            Some(run) if memory(&(run.start..bucket + 1)) <= budget => run.end = bucket + 1,
+            _ => runs.push(bucket..bucket + 1),
         }
     }
     runs

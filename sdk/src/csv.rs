@@ -1,29 +1,43 @@
-//! The tokenizer for any text, a byte at a time. It is the reference for the fast one.
+//! The tokenizer for any CSV, a byte at a time. Pipes and the connector share it, and it is the reference for
+//! the connector's fast one.
+#![allow(missing_docs)]
 
 use std::ops::Range;
 
-use super::dialect::Syntax;
-use crate::text::MAX_COLUMNS;
+/// The most columns that text may have.
+pub const MAX_COLUMNS: usize = 100_000;
+
+/// What tells fields and rows apart.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Syntax {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    pub comment: Option<u8>,
+    pub trims: bool,
+}
 
 /// The records of a block.
-pub(super) struct Records<'a> {
+pub struct Records<'a> {
     block: &'a [u8],
     is_last: bool,
+    is_one_line: bool,
     syntax: Syntax,
     /// The latest record's values, end to end.
     values: Vec<u8>,
     /// Where each value ends, and whether it was quoted or had an escape. Past the most columns, they are only counted.
     ends: Vec<(u32, bool)>,
-    pub(super) fields: usize,
-    pub(super) has_broken_quote: bool,
+    pub fields: usize,
+    pub has_broken_quote: bool,
     /// Where the next line starts.
-    pub(super) used: usize,
+    pub used: usize,
     /// The blank lines before the latest record, or before the end.
-    pub(super) blank_lines: usize,
+    pub blank_lines: usize,
 }
 
 /// The length of the line end that stands at `at`.
-pub(super) fn line_end_at(text: &[u8], at: usize) -> Option<usize> {
+#[inline]
+pub fn line_end_at(text: &[u8], at: usize) -> Option<usize> {
     match text.get(at..)? {
         [b'\r', b'\n', ..] => Some(2),
         [b'\r' | b'\n', ..] => Some(1),
@@ -33,13 +47,14 @@ pub(super) fn line_end_at(text: &[u8], at: usize) -> Option<usize> {
 
 impl<'a> Records<'a> {
     /// The last record needs no line end if `is_last`.
-    pub(super) fn new(block: &'a [u8], is_last: bool, syntax: Syntax) -> Self {
+    pub fn new(block: &'a [u8], is_last: bool, syntax: Syntax) -> Self {
         // An LF may follow a CR, and belong to the same line.
         let block = block.strip_suffix(b"\r").filter(|_| !is_last).unwrap_or(block);
         let (values, ends) = Default::default();
         Self {
             block,
             is_last,
+            is_one_line: false,
             syntax,
             values,
             ends,
@@ -51,35 +66,55 @@ impl<'a> Records<'a> {
     }
 
     /// Reads the next whole record, and returns its place without its line end.
-    pub(super) fn next(&mut self) -> Option<Range<usize>> {
+    #[allow(clippy::should_implement_trait, reason = "a record borrows from the tokenizer")]
+    pub fn next(&mut self) -> Option<Range<usize>> {
         self.blank_lines = 0;
         loop {
             let rest = &self.block[self.used..];
             if let Some(len) = line_end_at(rest, 0) {
                 (self.used, self.blank_lines) = (self.used + len, self.blank_lines + 1);
             } else if Some(*rest.first()?) == self.syntax.comment {
-                let end = memchr::memchr2(b'\r', b'\n', rest).or(self.is_last.then_some(rest.len()))?;
+                let end = rest
+                    .iter()
+                    .position(|byte| b"\r\n".contains(byte))
+                    .or(self.is_last.then_some(rest.len()))?;
                 self.used += end + line_end_at(rest, end).unwrap_or(0);
             } else {
                 break;
             }
         }
+        let (start, end) = (self.used, self.record());
+        self.used = end + line_end_at(self.block, end).or(self.is_last.then_some(0))?;
+        Some(start..end)
+    }
+
+    /// Reads all of `line` as one record, even if it is blank or has a stray CR.
+    pub fn of_line(line: &'a [u8], syntax: Syntax) -> Self {
+        let values = Vec::with_capacity(line.len());
+        let mut records = Self { is_one_line: true, values, ..Self::new(line, true, syntax) };
+        records.record();
+        records
+    }
+
+    /// Reads the fields of the next record, and returns where it ends.
+    fn record(&mut self) -> usize {
         self.values.clear();
         self.ends.clear();
         (self.fields, self.has_broken_quote) = (0, false);
-        let (start, mut end) = (self.used, self.field(self.used));
+        let mut end = self.field(self.used);
         while self.block.get(end) == Some(&self.syntax.delimiter) {
             end = self.field(end + 1);
         }
-        self.used = end + line_end_at(self.block, end).or(self.is_last.then_some(0))?;
-        Some(start..end)
+        end
     }
 
     /// Reads the field that starts at `at`, and returns where it ends.
     fn field(&mut self, mut at: usize) -> usize {
         let (block, Syntax { delimiter, quote, .. }) = (self.block, self.syntax);
-        let is_end =
-            |at: usize| block.get(at).is_none_or(|byte| *byte == delimiter || b"\r\n".contains(byte));
+        let has_lines = !self.is_one_line;
+        let is_end = |at: usize| {
+            block.get(at).is_none_or(|byte| *byte == delimiter || (has_lines && b"\r\n".contains(byte)))
+        };
         let opening = self.after_padding(at);
         let mut is_marked = quote.is_some() && block.get(opening).copied() == quote;
         if is_marked {
@@ -127,19 +162,20 @@ impl<'a> Records<'a> {
     }
 
     /// Each value of the latest record, and whether it is text whatever it looks like.
-    pub(super) fn values(&self) -> impl Iterator<Item = (&[u8], bool)> {
+    #[inline]
+    pub fn values(&self) -> impl Iterator<Item = (&[u8], bool)> {
         let starts = std::iter::once(0).chain(self.ends.iter().map(|(end, _)| *end));
         starts
             .zip(&self.ends)
             .map(|(start, (end, is_marked))| (&self.values[start as usize..*end as usize], *is_marked))
     }
 
-    pub(super) fn texts(&self) -> Vec<String> {
+    pub fn texts(&self) -> Vec<String> {
         self.values().map(|(value, _)| String::from_utf8_lossy(value).into_owned()).collect()
     }
 
     /// How many fields the latest record has, without the empty ones at its end.
-    pub(super) fn filled(&self) -> usize {
+    pub fn filled(&self) -> usize {
         let filled = self
             .values()
             .zip(1..)
@@ -150,7 +186,8 @@ impl<'a> Records<'a> {
 
 impl Syntax {
     /// Whether `byte` may stand outside a field's quotes.
-    pub(super) fn is_padding(self, byte: u8) -> bool {
+    #[inline]
+    pub fn is_padding(self, byte: u8) -> bool {
         self.trims && byte != self.delimiter && b" \t".contains(&byte)
     }
 }

@@ -7,32 +7,33 @@ use overhand_sdk::futures::FutureExt;
 use overhand_sdk::futures::future::BoxFuture;
 use overhand_sdk::{Error, Result};
 use overhand_shuffle_core::internal::lock;
-use overhand_shuffle_storage::internal::{Digest, Shape};
+use overhand_shuffle_storage::internal::{Digest, Partitioning};
 
 use super::{Function, Plan, Source, Step, Token};
 use crate::partitions::PlannedScan;
 
 /// Plans are walked by recursion.
-const MOST_DEPTH: usize = 500;
+const MAX_DEPTH: usize = 500;
 
 #[derive(Clone)]
-pub(crate) struct Facts {
+pub(crate) struct PlanProperties {
     /// Equal, within this process, for steps that give equal rows.
     pub(crate) identity: Digest,
-    /// Of the steps, and of the inputs' versions. Both hold across processes, unless it is `unknown` why not.
+    /// Of the steps, and of the inputs' versions. Another process gets the same digests, unless `unknown` is set.
     pub(crate) plan: Digest,
     pub(crate) inputs: Digest,
+    /// Why the rows cannot be recognised in another process, such as a closure among the steps.
     pub(crate) unknown: Option<String>,
-    pub(crate) shape: Shape,
+    pub(crate) partitioning: Partitioning,
     /// About how many bytes all rows take.
     pub(crate) bytes: Option<u64>,
     /// Set for a scan.
     pub(crate) scan: Option<Arc<PlannedScan>>,
 }
 
-/// Finds the facts of each step once.
+/// Finds the properties of each step once.
 pub(crate) struct Planner {
-    known: Mutex<HashMap<Token, Arc<Facts>>>,
+    known: Mutex<HashMap<Token, Arc<PlanProperties>>>,
     threads: usize,
 }
 
@@ -41,43 +42,47 @@ impl Planner {
         Self { known: Mutex::default(), threads }
     }
 
-    pub(crate) fn facts<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<Arc<Facts>>> {
+    pub(crate) fn properties<'a>(&'a self, plan: &'a Plan) -> BoxFuture<'a, Result<Arc<PlanProperties>>> {
         async move {
             if let Some(known) = lock(&self.known).get(&plan.token) {
                 return Ok(known.clone());
             }
-            if plan.depth > MOST_DEPTH {
-                return Err(Error::unsupported(format!("the plan is over {MOST_DEPTH} steps deep"))
+            if plan.depth > MAX_DEPTH {
+                return Err(Error::unsupported(format!("the plan is over {MAX_DEPTH} steps deep"))
                     .with_hint("cut its lineage with checkpoint or local_checkpoint"));
             }
-            let facts = match (plan.stored(), &plan.step) {
-                (Some((_, facts)), _) => facts,
+            let properties = match (plan.stored(), &plan.step) {
+                (Some((_, properties)), _) => properties,
                 (None, Step::Scan(source)) => Arc::new(of_scan(plan, source).await?),
                 (None, Step::Checkpoint(checkpoint)) => {
-                    let inner = self.facts(&checkpoint.plan()).await?;
-                    Arc::new(Facts { identity: Digest::of(plan.token), scan: None, ..Facts::clone(&inner) })
+                    let inner = self.properties(&checkpoint.plan()).await?;
+                    Arc::new(PlanProperties {
+                        identity: Digest::of(plan.token),
+                        scan: None,
+                        ..PlanProperties::clone(&inner)
+                    })
                 }
                 (None, _) => Arc::new(of_step(plan, &self.of_inputs(plan).await?, self.threads)?),
             };
-            Ok(lock(&self.known).entry(plan.token).or_insert(facts).clone())
+            Ok(lock(&self.known).entry(plan.token).or_insert(properties).clone())
         }
         .boxed()
     }
 
-    pub(crate) async fn of_inputs(&self, plan: &Plan) -> Result<Vec<Arc<Facts>>> {
+    pub(crate) async fn of_inputs(&self, plan: &Plan) -> Result<Vec<Arc<PlanProperties>>> {
         let mut all = Vec::new();
         for input in &plan.inputs {
-            all.push(self.facts(input).await?);
+            all.push(self.properties(input).await?);
         }
         Ok(all)
     }
 
     pub(crate) fn scans(&self) -> Vec<Arc<PlannedScan>> {
-        lock(&self.known).values().filter_map(|facts| facts.scan.clone()).collect()
+        lock(&self.known).values().filter_map(|properties| properties.scan.clone()).collect()
     }
 }
 
-async fn of_scan(plan: &Plan, source: &Source) -> Result<Facts> {
+async fn of_scan(plan: &Plan, source: &Source) -> Result<PlanProperties> {
     let planned = source.planned().await?;
     let version = planned.plan.version.as_ref();
     let steps = Digest::of(("scan", source.request.identity()?, &*plan.schema));
@@ -87,12 +92,12 @@ async fn of_scan(plan: &Plan, source: &Source) -> Result<Facts> {
     let inputs = version
         .map_or_else(|| Digest::of(source.token), |version| Digest::of((table, version, planned.splits)));
     let read = opening.map_or_else(|| Digest::of(source.token), |opening| opening.whole);
-    Ok(Facts {
+    Ok(PlanProperties {
         identity: Digest::of((steps, inputs, read)),
         plan: steps,
         inputs,
         unknown: version.is_none().then(|| format!("{} has no version to compare", source.name)),
-        shape: Shape::of_scan(&planned.plan),
+        partitioning: Partitioning::of_scan(&planned.plan),
         bytes: planned.plan.statistics.bytes.value().copied(),
         scan: Some(planned),
     })
@@ -116,8 +121,9 @@ fn step_identity(step: &Step) -> Result<Digest> {
     })
 }
 
-fn of_step(plan: &Plan, inputs: &[Arc<Facts>], threads: usize) -> Result<Facts> {
-    let each = |digest: fn(&Facts) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
+fn of_step(plan: &Plan, inputs: &[Arc<PlanProperties>], threads: usize) -> Result<PlanProperties> {
+    let each =
+        |digest: fn(&PlanProperties) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
     let unknown = match &plan.step {
         Step::Map(Function { version: None, .. }) => Some("a map function has no version to compare"),
         Step::Exchange(exchange) if exchange.own_code.is_some() => {
@@ -127,18 +133,18 @@ fn of_step(plan: &Plan, inputs: &[Arc<Facts>], threads: usize) -> Result<Facts> 
     };
     // These see whole partitions, which are cut by the number of threads unless they are counted.
     let sees_cuts = matches!(plan.step, Step::Pipe(_) | Step::Map(Function { sees_order: true, .. }));
-    let threads = (sees_cuts && inputs[0].shape.count.is_none()).then_some(threads);
+    let threads = (sees_cuts && inputs[0].partitioning.count.is_none()).then_some(threads);
     let step = Digest::of((step_identity(&plan.step)?, &*plan.schema, threads));
     // Two functions may share a version, and a stored result must be read from where it is stored.
     let own = matches!(plan.step, Step::Map(_) | Step::Pipe(_) | Step::Persist(_)).then_some(plan.token);
     let scripts = if let Step::Pipe(pipe) = &plan.step { Some(pipe.file_versions()) } else { None };
     let bytes = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.bytes?)));
-    Ok(Facts {
-        identity: Digest::of((step, own, each(|facts| facts.identity))),
-        plan: Digest::of((step, each(|facts| facts.plan))),
-        inputs: Digest::of((scripts, each(|facts| facts.inputs))),
+    Ok(PlanProperties {
+        identity: Digest::of((step, own, each(|properties| properties.identity))),
+        plan: Digest::of((step, each(|properties| properties.plan))),
+        inputs: Digest::of((scripts, each(|properties| properties.inputs))),
         unknown: inputs.iter().find_map(|input| input.unknown.clone()).or(unknown.map(str::to_owned)),
-        shape: shape_after(plan, inputs[0].shape.clone()),
+        partitioning: partitioning_after(plan, inputs[0].partitioning.clone()),
         bytes: match &plan.step {
             Step::Limit(_) => None,
             Step::Exchange(exchange) if exchange.aggregation.is_some() => None,
@@ -148,7 +154,7 @@ fn of_step(plan: &Plan, inputs: &[Arc<Facts>], threads: usize) -> Result<Facts> 
     })
 }
 
-fn shape_after(plan: &Plan, input: Shape) -> Shape {
+fn partitioning_after(plan: &Plan, input: Partitioning) -> Partitioning {
     match &plan.step {
         Step::Select(columns) => input.renamed(|name| columns.iter().find(|kept| *kept == name).cloned()),
         Step::Convert => input.renamed(|name| {
@@ -157,11 +163,11 @@ fn shape_after(plan: &Plan, input: Shape) -> Shape {
             // Spark hashes all kinds of string alike, but not all widths of number.
             (before == after.data_type() || before.is_string()).then(|| after.name().clone())
         }),
-        Step::Map(_) | Step::Pipe(_) => Shape { count: input.count, ..Shape::default() },
-        Step::Limit(_) if input.is_sorted => Shape { keys: Vec::new(), count: None, ..input },
-        Step::Exchange(exchange) => exchange.shape_after(&input),
-        Step::Join(join) => Shape { count: join.partitions, ..Shape::default() },
-        Step::Limit(_) | Step::Union => Shape::default(),
+        Step::Map(_) | Step::Pipe(_) => Partitioning { count: input.count, ..Partitioning::default() },
+        Step::Limit(_) if input.is_sorted => Partitioning { keys: Vec::new(), count: None, ..input },
+        Step::Exchange(exchange) => exchange.partitioning_after(&input),
+        Step::Join(join) => Partitioning { count: join.partitions, ..Partitioning::default() },
+        Step::Limit(_) | Step::Union => Partitioning::default(),
         Step::Scan(_) | Step::Filter(_) | Step::Persist(_) | Step::Checkpoint(_) => input,
     }
 }

@@ -7,7 +7,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct TableAddress {
     pub(super) locations: Vec<String>,
     pub(super) format: String,
     options: Vec<(String, String)>,
@@ -19,7 +19,7 @@ fn refused(what: String) -> Error {
     )
 }
 
-impl Place {
+impl TableAddress {
     pub(super) fn new<'a>(
         source: &dyn DataSource,
         locations: impl Iterator<Item = &'a Location>,

@@ -1,8 +1,8 @@
-//! Hash joins and aggregations that are larger than memory: many pieces, one at a time.
+//! Grace hash joins and aggregations, for those that are larger than memory: many buckets, one at a time.
 //!
 //! Each partition first holds the operator's first input, as the operator itself would. If that
-//! outgrows its share of the pool, all inputs are shuffled into pieces by key, and a copy of the
-//! operator runs over each run of pieces that fits. No estimate is needed, so none can be wrong.
+//! outgrows its share of the pool, all inputs are shuffled into buckets by key, and a copy of the
+//! operator runs over each run of buckets that fits. No estimate is needed, so none can be wrong.
 
 mod operator;
 mod stored;
@@ -31,7 +31,7 @@ use work::{Collected, Work};
 
 /// Stands in for a hash join or an aggregation. Under an unlimited pool it only runs that.
 #[derive(Debug)]
-pub struct PiecewiseExec {
+pub struct GraceHashExec {
     operator: Operator,
     shuffles: Shuffles,
     /// The build side of a join whose partitions all use the same one.
@@ -39,8 +39,8 @@ pub struct PiecewiseExec {
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl PiecewiseExec {
-    /// `node`, able to work in pieces if it is an operator that can.
+impl GraceHashExec {
+    /// `node`, able to work in buckets if it is an operator that can.
     pub fn around(node: Arc<dyn ExecutionPlan>, shuffles: &Shuffles) -> Transformed<Arc<dyn ExecutionPlan>> {
         let Some(operator) = Operator::of(&node) else { return Transformed::no(node) };
         let (shuffles, metrics) = (shuffles.clone(), ExecutionPlanMetricsSet::new());
@@ -52,13 +52,13 @@ impl PiecewiseExec {
     }
 }
 
-impl DisplayAs for PiecewiseExec {
+impl DisplayAs for GraceHashExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         self.inner().fmt_as(format, f)
     }
 }
 
-impl ExecutionPlan for PiecewiseExec {
+impl ExecutionPlan for GraceHashExec {
     fn name(&self) -> &str {
         self.inner().name()
     }

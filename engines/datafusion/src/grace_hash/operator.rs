@@ -44,7 +44,7 @@ pub fn emits_build_rows_last(join: JoinType) -> bool {
 }
 
 impl Operator {
-    /// Pieces keep no order, and each key is computed twice.
+    /// Buckets keep no order, and each key is computed twice.
     pub(super) fn of(plan: &Plan) -> Option<Self> {
         let is_ordered =
             plan.output_ordering().is_some() || plan.required_input_ordering().iter().any(Option::is_some);

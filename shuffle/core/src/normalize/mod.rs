@@ -1,7 +1,7 @@
-//! The general path: every Arrow type is rewritten to a few plain ones on the way in, and restored
+//! The general path: every Arrow type is rewritten to a few simple ones on the way in, and restored
 //! on the way out. Hashing, sorting, grouping and packing then know only these:
 //!
-//! | type | plain form |
+//! | type | normalized form |
 //! | --- | --- |
 //! | null, boolean, primitives, strings, binaries, lists, structs | itself |
 //! | dictionary, run-end encoded | its values |
@@ -10,8 +10,8 @@
 //! | union | a struct of the type id and one column for each variant |
 //! | struct with no fields | a struct of one null column |
 
-mod lower;
-mod raise;
+mod arrays;
+mod restore;
 
 use std::sync::Arc;
 
@@ -23,26 +23,23 @@ use overhand_sdk::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, 
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{BatchStream, Error, Result};
 
-pub(crate) use lower::{lower, lower_batch};
-pub use overhand_sdk::size::BATCH_BYTES;
-pub use overhand_sdk::size::BATCH_ROWS;
-pub use overhand_sdk::size::batch_size;
-pub use overhand_sdk::size::row_sizes;
+pub(crate) use arrays::{normalize, normalize_batch};
 pub(crate) use overhand_sdk::size::slices;
+pub use overhand_sdk::size::{BATCH_BYTES, BATCH_ROWS, batch_size, row_sizes};
 pub use overhand_sdk::types::describe_columns;
-pub(crate) use raise::raise_batch;
+pub(crate) use restore::restore_batch;
 
-const MOST_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 
-/// The plain form of `schema`. It is `schema` itself where nothing needs rewriting.
-pub fn plain_schema(schema: &SchemaRef) -> Result<SchemaRef> {
+/// The normalized form of `schema`. It is `schema` itself where nothing needs rewriting.
+pub fn normalized_schema(schema: &SchemaRef) -> Result<SchemaRef> {
     for field in schema.fields() {
-        if is_deeper_than(field.data_type(), MOST_DEPTH) {
-            let message = format!("column `{}` nests over {MOST_DEPTH} levels deep", field.name());
+        if is_deeper_than(field.data_type(), MAX_DEPTH) {
+            let message = format!("column `{}` nests over {MAX_DEPTH} levels deep", field.name());
             return Err(Error::unsupported(message).with_hint("flatten it, or leave it out"));
         }
     }
-    let fields: Fields = schema.fields().iter().map(plain_field).collect();
+    let fields: Fields = schema.fields().iter().map(normalized_field).collect();
     Ok(match fields == *schema.fields() {
         true => schema.clone(),
         false => Arc::new(Schema::new(fields)),
@@ -64,52 +61,55 @@ fn is_deeper_than(data_type: &DataType, levels: usize) -> bool {
     }
 }
 
-fn plain_type(data_type: &DataType) -> DataType {
+fn normalized_type(data_type: &DataType) -> DataType {
     use DataType as T;
     match data_type {
-        T::Dictionary(_, values) => plain_type(values),
-        T::RunEndEncoded(_, values) => plain_type(values.data_type()),
+        T::Dictionary(_, values) => normalized_type(values),
+        T::RunEndEncoded(_, values) => normalized_type(values.data_type()),
         T::FixedSizeBinary(_) => T::Binary,
-        T::List(item) | T::Map(item, _) => T::List(plain_field(item)),
-        T::LargeList(item) => T::LargeList(plain_field(item)),
+        T::List(item) | T::Map(item, _) => T::List(normalized_field(item)),
+        T::LargeList(item) => T::LargeList(normalized_field(item)),
         // A null fixed-size list may hide nulls in items that allow none.
         T::FixedSizeList(item, _) | T::ListView(item) | T::LargeListView(item) => {
-            T::List(nullable_plain_field(item))
+            T::List(nullable_normalized_field(item))
         }
         T::Struct(fields) if fields.is_empty() => {
             T::Struct(vec![Field::new("nothing", T::Null, true)].into())
         }
-        T::Struct(fields) => T::Struct(fields.iter().map(plain_field).collect()),
+        T::Struct(fields) => T::Struct(fields.iter().map(normalized_field).collect()),
         T::Union(variants, _) => {
             let type_id = Arc::new(Field::new("type_id", T::Int8, true));
-            let variants = variants.iter().map(|(_, field)| nullable_plain_field(field));
+            let variants = variants.iter().map(|(_, field)| nullable_normalized_field(field));
             T::Struct(std::iter::once(type_id).chain(variants).collect())
         }
-        plain => plain.clone(),
+        normalized => normalized.clone(),
     }
 }
 
 /// An encoded column can hold nulls in its values that its field does not declare.
-fn plain_field(field: &FieldRef) -> FieldRef {
-    match plain_type(field.data_type()) == *field.data_type() {
+fn normalized_field(field: &FieldRef) -> FieldRef {
+    match normalized_type(field.data_type()) == *field.data_type() {
         true => field.clone(),
-        false => nullable_plain_field(field),
+        false => nullable_normalized_field(field),
     }
 }
 
-fn nullable_plain_field(field: &FieldRef) -> FieldRef {
-    Arc::new(Field::new(field.name(), plain_type(field.data_type()), true))
+fn nullable_normalized_field(field: &FieldRef) -> FieldRef {
+    Arc::new(Field::new(field.name(), normalized_type(field.data_type()), true))
 }
 
-/// `batches` in their plain form, and in slices of a bounded size.
-pub fn lowered(batches: BatchStream, plain: SchemaRef) -> BatchStream {
+/// `batches` in their normalized form, and in slices of a bounded size.
+pub fn normalize_all(batches: BatchStream, normalized: SchemaRef) -> BatchStream {
     let sliced = batches.map_ok(|batch| stream::iter(slices(&batch))).try_flatten();
-    sliced.map(move |slice| lower_batch(&slice?, &plain)).boxed()
+    sliced.map(move |slice| normalize_batch(&slice?, &normalized)).boxed()
 }
 
-/// Plain batches, with `schema` again.
-pub fn raised(plain: BatchStream, schema: SchemaRef) -> BatchStream {
-    plain.map_ok(move |plain| stream::iter(raise_batch(plain, &schema))).try_flatten().boxed()
+/// Normalized batches, with `schema` again.
+pub fn restore_all(normalized: BatchStream, schema: SchemaRef) -> BatchStream {
+    normalized
+        .map_ok(move |normalized| stream::iter(restore_batch(normalized, &schema)))
+        .try_flatten()
+        .boxed()
 }
 
 /// A batch that keeps its row count even with no columns.
@@ -132,7 +132,7 @@ pub(crate) fn primitive_array(
     }
     downcast_primitive! {
         data_type => (build),
-        other => Err(not_plain(other)),
+        other => Err(not_normalized(other)),
     }
 }
 
@@ -140,10 +140,10 @@ pub(crate) fn primitive_array(
 pub(crate) fn primitive_bytes(array: &dyn overhand_sdk::arrow::array::Array) -> Result<&[u8]> {
     overhand_sdk::arrow::array::downcast_primitive_array!(
         array => Ok(array.values().inner().as_slice()),
-        other => Err(not_plain(other))
+        other => Err(not_normalized(other))
     )
 }
 
-pub(crate) fn not_plain(data_type: &DataType) -> Error {
+pub(crate) fn not_normalized(data_type: &DataType) -> Error {
     Error::unsupported(format!("{data_type} is not a valid Arrow type here"))
 }

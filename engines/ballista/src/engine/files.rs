@@ -14,8 +14,7 @@ use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricB
 use datafusion::prelude::SessionConfig;
 use overhand_datafusion::internal::from_engine;
 use overhand_sdk::bytes::Bytes;
-use overhand_sdk::{Error, Result, async_trait};
-use overhand_shuffle::{MapId, PartitionId, ShuffleBlockResolver, ShuffleHandle};
+use overhand_sdk::{Error, Result};
 
 use super::{Node, extent};
 
@@ -25,7 +24,7 @@ const ENTRY_LEN: u64 = 8;
 /// How one partition of a reader gets at files.
 #[derive(Debug)]
 pub(super) struct Files {
-    pub(super) node: Arc<Node>,
+    node: Arc<Node>,
     grpc: GrpcClientConfig,
     always_remote: bool,
     local_bytes: Count,
@@ -55,7 +54,7 @@ impl Files {
         self.always_remote || location.executor_meta.id != self.node.executor_id
     }
 
-    async fn read(
+    pub(super) async fn read(
         &self,
         location: &PartitionLocation,
         kind: ShuffleFileKind,
@@ -74,36 +73,19 @@ impl Files {
         let read = File::open(&path).and_then(|file| file.read_exact_at(&mut buffer, bytes.start));
         read.map(|()| buffer.into()).map_err(|error| Error::from(error).at(path.display()))
     }
-}
 
-/// Some blocks, which a shuffle reader sees as one for each map.
-#[derive(Debug)]
-pub(super) struct Blocks {
-    pub(super) files: Arc<Files>,
-    pub(super) locations: Vec<PartitionLocation>,
-}
-
-#[async_trait]
-impl ShuffleBlockResolver for Blocks {
-    async fn locate(&self, _: &ShuffleHandle, map: MapId, _: Range<PartitionId>) -> Result<Range<u64>> {
-        let location = &self.locations[map.0 as usize];
+    /// The bytes of its data file that hold the block at `location`.
+    pub(super) async fn locate(&self, location: &PartitionLocation) -> Result<Range<u64>> {
         let told = extent::unpack(Into::<PartitionStats>::into(location.partition_stats).num_batches);
-        if let Some(bytes) = told.filter(|_| self.files.is_remote(location)) {
+        if let Some(bytes) = told.filter(|_| self.is_remote(location)) {
             return Ok(bytes);
         }
         let first = location.partition_id.partition_id as u64 * ENTRY_LEN;
-        match self
-            .files
-            .read(location, ShuffleFileKind::Index, first..first + 2 * ENTRY_LEN)
-            .await?
-            .as_chunks()
-        {
-            ([start, end], []) => Ok(u64::from_be_bytes(*start)..u64::from_be_bytes(*end)),
-            _ => Err(Error::invalid_data("its index is too short")),
-        }
-    }
-
-    async fn fetch(&self, _: &ShuffleHandle, map: MapId, bytes: Range<u64>) -> Result<Bytes> {
-        self.files.read(&self.locations[map.0 as usize], ShuffleFileKind::Data, bytes).await
+        let entries = self.read(location, ShuffleFileKind::Index, first..first + 2 * ENTRY_LEN).await?;
+        let bytes = match entries.as_chunks() {
+            ([start, end], []) => u64::from_be_bytes(*start)..u64::from_be_bytes(*end),
+            _ => return Err(Error::invalid_data("its index is too short")),
+        };
+        if bytes.is_empty() { Err(Error::invalid_data("its index gives it no bytes")) } else { Ok(bytes) }
     }
 }

@@ -1,4 +1,4 @@
-//! From a plain array back to the type that it stands for.
+//! From a normalized array back to the type that it stands for.
 
 use std::sync::Arc;
 
@@ -14,33 +14,34 @@ use overhand_sdk::arrow::datatypes::{DataType, FieldRef, Int8Type, SchemaRef, Un
 use overhand_sdk::arrow::row::{RowConverter, Rows, SortField};
 use overhand_sdk::{Error, ErrorKind, Result};
 
-use super::{BATCH_BYTES, batch_of, not_plain};
+use super::{BATCH_BYTES, batch_of, not_normalized};
 
-/// The rows of a plain batch, with `schema`, a few megabytes at a time: a null of a fixed size takes
-/// no room until it is raised.
-pub(crate) fn raise_batch(
-    plain: RecordBatch,
+/// The rows of a normalized batch, with `schema`, a few megabytes at a time: a null of a fixed size takes
+/// no room until it is restored.
+pub(crate) fn restore_batch(
+    normalized: RecordBatch,
     schema: &SchemaRef,
 ) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
     let mut pending = Vec::new();
-    if Arc::ptr_eq(plain.schema_ref(), schema) {
-        pending.push(plain);
+    if Arc::ptr_eq(normalized.schema_ref(), schema) {
+        pending.push(normalized);
     } else {
         let widths = schema.fields().iter().map(|field| fixed_width(field.data_type()));
         let step = (BATCH_BYTES / widths.fold(1, usize::saturating_add)).max(1);
-        let starts = (0..plain.num_rows()).step_by(step).rev();
-        pending.extend(starts.map(|start| plain.slice(start, step.min(plain.num_rows() - start))));
+        let starts = (0..normalized.num_rows()).step_by(step).rev();
+        pending.extend(starts.map(|start| normalized.slice(start, step.min(normalized.num_rows() - start))));
     }
     let schema = schema.clone();
     std::iter::from_fn(move || {
         loop {
-            let plain = pending.pop()?;
-            match (raise_columns(&plain, &schema), plain.num_rows()) {
+            let normalized = pending.pop()?;
+            match (restore_columns(&normalized, &schema), normalized.num_rows()) {
                 // A dictionary's keys or a column's run ends could not count them all.
                 (Err(error), rows @ 2..) if error.kind() == ErrorKind::Overflow => {
-                    pending.extend([plain.slice(rows / 2, rows - rows / 2), plain.slice(0, rows / 2)]);
+                    pending
+                        .extend([normalized.slice(rows / 2, rows - rows / 2), normalized.slice(0, rows / 2)]);
                 }
-                (raised, _) => return Some(raised),
+                (restored, _) => return Some(restored),
             }
         }
     })
@@ -57,80 +58,83 @@ fn fixed_width(data_type: &DataType) -> usize {
     }
 }
 
-fn raise_columns(plain: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    if Arc::ptr_eq(plain.schema_ref(), schema) {
-        return Ok(plain.clone());
+fn restore_columns(normalized: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    if Arc::ptr_eq(normalized.schema_ref(), schema) {
+        return Ok(normalized.clone());
     }
     let column = |(column, field): (&ArrayRef, &FieldRef)| match field.data_type() {
         // Such a column can still have a null among its values.
         whole @ DataType::Dictionary(keys, values) if !field.is_nullable() => {
-            raise_dictionary(column, None, whole, keys, values)
+            restore_dictionary(column, None, whole, keys, values)
         }
-        other => raise(column, other),
+        other => restore(column, other),
     };
-    let columns = plain.columns().iter().zip(schema.fields()).map(column);
-    batch_of(schema, columns.collect::<Result<_>>()?, plain.num_rows())
+    let columns = normalized.columns().iter().zip(schema.fields()).map(column);
+    batch_of(schema, columns.collect::<Result<_>>()?, normalized.num_rows())
 }
 
-fn raise(plain: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+fn restore(normalized: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     use DataType as T;
-    if plain.data_type() == data_type {
-        return Ok(plain.clone());
+    if normalized.data_type() == data_type {
+        return Ok(normalized.clone());
     }
-    let nulls = plain.nulls().cloned();
+    let nulls = normalized.nulls().cloned();
     Ok(match data_type {
         T::Dictionary(keys, values) => {
-            raise_dictionary(plain, plain.logical_nulls(), data_type, keys, values)?
+            restore_dictionary(normalized, normalized.logical_nulls(), data_type, keys, values)?
         }
-        T::RunEndEncoded(ends, values) => raise_runs(plain, data_type, ends, values)?,
+        T::RunEndEncoded(ends, values) => restore_runs(normalized, data_type, ends, values)?,
         T::FixedSizeBinary(size) => {
-            let values = plain.as_binary::<i32>().iter();
+            let values = normalized.as_binary::<i32>().iter();
             Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(values, *size)?)
         }
         T::List(item) => {
-            let (offsets, items) = raise_items::<i32>(plain, item)?;
+            let (offsets, items) = restore_items::<i32>(normalized, item)?;
             Arc::new(GenericListArray::try_new(item.clone(), offsets, items, nulls)?)
         }
         T::LargeList(item) => {
-            let (offsets, items) = raise_items::<i64>(plain, item)?;
+            let (offsets, items) = restore_items::<i64>(normalized, item)?;
             Arc::new(GenericListArray::try_new(item.clone(), offsets, items, nulls)?)
         }
         T::Map(entry, sorted) => {
-            let (offsets, entries) = raise_items::<i32>(plain, entry)?;
+            let (offsets, entries) = restore_items::<i32>(normalized, entry)?;
             let entries = entries.as_struct().clone();
             Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, *sorted)?)
         }
-        T::ListView(item) => raise_list_view::<i32>(plain, item)?,
-        T::LargeListView(item) => raise_list_view::<i64>(plain, item)?,
-        T::FixedSizeList(item, size) => raise_fixed_list(plain.as_list(), item, *size)?,
+        T::ListView(item) => restore_list_view::<i32>(normalized, item)?,
+        T::LargeListView(item) => restore_list_view::<i64>(normalized, item)?,
+        T::FixedSizeList(item, size) => restore_fixed_list(normalized.as_list(), item, *size)?,
         T::Struct(fields) => {
-            let pairs = plain.as_struct().columns().iter().zip(fields);
-            let columns = pairs.map(|(column, field)| raise(column, field.data_type()));
+            let pairs = normalized.as_struct().columns().iter().zip(fields);
+            let columns = pairs.map(|(column, field)| restore(column, field.data_type()));
             let columns = columns.collect::<Result<_>>()?;
-            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, plain.len())?)
+            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, normalized.len())?)
         }
-        T::Union(variants, mode) => raise_union(plain.as_struct(), variants, *mode)?,
-        other => return Err(not_plain(other)),
+        T::Union(variants, mode) => restore_union(normalized.as_struct(), variants, *mode)?,
+        other => return Err(not_normalized(other)),
     })
 }
 
-fn raise_items<O: OffsetSizeTrait>(plain: &ArrayRef, item: &FieldRef) -> Result<(OffsetBuffer<O>, ArrayRef)> {
-    let list = plain.as_list::<O>();
+fn restore_items<O: OffsetSizeTrait>(
+    normalized: &ArrayRef,
+    item: &FieldRef,
+) -> Result<(OffsetBuffer<O>, ArrayRef)> {
+    let list = normalized.as_list::<O>();
     let offsets = list.offsets();
     let (first, last) = (offsets[0].as_usize(), offsets[list.len()].as_usize());
-    let items = raise(&list.values().slice(first, last - first), item.data_type())?;
+    let items = restore(&list.values().slice(first, last - first), item.data_type())?;
     Ok((OffsetBuffer::from_lengths(offsets.lengths()), items))
 }
 
-fn raise_list_view<O: OffsetSizeTrait>(plain: &ArrayRef, item: &FieldRef) -> Result<ArrayRef> {
-    let (offsets, items) = raise_items::<i32>(plain, item)?;
-    let starts = offsets[..plain.len()].iter().map(|start| O::usize_as(*start as usize)).collect();
+fn restore_list_view<O: OffsetSizeTrait>(normalized: &ArrayRef, item: &FieldRef) -> Result<ArrayRef> {
+    let (offsets, items) = restore_items::<i32>(normalized, item)?;
+    let starts = offsets[..normalized.len()].iter().map(|start| O::usize_as(*start as usize)).collect();
     let sizes = offsets.lengths().map(O::usize_as).collect();
-    let nulls = plain.nulls().cloned();
+    let nulls = normalized.nulls().cloned();
     Ok(Arc::new(GenericListViewArray::<O>::try_new(item.clone(), starts, sizes, items, nulls)?))
 }
 
-fn raise_fixed_list(list: &ListArray, item: &FieldRef, size: i32) -> Result<ArrayRef> {
+fn restore_fixed_list(list: &ListArray, item: &FieldRef, size: i32) -> Result<ArrayRef> {
     let mut positions = Vec::new();
     for (row, length) in list.offsets().lengths().enumerate() {
         if list.is_valid(row) && length != size as usize {
@@ -139,40 +143,40 @@ fn raise_fixed_list(list: &ListArray, item: &FieldRef, size: i32) -> Result<Arra
         let start = list.offsets()[row] as u32;
         positions.extend((0..size as u32).map(|at| list.is_valid(row).then_some(start + at)));
     }
-    let items = raise(&take(list.values(), &UInt32Array::from(positions), None)?, item.data_type())?;
+    let items = restore(&take(list.values(), &UInt32Array::from(positions), None)?, item.data_type())?;
     let nulls = list.nulls().cloned();
     Ok(Arc::new(FixedSizeListArray::try_new_with_length(item.clone(), size, items, nulls, list.len())?))
 }
 
-fn raise_union(plain: &StructArray, variants: &UnionFields, mode: UnionMode) -> Result<ArrayRef> {
+fn restore_union(normalized: &StructArray, variants: &UnionFields, mode: UnionMode) -> Result<ArrayRef> {
     // A union has no nulls of its own: under a null parent, any variant will do.
     let filler = variants.iter().next().map_or(0, |(id, _)| id);
-    let stored_ids = plain.column(0).as_primitive::<Int8Type>().iter().enumerate();
+    let stored_ids = normalized.column(0).as_primitive::<Int8Type>().iter().enumerate();
     let ids: Vec<i8> =
-        stored_ids.map(|(row, id)| id.filter(|_| plain.is_valid(row)).unwrap_or(filler)).collect();
+        stored_ids.map(|(row, id)| id.filter(|_| normalized.is_valid(row)).unwrap_or(filler)).collect();
     let mut offsets = vec![0; ids.len()];
     let mut children = Vec::new();
-    for ((id, field), column) in variants.iter().zip(&plain.columns()[1..]) {
+    for ((id, field), column) in variants.iter().zip(&normalized.columns()[1..]) {
         let rows: Vec<u32> = (0..ids.len() as u32).filter(|row| ids[*row as usize] == id).collect();
         rows.iter().zip(0..).for_each(|(row, offset)| offsets[*row as usize] = offset);
         let column = match mode {
             UnionMode::Sparse => column.clone(),
             UnionMode::Dense => take(column, &UInt32Array::from(rows), None)?,
         };
-        children.push(raise(&column, field.data_type())?);
+        children.push(restore(&column, field.data_type())?);
     }
     let offsets = (mode == UnionMode::Dense).then(|| offsets.into());
     Ok(Arc::new(UnionArray::try_new(variants.clone(), ids.into(), offsets, children)?))
 }
 
-fn raise_dictionary(
-    plain: &ArrayRef,
+fn restore_dictionary(
+    normalized: &ArrayRef,
     nulls: Option<NullBuffer>,
     data_type: &DataType,
     key_type: &DataType,
     value_type: &DataType,
 ) -> Result<ArrayRef> {
-    let rows = as_bytes(plain)?;
+    let rows = as_bytes(normalized)?;
     let mut key_of: HashMap<&[u8], u32> = HashMap::default();
     let mut first_rows = Vec::new();
     let keys = rows.iter().enumerate().map(|(at, row)| {
@@ -185,30 +189,30 @@ fn raise_dictionary(
         })
     });
     let keys = narrowed(keys.collect(), nulls.clone(), key_type)?;
-    let values = raise(&take(plain, &UInt32Array::from(first_rows), None)?, value_type)?;
+    let values = restore(&take(normalized, &UInt32Array::from(first_rows), None)?, value_type)?;
     let array = keys.into_builder().data_type(data_type.clone()).child_data(vec![values.to_data()]);
     Ok(make_array(array.build()?))
 }
 
-fn raise_runs(
-    plain: &ArrayRef,
+fn restore_runs(
+    normalized: &ArrayRef,
     data_type: &DataType,
     ends: &FieldRef,
     values: &FieldRef,
 ) -> Result<ArrayRef> {
-    let rows = as_bytes(plain)?;
-    let is_last_of_run = |at: &usize| at + 1 == plain.len() || rows.row(*at) != rows.row(at + 1);
-    let last_rows: Vec<u32> = (0..plain.len()).filter(is_last_of_run).map(|at| at as u32).collect();
+    let rows = as_bytes(normalized)?;
+    let is_last_of_run = |at: &usize| at + 1 == normalized.len() || rows.row(*at) != rows.row(at + 1);
+    let last_rows: Vec<u32> = (0..normalized.len()).filter(is_last_of_run).map(|at| at as u32).collect();
     let run_ends = narrowed(last_rows.iter().map(|at| at + 1).collect(), None, ends.data_type())?;
-    let values = raise(&take(plain, &UInt32Array::from(last_rows), None)?, values.data_type())?;
-    let array = ArrayData::builder(data_type.clone()).len(plain.len());
+    let values = restore(&take(normalized, &UInt32Array::from(last_rows), None)?, values.data_type())?;
+    let array = ArrayData::builder(data_type.clone()).len(normalized.len());
     Ok(make_array(array.child_data(vec![run_ends, values.to_data()]).build()?))
 }
 
 /// Bytes that are equal exactly where the values are identical.
-fn as_bytes(plain: &ArrayRef) -> Result<Rows> {
-    let converter = RowConverter::new(vec![SortField::new(plain.data_type().clone())])?;
-    Ok(converter.convert_columns(std::slice::from_ref(plain))?)
+fn as_bytes(normalized: &ArrayRef) -> Result<Rows> {
+    let converter = RowConverter::new(vec![SortField::new(normalized.data_type().clone())])?;
+    Ok(converter.convert_columns(std::slice::from_ref(normalized))?)
 }
 
 fn narrowed(numbers: Vec<u32>, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayData> {

@@ -15,27 +15,27 @@ const TILE: usize = 1024;
 
 /// The words that some columns share.
 #[derive(Default)]
-struct Bundle {
+struct PackedWords {
     words: OnceCell<Words>,
     /// One field of the page being written.
     page: RefCell<Vec<u32>>,
 }
 
 /// Arranges columns whose values all go to the same places.
-pub(super) struct Mover<'a> {
+pub(super) struct Scatter<'a> {
     pub(super) places: &'a [u32],
     /// Each with the first bit of its field.
     waiting: Vec<(Ints, u32)>,
     bits: u32,
-    bundle: Rc<Bundle>,
+    packed: Rc<PackedWords>,
 }
 
-impl<'a> Mover<'a> {
-    /// What `arrange` gets from the mover can be read only once this has returned.
+impl<'a> Scatter<'a> {
+    /// What `arrange` gets from the scatter can be read only once this has returned.
     pub(super) fn with<T>(places: &'a [u32], arrange: impl FnOnce(&mut Self) -> T) -> T {
-        let mut mover = Self { places, waiting: Vec::new(), bits: 0, bundle: Rc::default() };
-        let arranged = arrange(&mut mover);
-        mover.move_waiting();
+        let mut scatter = Self { places, waiting: Vec::new(), bits: 0, packed: Rc::default() };
+        let arranged = arrange(&mut scatter);
+        scatter.move_waiting();
         arranged
     }
 
@@ -47,7 +47,7 @@ impl<'a> Mover<'a> {
         if self.bits + width > u64::BITS {
             self.move_waiting();
         }
-        let arranged = Arranged::of(&ints, self.bundle.clone(), self.bits);
+        let arranged = Arranged::of(&ints, self.packed.clone(), self.bits);
         self.waiting.push((ints, self.bits));
         self.bits += width;
         arranged
@@ -57,22 +57,22 @@ impl<'a> Mover<'a> {
         if self.waiting.is_empty() {
             return;
         }
-        let (waiting, bundle) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.bundle));
+        let (waiting, packed) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.packed));
         let fields: Vec<_> = waiting.iter().map(|(ints, shift)| (ints, *shift)).collect();
         let largest = u64::MAX >> (u64::BITS - std::mem::take(&mut self.bits));
-        bundle.words.get_or_init(|| words_for!(largest, 0, scatter(&fields, self.places)));
+        packed.words.get_or_init(|| words_for!(largest, 0, scatter_fields(&fields, self.places)));
     }
 }
 
 impl Ints {
     /// Moves each value to its place, at once and alone.
     pub(super) fn arrange(&self, places: &[u32]) -> Arranged {
-        let words = words_for!(self.range(), self.len(), scatter(&[(self, 0)], places));
-        Arranged::of(self, Rc::new(Bundle { words: words.into(), ..Bundle::default() }), 0)
+        let words = words_for!(self.range(), self.len(), scatter_fields(&[(self, 0)], places));
+        Arranged::of(self, Rc::new(PackedWords { words: words.into(), ..PackedWords::default() }), 0)
     }
 }
 
-fn scatter<W: Word>(fields: &[(&Ints, u32)], places: &[u32]) -> Vec<W> {
+fn scatter_fields<W: Word>(fields: &[(&Ints, u32)], places: &[u32]) -> Vec<W> {
     let (mut arranged, mut tile) = (vec![W::default(); places.len()], vec![0; TILE.min(places.len())]);
     let mut readers: Vec<_> = fields.iter().map(|(ints, shift)| (ints.reader(), *shift)).collect();
     for start in (0..places.len()).step_by(TILE) {
@@ -107,7 +107,7 @@ fn are_consecutive(places: &[u32]) -> bool {
 /// Integers in their output order, written page by page from the front.
 pub(super) struct Arranged {
     base: i64,
-    bundle: Rc<Bundle>,
+    packed: Rc<PackedWords>,
     shift: u32,
     /// The field's bits, once shifted down. With none, every value is `base`.
     mask: u64,
@@ -116,15 +116,15 @@ pub(super) struct Arranged {
 }
 
 impl Arranged {
-    fn of(ints: &Ints, bundle: Rc<Bundle>, shift: u32) -> Self {
+    fn of(ints: &Ints, packed: Rc<PackedWords>, shift: u32) -> Self {
         let mask = u64::MAX.unbounded_shr(ints.range().leading_zeros());
-        Self { base: ints.least(), bundle, shift, mask, len: ints.len(), written: 0 }
+        Self { base: ints.least(), packed, shift, mask, len: ints.len(), written: 0 }
     }
 
     #[inline(always)]
     fn words(&self) -> &Words {
         const CONSTANT: &Words = &Words::Zeros(0);
-        if self.mask == 0 { CONSTANT } else { self.bundle.words.get().unwrap_or(CONSTANT) }
+        if self.mask == 0 { CONSTANT } else { self.packed.words.get().unwrap_or(CONSTANT) }
     }
 
     /// Calls `visit` with each of the next `count` values, and stays where it is.
@@ -187,7 +187,7 @@ impl Arranged {
                 write_ints(&words[self.written..][..count], self.base, out)
             }
             _ => {
-                let page = &mut self.bundle.page.borrow_mut();
+                let page = &mut self.packed.page.borrow_mut();
                 self.copy_raised(count, 0, page);
                 write_ints(page, self.base, out);
             }

@@ -20,16 +20,16 @@ use overhand_sdk::futures::future::BoxFuture;
 use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::operator::{Operator, emits_build_rows_last};
-use super::stored::{PIECES, Stored, runs_within};
+use super::stored::{BUCKETS, Stored, runs_within};
 use crate::memory::{arrow_bytes, task_in};
 use crate::shuffle::{EngineHash, Shuffles, Slot, record_write};
 
 type Stream = SendableRecordBatchStream;
 
 /// A partition may work in this much even where the pool is empty, or it could never go on.
-const LEAST_BUDGET: usize = 512 << 10;
-/// With [`PIECES`] at each level, this is 8 million pieces.
-const MOST_LEVELS: u64 = 3;
+const MIN_BUDGET: usize = 512 << 10;
+/// With [`BUCKETS`] at each level, this is 8 million buckets.
+const MAX_LEVELS: u64 = 3;
 
 pub(super) struct Work {
     pub(super) operator: Operator,
@@ -80,7 +80,7 @@ impl Work {
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
         Ok(once_ready(plan.schema(), async move {
             match self.read_first(inputs.remove(0), partitions).await? {
-                First::Stored(first) => self.in_pieces(first, inputs).await,
+                First::Stored(first) => self.in_buckets(first, inputs).await,
                 First::Held(first, reservation) => {
                     let inputs = std::iter::once(first).chain(inputs).map(|input| vec![input]);
                     self.whole(&self.operator.over(inputs.collect(), false)?, 0, Arc::new(reservation))
@@ -128,7 +128,7 @@ impl Work {
             }
             (true, _) => return Ok(Box::pin(EmptyRecordBatchStream::new(self.operator.plan.schema()))),
         };
-        self.in_pieces(build, vec![probe]).await
+        self.in_buckets(build, vec![probe]).await
     }
 
     fn reservation(&self) -> MemoryReservation {
@@ -168,7 +168,7 @@ impl Work {
     }
 
     async fn store(&self, input: usize, batches: Stream, level: u64) -> Result<Stored> {
-        let by = EngineHash::new(self.operator.keys[input].clone(), PIECES as usize).salted(level);
+        let by = EngineHash::new(self.operator.keys[input].clone(), BUCKETS as usize).salted(level);
         let shuffle = self.shuffles.register(self.operator.plan.children()[input].schema(), 1, by)?;
         let task = task_in(&self.context, self.partitions());
         let stored = Stored::write(&self.operator, shuffle, &task, batches).await?;
@@ -212,7 +212,7 @@ impl Work {
         Ok(batches)
     }
 
-    async fn in_pieces(self: Arc<Self>, first: Stored, others: Vec<Stream>) -> Result<Stream> {
+    async fn in_buckets(self: Arc<Self>, first: Stored, others: Vec<Stream>) -> Result<Stream> {
         let mut inputs = vec![first];
         for batches in others {
             inputs.push(self.store(inputs.len(), batches, 0).await?);
@@ -220,51 +220,51 @@ impl Work {
         let reservation = self.reservation();
         let mut budget = self.share(&reservation, self.partitions());
         if self.operator.join().is_some() {
-            while budget > LEAST_BUDGET && reservation.try_grow(budget).is_err() {
+            while budget > MIN_BUDGET && reservation.try_grow(budget).is_err() {
                 budget /= 2;
             }
-            reservation.resize(budget.max(LEAST_BUDGET));
+            reservation.resize(budget.max(MIN_BUDGET));
         }
         let (fetch, baseline) =
             (self.operator.plan.fetch(), BaselineMetrics::new(&self.metrics, self.partition));
-        let batches = holding(self.each_run(inputs, budget.max(LEAST_BUDGET), 0), reservation);
+        let batches = holding(self.each_run(inputs, budget.max(MIN_BUDGET), 0), reservation);
         Ok(Box::pin(LimitStream::new(batches, 0, fetch, baseline)))
     }
 
     /// The input that takes the least to hold, of those that the operator can hold, and how much.
-    fn smallest(&self, inputs: &[Stored], pieces: &Range<u32>) -> (usize, usize) {
-        let first = (0, inputs[0].memory(pieces));
+    fn smallest(&self, inputs: &[Stored], buckets: &Range<u32>) -> (usize, usize) {
+        let first = (0, inputs[0].memory(buckets));
         let second =
-            inputs.get(1).filter(|_| self.operator.may_swap()).map(|second| (1, second.memory(pieces)));
+            inputs.get(1).filter(|_| self.operator.may_swap()).map(|second| (1, second.memory(buckets)));
         second.filter(|second| second.1 < first.1).unwrap_or(first)
     }
 
     fn each_run(self: Arc<Self>, inputs: Vec<Stored>, budget: usize, level: u64) -> Stream {
         let (schema, runs) =
-            (self.operator.plan.schema(), runs_within(budget, |pieces| self.smallest(&inputs, pieces).1));
+            (self.operator.plan.schema(), runs_within(budget, |buckets| self.smallest(&inputs, buckets).1));
         let batches =
-            stream::iter(runs).then(move |pieces| self.clone().run(inputs.clone(), pieces, budget, level));
+            stream::iter(runs).then(move |buckets| self.clone().run(inputs.clone(), buckets, budget, level));
         Box::pin(RecordBatchStreamAdapter::new(schema, batches.try_flatten()))
     }
 
     fn run(
         self: Arc<Self>,
         inputs: Vec<Stored>,
-        pieces: Range<u32>,
+        buckets: Range<u32>,
         budget: usize,
         level: u64,
     ) -> BoxFuture<'static, Result<Stream>> {
         async move {
             let ((held, memory), task) =
-                (self.smallest(&inputs, &pieces), task_in(&self.context, self.partitions()));
+                (self.smallest(&inputs, &buckets), task_in(&self.context, self.partitions()));
             let readers = inputs
                 .iter()
-                .map(|input| input.read(&pieces, &task, self.context.session_config().batch_size()))
+                .map(|input| input.read(&buckets, &task, self.context.session_config().batch_size()))
                 .collect::<Result<Vec<_>>>()?;
-            // A piece that holds nearly all rows has one key, which no hash divides.
+            // A bucket that holds nearly all rows has one key, which no hash divides.
             if memory > budget
-                && level + 1 < MOST_LEVELS
-                && memory < inputs[held].memory(&(0..PIECES)) / 10 * 9
+                && level + 1 < MAX_LEVELS
+                && memory < inputs[held].memory(&(0..BUCKETS)) / 10 * 9
             {
                 let mut divided = Vec::new();
                 for batches in readers {

@@ -26,18 +26,18 @@ pub(super) enum Creation {
 }
 
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct StorePath {
     pub(super) store: Arc<dyn ObjectStore>,
     pub(super) path: Path,
     /// How messages call it.
     pub(super) name: String,
-    pub(super) kind: PlaceKind,
+    pub(super) kind: StoreKind,
     /// What those who read or write there draw on.
     pub(super) memory: MemoryQuota,
 }
 
 #[derive(Clone)]
-pub(super) enum PlaceKind {
+pub(super) enum StoreKind {
     /// Local folders, unlike a store's, exist even when empty.
     Local(PathBuf),
     Store,
@@ -46,10 +46,10 @@ pub(super) enum PlaceKind {
     Web,
 }
 
-impl Place {
+impl StorePath {
     pub(super) fn local(&self) -> Option<&LocalPath> {
         match &self.kind {
-            PlaceKind::Local(path) => Some(path),
+            StoreKind::Local(path) => Some(path),
             _ => None,
         }
     }
@@ -68,7 +68,7 @@ impl Place {
                 "." => path.to_owned(),
                 folder => format!("{}/{path}", folder.strip_suffix('/').unwrap_or(folder)),
             },
-            kind: self.local().map_or(self.kind.clone(), |folder| PlaceKind::Local(folder.join(path))),
+            kind: self.local().map_or(self.kind.clone(), |folder| StoreKind::Local(folder.join(path))),
         })
     }
 
@@ -84,7 +84,7 @@ impl Place {
                 .rsplit_once('/')
                 .map_or(".", |(folder, _)| folder)
                 .to_owned(),
-            kind: folder.map_or(self.kind.clone(), |folder| PlaceKind::Local(folder.to_owned())),
+            kind: folder.map_or(self.kind.clone(), |folder| StoreKind::Local(folder.to_owned())),
         }
     }
 

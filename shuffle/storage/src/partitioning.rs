@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// Checkpoints store it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct Partitioning {
     /// Rows that agree in these are in one partition. Empty if unknown.
     pub keys: Vec<String>,
     /// Set where partitions are numbered. With `keys`, a row's number comes from Spark's hash.
@@ -16,7 +16,7 @@ pub struct Shape {
     pub is_sorted: bool,
 }
 
-impl Shape {
+impl Partitioning {
     pub fn of_scan(plan: &ScanPlan) -> Self {
         let numbers: Option<Vec<u32>> = plan.splits.iter().map(|split| split.partition()).collect();
         let are_numbered = |count: &u32| {
@@ -30,7 +30,7 @@ impl Shape {
         }
     }
 
-    /// The shape once each column has the name that `renamed` gives it, or is gone.
+    /// The partitioning once each column has the name that `renamed` gives it, or is gone.
     pub fn renamed(self, renamed: impl Fn(&str) -> Option<String>) -> Self {
         let keys = self.keys.iter().map(|key| renamed(key)).collect::<Option<_>>().unwrap_or_default();
         let keep = |mut key: SortKey| {
