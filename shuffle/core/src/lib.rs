@@ -36,6 +36,7 @@
 mod adaptive;
 mod block;
 mod cancel;
+mod codec;
 mod combine;
 mod dependency;
 mod generate;
@@ -63,7 +64,8 @@ pub use overhand_sdk as sdk;
 pub use overhand_sdk::{BatchStream, Error, ErrorKind, Result, SortKey, arrow, async_trait, futures};
 
 pub use adaptive::ShuffleSizes;
-pub use block::{PackedDecoder, PackedEncoder, Serializer};
+pub use block::Serializer;
+pub use codec::{PackedDecoder, PackedEncoder};
 pub use combine::{Accumulator, Aggregate, Aggregation, Aggregator, avg, count, count_rows, max, min, sum};
 pub use dependency::{HandleKind, ShuffleDependency, ShuffleHandle, WriterChoice};
 pub use ids::{MapId, PartitionId, ShuffleId};

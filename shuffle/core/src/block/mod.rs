@@ -1,6 +1,5 @@
 //! Block formats: how rows become checksummed bytes, and back. `docs/format.md` has every byte.
 
-mod codec;
 mod frames;
 mod ipc;
 pub(crate) mod packed;
@@ -12,7 +11,6 @@ use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Error, Result};
 
-pub use codec::{PackedDecoder, PackedEncoder};
 pub(crate) use frames::Header;
 pub use frames::{Frame, Frames};
 pub use ipc::check_ipc_schema;

@@ -11,7 +11,7 @@ use overhand_sdk::schema::differing_columns;
 use overhand_sdk::types::without_category_order;
 use overhand_sdk::{Error, Result};
 
-use super::{BLOCK_BYTES, Decoder, Format, Frame, Frames, Layout, Run, Serializer, damaged};
+use crate::block::{BLOCK_BYTES, Decoder, Format, Frame, Frames, Layout, Run, Serializer, damaged};
 use crate::normalize::{BATCH_ROWS, batch_size, normalize_batch, normalized_schema, restore_batch, slices};
 use crate::{PartitionId, PartitionSize};
 
