@@ -102,7 +102,7 @@ impl Frames {
         self.remaining
     }
 
-    pub(super) fn buffered(&self) -> usize {
+    pub(crate) fn buffered(&self) -> usize {
         self.buffered
     }
 
