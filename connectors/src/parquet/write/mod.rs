@@ -1,7 +1,7 @@
 //! Writing Parquet in bounded memory.
 //!
 //! The `parquet` crate lays out the file and encodes any column. Flat columns of the usual types
-//! are encoded here instead, a batch to a page, which takes a third of the time.
+//! are encoded here instead, a batch to a page, which is faster.
 
 mod bits;
 mod chunk;
