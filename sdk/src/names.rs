@@ -20,7 +20,7 @@ pub fn column_index(schema: &Schema, name: &str) -> Result<usize> {
         (Some((index, _)), None) => Ok(index),
         (Some(_), Some(_)) => {
             Err(Error::invalid_argument(format!("more than one column is called `{name}`"))
-                .with_hint("give the columns different names"))
+                .with_hint("give the columns different names, or in a shuffle choose its keys by position"))
         }
         (None, _) => Err(unknown_name("column", name, names)),
     }
@@ -32,7 +32,7 @@ pub fn column_at(schema: &Schema, position: usize) -> Result<usize> {
     match position < count {
         true => Ok(position),
         false => Err(Error::invalid_argument(format!("there is no column at position {position}"))
-            .with_hint(format!("positions count from 0, and there are {count} columns"))),
+            .with_hint(format!("positions count from 0, and the number of columns is {count}"))),
     }
 }
 

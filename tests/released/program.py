@@ -13,7 +13,7 @@ from signatures import Json, Scope, angled, where
 UNSTABLE_TRAITS = {"Freeze", "StructuralPartialEq", "UnsafeUnpin"}
 
 
-def exports(crate: Json) -> Iterator[tuple[str, Json | None]]:
+def exports(crate: Json, crates: dict[str, Json]) -> Iterator[tuple[str, Json | None]]:
     """Each public path, with its item if this crate defines it."""
 
     def within(module: Json, prefix: str) -> Iterator[tuple[str, Json | None]]:
@@ -21,7 +21,11 @@ def exports(crate: Json) -> Iterator[tuple[str, Json | None]]:
             use = child["inner"].get("use")
             item = crate["index"].get(str(use["id"])) if use else child
             path = f"{prefix}::{(use or child)['name']}"
-            if item and "module" in item["inner"]:
+            if use and use["is_glob"]:
+                # The signatures are in the record of the crate that defines them.
+                others = exports(crates[use["source"].removeprefix("overhand_")], crates)
+                yield from ((f"{prefix}::{other.split('::', 1)[1]}", None) for other, _ in others)
+            elif item and "module" in item["inner"]:
                 yield from within(item, path)
             else:
                 yield path, item if item and item["crate_id"] == 0 else None
@@ -167,7 +171,8 @@ def stub(scope: Scope, name: str, method: Json) -> str:
     return f"fn {name}{parameters}({arguments}) -> {output}{where(scope.predicates(generics))} {{ {body} }}"
 
 
-def program(crate: Json, own_paths: dict[tuple[str, str], str]) -> str:
+def program(crate: Json, crates: dict[str, Json], own_paths: dict[tuple[str, str], str]) -> str:
     scope = Scope(crate, own_paths)
-    lines = (line for path, item in sorted(exports(crate), key=lambda export: export[0]) for line in uses(scope, path, item))
+    in_order = sorted(exports(crate, crates), key=lambda export: export[0])
+    lines = (line for path, item in in_order for line in uses(scope, path, item))
     return "".join(f"const _: () = {{ {line} }};\n" for line in lines)

@@ -122,9 +122,9 @@ pub(super) async fn of_paths(folder: &StorePath, paths: Vec<String>) -> Result<L
     let mut seen = HashSet::new();
     let is_outside = |path: &str| path.split('/').any(|name| matches!(name, "" | "." | ".."));
     let fault = match paths.iter().find(|path| is_outside(path) || !seen.insert(*path)) {
-        Some(path) if is_outside(path) => {
-            Some(format!("`{path}` is no path within it, such as `day=1/a.csv`"))
-        }
+        Some(path) if is_outside(path) => Some(format!(
+            "`{path}` is no path within it: give it relative to the folder, such as `day=1/a.csv`"
+        )),
         Some(path) => Some(format!("`{path}` is listed twice, which would double its rows")),
         None => paths.is_empty().then(|| "the list of its files is empty".to_owned()),
     };

@@ -69,7 +69,7 @@ impl FileSource {
         Self { stores, ..self }
     }
 
-    /// Opens just the files at `paths`, which lie within the folder that `input` names, as one table.
+    /// Opens just the files at `paths`, which are relative to the folder that `input` names, as one table.
     ///
     /// It is for a caller that keeps its own list, as a catalog or a table format does. Nothing is listed, no
     /// name is a glob or hidden, and no log is read. Folders like `day=1` in `paths` give columns as usual.
@@ -85,6 +85,8 @@ impl FileSource {
         let place =
             StorePath { memory: input.memory.clone(), ..self.stores.resolve(folder, &input.options)? };
         let listing = listing::of_paths(&place, paths.into_iter().map(Into::into).collect()).await?;
+        self.refuse_strangers(folder, &listing)
+            .map_err(|error| error.with_hint("list files of one format"))?;
         self.table_of(vec![(place.into(), listing)], input).await
     }
 

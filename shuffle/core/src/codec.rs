@@ -100,7 +100,7 @@ impl PackedEncoder {
 
 /// Turns the blocks of a [`PackedEncoder`] or of a shuffle's data file into batches, in the order pushed.
 ///
-/// After an error it gives no more rows.
+/// A batch may hold rows of several blocks, so push one partition's blocks to one decoder. After an error it gives no more rows.
 pub struct PackedDecoder {
     schema: SchemaRef,
     frames: Frames,
@@ -112,7 +112,8 @@ pub struct PackedDecoder {
 }
 
 impl PackedDecoder {
-    /// A decoder of blocks that were written with `schema`.
+    /// A decoder of blocks that were written with `schema`. Keep that with them: blocks do not hold their types, so
+    /// other types of the same layout cannot be noticed.
     pub fn new(schema: &SchemaRef) -> Result<Self> {
         let (format, mut frames) = (packed_format(schema)?, Frames::new(Serializer::Packed));
         frames.expect(u64::MAX);
@@ -133,7 +134,7 @@ impl PackedDecoder {
         self.unless_failed(|own| {
             own.frames.feed(bytes.into());
             let mut blocks = Vec::new();
-            while let Some(frame) = own.frames.next_frame()? {
+            while let Some(frame) = own.frames.next_frame().map_err(|error| error.at("a packed block"))? {
                 let (rows, bytes) = (frame.rows() as u64, frame.bytes.len() as u64);
                 blocks.extend(frame.partition().map(|partition| PartitionSize::new(partition, rows, bytes)));
                 own.verified_bytes += bytes;
@@ -150,7 +151,11 @@ impl PackedDecoder {
                 if let Some(batch) = own.decoded.next() {
                     return batch.map(Some);
                 }
-                let Some(normalized) = own.decode()? else { return Ok(None) };
+                // The checksum was good, so these are the bytes that were written.
+                let unfit = |error: Error| {
+                    error.at("a packed block").with_hint("decode it with the schema that it was written with")
+                };
+                let Some(normalized) = own.decode().map_err(unfit)? else { return Ok(None) };
                 own.decoded = Box::new(restore_batch(normalized, &own.schema));
             }
         })

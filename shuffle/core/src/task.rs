@@ -106,7 +106,7 @@ impl TaskContext {
         self.memory.reserve(consumer)
     }
 
-    /// Makes the task's writers and readers fail with [`ErrorKind::Cancelled`] at their next step.
+    /// Makes the task's writers and readers fail with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) at their next step.
     pub fn cancel(&self) {
         self.cancellation.cancel();
     }

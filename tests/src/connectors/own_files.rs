@@ -25,6 +25,7 @@ async fn only_the_given_files_are_read_whatever_their_names() {
     fails(open(&["day=1/dead.csv", "day=1/dead.csv"]).await, &["twice"]);
     fails(open(&["day=1"]).await, &["no such file"]);
     fails(open(&["../dead.csv"]).await, &["no path within"]);
+    fails(open(&["day=1/dead.csv", "_delta_log/00000000000000000000.json"]).await, &["one format"]);
     fails(open(&[]).await, &["empty"]);
     fails(source.open_files(&input.clone().option("delimeter", ";"), ["a"]).await, &["`delimiter`"]);
 }

@@ -96,9 +96,15 @@ fn positions_are_checked() {
     let by =
         |position| ShuffleDependency::new(same_names().schema(), HashPartitioner::by_position([position], 3));
     let register = |dependency| manager.register_shuffle(ShuffleId(0), 1, dependency);
-    fails(register(by(3)), &["no column at position 3", "3 columns"]);
+    fails(register(by(3)), &["no column at position 3", "columns is 3"]);
     fails(register(by(0).with_key_ordering([SortKey::asc_at(9)])), &["position 9"]);
     fails(register(by(0).with_aggregator(Aggregation::by_position([1], []))), &["could spread a group"]);
+    for aggregate in [sum("n").by_position([]), min("n").by_position([]), count("n").by_position([0, 2])] {
+        fails(
+            register(by(0).with_aggregator(Aggregation::by_position([0], [aggregate]))),
+            &["takes one column"],
+        );
+    }
 }
 
 #[cfg(feature = "all-crates")]
@@ -127,4 +133,13 @@ fn maps_can_be_counted_after_they_are_written() {
     fails(rig.read(rig.everything()), &["map 1", "missing"]);
     rig.write(1, [numbered(1..2)]).unwrap();
     assert_eq!(lines(&rig.read(rig.everything()).unwrap()).len(), 3);
+}
+
+#[test]
+fn a_total_of_no_rows_has_its_row_before_the_maps_are_counted() {
+    let total = ShuffleDependency::new(numbered(0..0).schema(), RoundRobinPartitioner::new(1))
+        .with_aggregator(Aggregation::by_position([], [count_rows()]));
+    let rig = Rig::new(total, ShuffleHandle::UNCOUNTED as usize, None);
+    rig.write(0, []).unwrap();
+    assert_eq!(lines(&rig.read(rig.everything().of_maps(0..1)).unwrap()), ["0"]);
 }

@@ -109,7 +109,7 @@ fn unregistering_dropping_cancelling_or_failing_leaves_no_files() {
         let mut failed = started(&rig.task);
         fails(
             block_on(failed.write(&batch!("key" => Int32Array::from(vec![1])))),
-            &["(key INT)", "(key Int64, text Utf8)"],
+            &["(key INT)", "(key BIGINT, text TEXT)"],
         );
         fails(block_on(failed.finish()), &["failed before"]);
         assert_eq!(rig.files(), [""; 0]);

@@ -9,9 +9,9 @@ use super::*;
 use crate::support::cells::{Cell, Row, rows_of};
 use crate::support::{random, sorted};
 
-/// `OVERHAND_SEEDS` asks for a longer run.
+/// `OVERHAND_CASES` asks for a longer run.
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("OVERHAND_SEEDS").map_or(250, |count| count.parse().unwrap())
+    0..std::env::var("OVERHAND_CASES").map_or(250, |count| count.parse().unwrap())
 }
 
 struct Case {

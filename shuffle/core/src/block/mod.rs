@@ -75,7 +75,7 @@ impl Format {
     }
 }
 
-/// Where each row of a [`Run`] goes.
+/// Where each row of a `Run` goes.
 pub struct Layout {
     /// For each row, its place in the output. Rows of one partition are adjacent.
     pub places: Vec<u32>,

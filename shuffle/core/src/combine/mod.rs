@@ -9,9 +9,9 @@ mod table;
 use std::fmt;
 use std::sync::Arc;
 
-use overhand_sdk::Result;
 use overhand_sdk::arrow::array::ArrayRef;
 use overhand_sdk::arrow::datatypes::{DataType, Schema};
+use overhand_sdk::{Error, Result};
 
 pub(crate) use table::{Combiner, GroupTable};
 
@@ -107,6 +107,18 @@ impl Aggregate {
     /// The columns that it reads by name.
     pub fn columns(&self) -> &[String] {
         &self.columns.names
+    }
+
+    fn input_columns(&self, schema: &Schema) -> Result<Vec<usize>> {
+        let columns = self.columns.find_in(schema)?;
+        match (self.built_in, columns.len()) {
+            (None, _) | (Some(_), 1) | (Some("count"), 0) => Ok(columns),
+            (Some(function), given) => {
+                Err(Error::invalid_argument(format!("`{function}` takes one column, not {given}"))
+                    .at(format_args!("`{}`", self.name))
+                    .with_hint("give `by_position` one position"))
+            }
+        }
     }
 
     fn built_in(function: &'static str, column: String, aggregator: impl Aggregator + 'static) -> Self {

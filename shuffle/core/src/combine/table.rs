@@ -55,7 +55,7 @@ impl Combiner {
         let (mut states, mut output, mut parts) =
             (key_fields(&normalized_input), key_fields(input), Vec::new());
         for aggregate in &aggregation.aggregates {
-            let input_columns = aggregate.columns.find_in(input)?;
+            let input_columns = aggregate.input_columns(input)?;
             let input_types =
                 input_columns.iter().map(|c| normalized_input.field(*c).data_type().clone()).collect();
             let mut part =

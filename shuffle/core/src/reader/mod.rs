@@ -100,6 +100,10 @@ impl BlockStoreShuffleReader {
             ("partitions", partitions.start.0..partitions.end.0, shuffle.partitions()),
             ("maps", maps.clone(), shuffle.maps()),
         ] {
+            if start > end && count == ShuffleHandle::UNCOUNTED {
+                let message = format!("cannot read {what} {start}..{end}, which ends before it starts");
+                return Err(Error::invalid_argument(message));
+            }
             if start > end || end > count {
                 let message =
                     format!("cannot read {what} {start}..{end}: shuffle {} has {count}", shuffle.id());
@@ -129,7 +133,9 @@ impl BlockStoreShuffleReader {
     pub fn read(self) -> BatchStream {
         let shuffle = self.shuffle.clone();
         let spiller = Spiller { task: self.task.clone(), scratch: self.local.scratch.clone() };
-        let reads_all_maps = !self.partitions.is_empty() && self.maps == (0..shuffle.maps());
+        // While maps are uncounted, any range from the first may be all of them.
+        let may_reach_the_end = [self.maps.end, ShuffleHandle::UNCOUNTED].contains(&shuffle.maps());
+        let reads_all_maps = !self.partitions.is_empty() && self.maps.start == 0 && may_reach_the_end;
         combine_and_sort(fetch::decoded(self), &shuffle, reads_all_maps, spiller)
     }
 }

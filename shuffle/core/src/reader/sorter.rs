@@ -1,4 +1,4 @@
-//! Sorting normalized batches by key, in runs on disk where they do not fit in memory.
+//! Sorting normalized batches by key, in runs on disk where they do not fit in memory, as Spark's `ExternalSorter` does.
 
 use std::sync::Arc;
 

@@ -1,10 +1,10 @@
 //! Where map outputs are kept, and how readers get their bytes.
 
-mod index;
+mod index_file;
+mod index_resolver;
 mod local;
 mod open_output;
 mod output;
-mod outputs;
 #[cfg(feature = "object-store")]
 mod remote;
 #[cfg(not(feature = "object-store"))]
@@ -20,9 +20,9 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use overhand_sdk::{Error, ErrorKind, Result, async_trait};
 
+pub use index_resolver::IndexShuffleBlockResolver;
+pub(crate) use index_resolver::{Attempt, Committed};
 pub(crate) use output::MapOutput;
-pub use outputs::IndexShuffleBlockResolver;
-pub(crate) use outputs::{Attempt, Committed};
 
 use crate::{MapId, PartitionId, ShuffleHandle, ShuffleId};
 

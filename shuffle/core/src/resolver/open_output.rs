@@ -7,7 +7,7 @@ use bytes::Bytes;
 use overhand_sdk::{Result, async_trait};
 
 use super::ShuffleBlockResolver;
-use super::index::{ENTRY_LEN, PAGE_PARTITIONS, PageDigest, index_len, parse_entries};
+use super::index_file::{ENTRY_LEN, PAGE_PARTITIONS, PageDigest, index_len, parse_entries};
 use super::stored::Stored;
 use crate::block::{Frames, damaged};
 use crate::status::StatusBuilder;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use overhand_sdk::{Error, Result};
 
-use super::index::{IndexWriter, PageDigest};
+use super::index_file::{IndexWriter, PageDigest};
 use super::spool::Spool;
 use crate::block::{Block, END_OF_STREAM, damaged, stream_start};
 use crate::spill::WRITE_BUFFER;

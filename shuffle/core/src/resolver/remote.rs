@@ -15,7 +15,7 @@ use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::random_id;
 use overhand_sdk::{Error, Result};
 
-use super::index::index_len;
+use super::index_file::index_len;
 use super::open_output::OpenOutput;
 use super::output::FinishedOutput;
 use super::spool::Spool;

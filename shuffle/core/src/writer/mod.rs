@@ -35,8 +35,9 @@ pub trait ShuffleWriter: Send {
 
     /// Writes the output to the engine's own destination, in place of committing it. `data` gets each
     /// partition's blocks in turn, as the status sizes them, and `index` gets Spark's index of them. Both are
-    /// flushed. The manager keeps nothing, so read them with a [`PackedDecoder`](crate::PackedDecoder) or through
-    /// a [`ShuffleBlockResolver`](crate::ShuffleBlockResolver).
+    /// flushed. The manager keeps nothing, so give a reader your own
+    /// [`ShuffleBlockResolver`](crate::ShuffleBlockResolver). Packed rows that were not combined on the map side can
+    /// also be read with a [`PackedDecoder`](crate::PackedDecoder).
     async fn finish_to(
         self: Box<Self>,
         _data: &mut (dyn Write + Send),

@@ -1,7 +1,7 @@
 //! Turning a plan into partitions that tasks can read, running its shuffles and checkpoints on the way.
 
 mod checkpoint;
-mod cluster;
+mod clustering;
 mod exchange;
 mod join;
 pub(crate) mod output;

@@ -6,7 +6,7 @@ use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::{FutureExt, TryStreamExt};
 use overhand_sdk::{BatchStream, Begin, CommitMessage, JobId, Result, Sink, TaskAttempt, WriteJob};
 
-use super::cluster::cluster;
+use super::clustering::cluster;
 use super::prepare;
 use crate::partitions::Parts;
 use crate::plan::Plan;

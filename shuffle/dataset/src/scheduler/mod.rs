@@ -1,4 +1,5 @@
 //! Jobs, their stages and their tasks: running them, retrying them, and making up for lost rows.
+//! It is Spark's `DAGScheduler` and `TaskScheduler`, for one process.
 
 mod job;
 mod recovery;

@@ -117,7 +117,7 @@ impl SessionBuilder {
         Self { history: Some(folder.into()), ..self }
     }
 
-    /// The folders and URLs that take the replicas of [`replicated`](crate::StorageLevel::replicated) levels.
+    /// The folders and URLs that take the replicas of [`replicated`](overhand_shuffle_storage::StorageLevel::replicated) levels.
     pub fn replica_stores(mut self, stores: impl IntoIterator<Item = impl Into<Place>>) -> Self {
         self.storage.replica_stores = stores.into_iter().map(Into::into).collect();
         self

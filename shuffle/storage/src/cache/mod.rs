@@ -105,7 +105,7 @@ pub struct StorageUsage {
     pub replica_bytes: u64,
 }
 
-/// Keeps computed partitions for later tasks. [`Dataset::persist`](crate::Dataset::persist) is built
+/// Keeps computed partitions for later tasks. `Dataset::persist` is built
 /// on it, and an engine can use it alone. Clones share the blocks.
 #[derive(Debug, Clone)]
 pub struct BlockManager(Arc<Shared>);

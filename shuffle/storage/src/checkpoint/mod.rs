@@ -51,7 +51,7 @@ fn replaced(folder: &dyn Folder) -> Error {
 }
 
 /// Lists, verifies and deletes checkpoints. It is also the source and sink called `checkpoint`, which every
-/// [`Session`](crate::Session) has.
+/// `Session` has.
 #[derive(Debug, Clone)]
 pub struct Checkpoints {
     registry: Registry,

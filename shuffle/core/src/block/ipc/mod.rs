@@ -77,17 +77,17 @@ pub(crate) struct Stage {
     format: Format,
     batches: Vec<RecordBatch>,
     rows: usize,
-    weight: usize,
+    estimated_size: usize,
 }
 
 impl Stage {
     pub(super) fn new(format: Format) -> Self {
-        Self { format, batches: Vec::new(), rows: 0, weight: 0 }
+        Self { format, batches: Vec::new(), rows: 0, estimated_size: 0 }
     }
 
     pub(super) fn push(&mut self, normalized: &RecordBatch) -> Result<()> {
         self.rows += normalized.num_rows();
-        self.weight += batch_size(normalized);
+        self.estimated_size += batch_size(normalized);
         // A copy, because a slice or a view would keep buffers alive that are not counted.
         let all: Vec<_> = (0..normalized.num_rows()).map(|row| (0, row)).collect();
         self.batches.push(gather(&self.format.normalized, std::slice::from_ref(normalized), &all)?);
@@ -96,17 +96,17 @@ impl Stage {
 
     pub(super) fn undo_push(&mut self) {
         if let Some(last) = self.batches.pop() {
-            (self.rows, self.weight) =
-                (self.rows - last.num_rows(), self.weight.saturating_sub(batch_size(&last)));
+            (self.rows, self.estimated_size) =
+                (self.rows - last.num_rows(), self.estimated_size.saturating_sub(batch_size(&last)));
         }
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.weight + self.rows * HEADROOM_PER_ROW
+        self.estimated_size + self.rows * HEADROOM_PER_ROW
     }
 
     fn take_batches(&mut self) -> Vec<RecordBatch> {
-        (self.rows, self.weight) = (0, 0);
+        (self.rows, self.estimated_size) = (0, 0);
         std::mem::take(&mut self.batches)
     }
 
@@ -117,7 +117,7 @@ impl Stage {
     }
 
     pub(super) fn drain(&mut self, layout: &Layout, sink: BlockSink) -> Result<()> {
-        let block_rows = (BLOCK_BYTES * self.rows / self.weight.max(1)).clamp(1, BATCH_ROWS);
+        let block_rows = (BLOCK_BYTES * self.rows / self.estimated_size.max(1)).clamp(1, BATCH_ROWS);
         let batches = self.take_batches();
         let mut sources = vec![(0, 0); layout.places.len()];
         let rows = batches.iter().enumerate();
@@ -182,17 +182,24 @@ pub(crate) struct Decoder {
     stream: StreamDecoder,
     batches: Vec<RecordBatch>,
     rows: usize,
-    weight: usize,
+    estimated_size: usize,
 }
 
 impl Decoder {
     pub(super) fn new(format: Format) -> Result<Self> {
         let checker = check::Checker::new(&format.schema)?;
-        Ok(Self { format, checker, stream: StreamDecoder::new(), batches: Vec::new(), rows: 0, weight: 0 })
+        Ok(Self {
+            format,
+            checker,
+            stream: StreamDecoder::new(),
+            batches: Vec::new(),
+            rows: 0,
+            estimated_size: 0,
+        })
     }
 
     pub(super) fn held(&self) -> (usize, usize) {
-        (self.rows, self.weight)
+        (self.rows, self.estimated_size)
     }
 
     pub(super) fn push(&mut self, frame: &Frame) -> Result<()> {
@@ -205,7 +212,7 @@ impl Decoder {
             for slice in slices(&batch) {
                 let normalized = normalize_batch(&slice?, &self.format.normalized)?;
                 self.rows += normalized.num_rows();
-                self.weight += batch_size(&normalized);
+                self.estimated_size += batch_size(&normalized);
                 self.batches.push(normalized);
             }
         }
@@ -217,7 +224,7 @@ impl Decoder {
 
     pub(super) fn finish(&mut self) -> Result<Option<RecordBatch>> {
         let (batches, rows) = (std::mem::take(&mut self.batches), self.rows);
-        (self.rows, self.weight) = (0, 0);
+        (self.rows, self.estimated_size) = (0, 0);
         if rows == 0 {
             return Ok(None);
         }

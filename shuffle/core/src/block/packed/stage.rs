@@ -21,7 +21,7 @@ use crate::normalize::{not_normalized, primitive_array, primitive_bytes};
 /// For each value: its place, its start, and its copy in the one column being arranged.
 const HEADROOM_PER_VALUE: usize = 16;
 
-/// A decoder counts at most this many times what a writer weighs: views are wider than offsets.
+/// A decoder counts at most this many times what a writer estimates: views are wider than offsets.
 const DECODED_PER_WEIGHED: usize = 8;
 
 /// Rows that wait, narrowed, to be written as blocks.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use overhand_sdk::{Result, async_trait, futures};
 
-use super::index::PageDigest;
+use super::index_file::PageDigest;
 use super::open_output::OpenOutput;
 use super::output::{FinishedOutput, MapOutput};
 use super::remote::Remote;
