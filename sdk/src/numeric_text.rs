@@ -11,7 +11,7 @@ const PADDED_KEY: &str = "overhand:padded_number";
 
 /// Says that `field` is such a column.
 pub fn mark(mut field: Field) -> Field {
-    field.metadata_mut().insert(KEY.into(), "true".into());
+    field.metadata_mut().insert(KEY.to_owned(), "true".to_owned());
     field
 }
 
@@ -38,7 +38,7 @@ pub fn refuse_among(schema: &Schema, names: impl IntoIterator<Item = impl AsRef<
 
 /// Says that `field` is text only to keep its leading zeros, as in the folder `month=03`. Beside a number, it is one.
 pub fn mark_padded(mut field: Field) -> Field {
-    field.metadata_mut().insert(PADDED_KEY.into(), "true".into());
+    field.metadata_mut().insert(PADDED_KEY.to_owned(), "true".to_owned());
     field
 }
 

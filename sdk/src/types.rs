@@ -107,9 +107,9 @@ pub fn is_json(field: &Field) -> bool {
 
 /// `field`, of the extension type `name`.
 pub fn with_extension(mut field: Field, name: &str) -> Field {
-    field.metadata_mut().insert(EXTENSION_NAME.into(), name.into());
+    field.metadata_mut().insert(EXTENSION_NAME.to_owned(), name.to_owned());
     if name == JSON {
-        field.metadata_mut().insert(EXTENSION_METADATA.into(), String::new());
+        field.metadata_mut().insert(EXTENSION_METADATA.to_owned(), String::new());
     }
     field
 }

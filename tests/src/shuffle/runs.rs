@@ -95,6 +95,7 @@ fn each_run_id_has_its_own_rows_and_its_first_attempt_stands() {
     }
 }
 
+#[cfg(feature = "all-crates")]
 #[tokio::test]
 async fn a_stores_error_quotes_no_secret_and_may_be_retried() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};

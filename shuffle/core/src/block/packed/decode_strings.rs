@@ -282,5 +282,7 @@ fn view_array<T: ByteViewType>(
 ) -> Result<ArrayRef> {
     // SAFETY: each view is zeros, or was made by `view_of` from a value that lies in `data` and, for a
     // text type, was found to be UTF-8. `spread` gave as many as `nulls` has rows.
-    Ok(Arc::new(unsafe { GenericByteViewArray::<T>::new_unchecked(snug(views).into(), vec![data], nulls) }))
+    Ok(Arc::new(unsafe {
+        GenericByteViewArray::<T>::new_unchecked(snug(views).into(), Arc::<[_]>::from([data]), nulls)
+    }))
 }
