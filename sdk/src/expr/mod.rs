@@ -11,6 +11,7 @@ use std::{fmt, ops};
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "sql")]
 pub(crate) use coerce::coerce_literal;
 pub use predicate::Predicate;
 
