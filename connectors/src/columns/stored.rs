@@ -1,9 +1,9 @@
 //! Arrow's schema as other programs store it.
 
 use flatbuffers::InvalidFlatbuffer;
-use overhand_sdk::arrow::datatypes::Schema;
+use overhand_sdk::arrow::datatypes::{DataType, Schema};
 use overhand_sdk::arrow::ipc::{self, convert::fb_to_schema};
-use overhand_sdk::types::{check_nesting, too_deep};
+use overhand_sdk::types::{check_nesting, children, too_deep};
 use overhand_sdk::{Error, Result};
 
 use crate::damage::guarded;
@@ -52,5 +52,18 @@ pub(crate) fn to_schema(stored: ipc::Schema) -> Result<Schema> {
         return Err(too_wide(column));
     }
     let schema = guarded(|| Ok(fb_to_schema(stored)))?;
-    check_nesting(&schema).map(|()| schema)
+    check_nesting(&schema)?;
+    match schema.fields().iter().any(|field| has_empty_union(field.data_type())) {
+        true => Err(crate::damage::damaged("its schema has a union of no types")),
+        false => Ok(schema),
+    }
+}
+
+/// Arrow panics when it makes an array of one, even an empty array.
+fn has_empty_union(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Union(members, _) if members.is_empty() => true,
+        DataType::Dictionary(_, values) => has_empty_union(values),
+        other => children(other).iter().any(|child| has_empty_union(child.data_type())),
+    }
 }

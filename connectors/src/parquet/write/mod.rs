@@ -254,7 +254,9 @@ fn check_writable(schema: &Schema) -> Result<()> {
             | DataType::Decimal128(_, ..0)
             | DataType::Decimal256(_, ..0) => false,
             DataType::Struct(fields) if fields.is_empty() => false,
-            DataType::Dictionary(_, values) => is_writable(values),
+            DataType::Dictionary(_, values) => {
+                !matches!(**values, DataType::Dictionary(..)) && is_writable(values)
+            }
             other => children(other).iter().all(|child| is_writable(child.data_type())),
         }
     }
