@@ -23,7 +23,7 @@ def faults() -> Iterator[str]:
     for unwanted, *choice in [
         (HTTP_TOKIO_OR_SQL, "overhand-shuffle-core"),
         (HTTP_TOKIO_OR_SQL, "overhand-shuffle-core", *BARE, "arrow-60"),
-        (HTTP_TOKIO_OR_SQL, "overhand-sdk", *BARE, "arrow-59,conformance"),
+        (HTTP_TOKIO_OR_SQL, "overhand-sdk-core", *BARE, "arrow-59,conformance"),
         ("sqlparser", "overhand-connectors"),
         ("overhand-etl", "overhand-ballista"),
     ]:

@@ -13,7 +13,10 @@ from program import exports, program
 from surface import surface
 
 RECORDS = Path(__file__).parent / "records"
-CRATES = ["sdk", "connectors", "shuffle_core", "shuffle_storage", "shuffle_dataset", "shuffle", "cli", "etl", "datafusion", "ballista"]
+CRATES = [
+    *["sdk_core", "sdk", "connectors", "shuffle_core", "shuffle_storage", "shuffle_dataset", "shuffle"],
+    *["cli", "etl", "datafusion", "ballista"],
+]
 
 
 def record(checkout: Path, version: str) -> None:

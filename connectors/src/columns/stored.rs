@@ -3,7 +3,7 @@
 use flatbuffers::InvalidFlatbuffer;
 use overhand_sdk::arrow::datatypes::{DataType, Schema};
 use overhand_sdk::arrow::ipc::{self, convert::fb_to_schema};
-use overhand_sdk::types::{check_nesting, children, too_deep};
+use overhand_sdk::types::{check_nesting, has_type, too_deep};
 use overhand_sdk::{Error, Result};
 
 use crate::damage::guarded;
@@ -53,17 +53,23 @@ pub(crate) fn to_schema(stored: ipc::Schema) -> Result<Schema> {
     }
     let schema = guarded(|| Ok(fb_to_schema(stored)))?;
     check_nesting(&schema)?;
-    match schema.fields().iter().any(|field| has_empty_union(field.data_type())) {
+    // Arrow panics when it makes an array of one, even an empty array.
+    let is_empty_union = |own: &DataType| matches!(own, DataType::Union(members, _) if members.is_empty());
+    match schema.fields().iter().any(|field| has_type(field.data_type(), &is_empty_union)) {
         true => Err(crate::damage::damaged("its schema has a union of no types")),
         false => Ok(schema),
     }
 }
 
-/// Arrow panics when it makes an array of one, even an empty array.
-fn has_empty_union(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Union(members, _) if members.is_empty() => true,
-        DataType::Dictionary(_, values) => has_empty_union(values),
-        other => children(other).iter().any(|child| has_empty_union(child.data_type())),
-    }
+/// Arrow's stored schema has no way to say this, and Parquet files hold such a schema too.
+pub(crate) fn refuse_nested_dictionaries(schema: &Schema) -> Result<()> {
+    let is_nested = |own: &DataType| matches!(own, DataType::Dictionary(_, values) if matches!(**values, DataType::Dictionary(..)));
+    let Some(field) = schema.fields().iter().find(|field| has_type(field.data_type(), &is_nested)) else {
+        return Ok(());
+    };
+    Err(Error::unsupported(format!(
+        "`{}` holds a dictionary of dictionaries, which no file can",
+        field.name()
+    ))
+    .with_hint("cast it to a dictionary of plain values"))
 }

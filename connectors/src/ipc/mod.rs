@@ -17,6 +17,7 @@ use crate::columns::convert::adapt_in_parts;
 use crate::columns::merge::GivenCheck;
 use crate::columns::metadata;
 use crate::columns::names::{names_of, positions_in};
+use crate::columns::stored::refuse_nested_dictionaries;
 use crate::files::FILES_AT_ONCE;
 use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile};
 use read::Reader;
@@ -100,7 +101,8 @@ impl FileFormat for ArrowIpc {
     }
 
     fn encoder(&self, _: &Options, schema: &SchemaRef) -> Result<Box<dyn FileEncoder>> {
-        let schema = &check_nesting(schema).map(|()| metadata::to_write(schema))?;
+        check_nesting(schema).and_then(|()| refuse_nested_dictionaries(schema))?;
+        let schema = &metadata::to_write(schema);
         Ok(match self.writes_streams {
             true => Box::new(IpcStreamEncoder::new(schema)?),
             false => Box::new(IpcFileEncoder::new(schema)?),

@@ -137,3 +137,15 @@ async fn nesting_has_one_limit() {
         assert_eq!(lines(&read(folder.path().join(name)).await.unwrap()), lines(&deepest), "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_union_of_no_types_is_damage() {
+    use overhand_sdk::arrow::datatypes::{UnionFields, UnionMode};
+    let empty = DataType::Union(UnionFields::empty(), UnionMode::Dense);
+    let schema = Schema::new(vec![Field::new_list("x", Field::new_list_field(empty, true), true)]);
+    let folder = folder_of([]);
+    let path = folder.path().join("t.arrows");
+    std::fs::write(&path, StreamWriter::try_new(Vec::new(), &schema).unwrap().into_inner().unwrap()).unwrap();
+    let error = read_closely(Input::new(&path)).await.unwrap_err().to_string();
+    assert!(error.contains("t.arrows") && error.contains("union of no types"), "{error}");
+}

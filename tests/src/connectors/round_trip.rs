@@ -151,3 +151,16 @@ async fn narrow_keys_come_back_in_as_many_batches_as_they_need() {
         (part(0).schema(), rows_of(&[part(0), part(100), part(200)]))
     );
 }
+
+#[tokio::test]
+async fn a_dictionary_of_dictionaries_is_refused_by_name() {
+    let dictionary = |values: ArrayRef| Arc::new(DictionaryArray::new(Int8Array::from(vec![0]), values));
+    let nested = dictionary(dictionary(Arc::new(Int64Array::from(vec![7]))));
+    let item = Arc::new(Field::new_list_field(nested.data_type().clone(), true));
+    let list = Arc::new(FixedSizeListArray::new(item, 1, nested.clone(), None));
+    for column in [nested as ArrayRef, list] {
+        for format in ["parquet", "arrow", "arrow-ipc"] {
+            assert!(!survives(format, &[RecordBatch::try_from_iter([("x", column.clone())]).unwrap()]).await);
+        }
+    }
+}

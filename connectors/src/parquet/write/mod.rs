@@ -21,7 +21,7 @@ use bytes::Bytes;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef};
 use overhand_sdk::size::batch_size;
-use overhand_sdk::types::{check_digits, check_nesting, children, without_category_order};
+use overhand_sdk::types::{check_digits, check_nesting, has_type, without_category_order};
 use overhand_sdk::{Error, MemoryQuota, Options, QuotaReservation, Result, type_name};
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, encode_arrow_schema};
@@ -244,32 +244,32 @@ impl ParquetEncoder {
 }
 
 fn check_writable(schema: &Schema) -> Result<()> {
-    fn is_writable(data_type: &DataType) -> bool {
-        match data_type {
-            DataType::Union(..)
-            | DataType::Interval(IntervalUnit::MonthDayNano)
-            | DataType::FixedSizeBinary(0) => false,
-            DataType::Decimal32(_, ..0)
-            | DataType::Decimal64(_, ..0)
-            | DataType::Decimal128(_, ..0)
-            | DataType::Decimal256(_, ..0) => false,
-            DataType::Struct(fields) if fields.is_empty() => false,
-            DataType::Dictionary(_, values) => {
-                !matches!(**values, DataType::Dictionary(..)) && is_writable(values)
-            }
-            other => children(other).iter().all(|child| is_writable(child.data_type())),
-        }
-    }
+    let is_unwritable = |data_type: &DataType| match data_type {
+        DataType::Union(..)
+        | DataType::Interval(IntervalUnit::MonthDayNano)
+        | DataType::FixedSizeBinary(0)
+        | DataType::Decimal32(_, ..0)
+        | DataType::Decimal64(_, ..0)
+        | DataType::Decimal128(_, ..0)
+        | DataType::Decimal256(_, ..0) => true,
+        DataType::Struct(fields) => fields.is_empty(),
+        _ => false,
+    };
     if schema.fields().is_empty() {
         return Err(Error::unsupported("Parquet cannot hold rows with no columns"));
     }
     check_nesting(schema).and_then(|()| refuse_repeated_names(schema.fields()))?;
+    crate::columns::stored::refuse_nested_dictionaries(schema)?;
     let refuse = |field: &Field| {
         let message =
             format!("Parquet cannot hold `{}`, of type {}", field.name(), type_name(field.data_type()));
         Err(Error::unsupported(message).with_hint("leave that column out, or write Arrow"))
     };
-    schema.fields().iter().find(|field| !is_writable(field.data_type())).map_or(Ok(()), |field| refuse(field))
+    schema
+        .fields()
+        .iter()
+        .find(|field| has_type(field.data_type(), &is_unwritable))
+        .map_or(Ok(()), |field| refuse(field))
 }
 
 impl FileEncoder for ParquetEncoder {

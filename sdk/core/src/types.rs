@@ -133,6 +133,13 @@ pub fn children(data_type: &DataType) -> Vec<FieldRef> {
     }
 }
 
+/// Whether `data_type`, or any type inside it, passes `test`.
+pub fn has_type(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || matches!(data_type, DataType::Dictionary(_, values) if has_type(values, test))
+        || children(data_type).iter().any(|child| has_type(child.data_type(), test))
+}
+
 /// `data_type`, with each of its [`children`] changed in turn.
 pub fn map_children(data_type: &DataType, mut change: impl FnMut(&FieldRef) -> FieldRef) -> DataType {
     use DataType as T;
