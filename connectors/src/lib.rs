@@ -34,6 +34,7 @@ mod parquet;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod sync;
+mod take;
 #[cfg(feature = "_text")]
 mod text;
 #[cfg(feature = "tpch")]

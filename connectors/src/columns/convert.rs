@@ -8,7 +8,7 @@ use overhand_sdk::arrow::array::{
     make_array, new_null_array,
 };
 use overhand_sdk::arrow::buffer::{NullBuffer, OffsetBuffer};
-use overhand_sdk::arrow::compute::{CastOptions, can_cast_types, cast_with_options, take};
+use overhand_sdk::arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use overhand_sdk::arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use overhand_sdk::arrow::util::display::FormatOptions;
 use overhand_sdk::types::{children, contrasted, map_children};
@@ -16,6 +16,7 @@ use overhand_sdk::{Error, ErrorKind, Result};
 
 use super::merge::item_of;
 use super::names::{names_of, positions_in};
+use crate::take::take;
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };
 
@@ -165,7 +166,7 @@ fn convert_lists(column: &ArrayRef, item: &FieldRef, to: &DataType) -> Result<Ar
     let is_all = wanted.iter().copied().eq((0..items.len() as u64).map(Some));
     let items = match is_all {
         true => items.clone(),
-        false => take(&convert(items, &decoded_type(items.data_type()))?, &UInt64Array::from(wanted), None)?,
+        false => take(&convert(items, &decoded_type(items.data_type()))?, &UInt64Array::from(wanted))?,
     };
     lists_of(to, item.clone(), lens, convert(&items, item.data_type())?, nulls)
 }
@@ -212,9 +213,9 @@ fn decode(column: &ArrayRef) -> Result<ArrayRef> {
     downcast_run_array!(
         column => {
             let runs = UInt64Array::from_iter_values((0..column.len()).map(|row| column.get_physical_index(row) as u64));
-            Ok(take(&plain(column.values())?, &runs, None)?)
+            take(&plain(column.values())?, &runs)
         }
-        _ => Ok(take(&plain(column.as_any_dictionary().values())?, column.as_any_dictionary().keys(), None)?)
+        _ => take(&plain(column.as_any_dictionary().values())?, column.as_any_dictionary().keys())
     )
 }
 

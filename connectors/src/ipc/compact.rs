@@ -9,11 +9,13 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, MutableArrayData, UInt64Array, make_array, new_empty_array,
 };
-use arrow::compute::{CastOptions, cast_with_options, concat, take};
+use arrow::compute::{CastOptions, cast_with_options, concat};
 use arrow::datatypes::{DataType, Field};
 use arrow::row::{RowConverter, SortField};
 use overhand_sdk::types::{children, map_children};
 use overhand_sdk::{Error, Result, type_name};
+
+use crate::take::take;
 
 const BYTES_PER_KEY: u64 = 64;
 const WRITE_A_STREAM: &str = "write a stream, as .arrows, where dictionaries change";
@@ -98,7 +100,7 @@ impl Dictionary {
         let mut used = Vec::from_iter((0..keys.len()).filter_map(old_key).map(|key| key as u64));
         used.sort_unstable();
         used.dedup();
-        let candidates = take(values, &UInt64Array::from(used.clone()), None)?;
+        let candidates = take(values, &UInt64Array::from(used.clone()))?;
         let converter = match &mut self.converter {
             Some(converter) => converter,
             none => none.insert(RowConverter::new(vec![SortField::new(values.data_type().clone())])?),
@@ -112,7 +114,7 @@ impl Dictionary {
             new_keys.push(key);
         }
         if !fresh.is_empty() {
-            self.pieces.push(compact_values(&take(values, &UInt64Array::from(fresh), None)?)?);
+            self.pieces.push(compact_values(&take(values, &UInt64Array::from(fresh))?)?);
         }
         let new_key = |row| Some(new_keys[used.binary_search(&(old_key(row)? as u64)).ok()?]);
         let strict = CastOptions { safe: false, ..CastOptions::default() };

@@ -1,10 +1,12 @@
 //! A write and then a read give the same values and types in every format, or the write is refused.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use overhand_sdk::arrow::array::*;
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use overhand_sdk::futures::FutureExt;
 use overhand_sdk::{ErrorKind, Input, Output};
 
 use super::{folder_of, write};
@@ -116,7 +118,7 @@ async fn each_extreme_value_of_each_type() {
 #[tokio::test]
 async fn random_columns_of_every_type() {
     let seeds = std::env::var("OVERHAND_ROUND_TRIPS").map_or(250, |count| count.parse().unwrap());
-    let (flat, mut written) = (all_flat_types(), [0; FORMATS.len()]);
+    let (flat, mut written, mut failed) = (all_flat_types(), [0; FORMATS.len()], Vec::new());
     for seed in 0..seeds {
         let mut random = Rng::with_seed(seed);
         let field = flat
@@ -128,9 +130,14 @@ async fn random_columns_of_every_type() {
             random::batch(&mut random, &schema, rows)
         });
         for (format, count) in FORMATS.iter().zip(&mut written) {
-            *count += u64::from(survives(format, &parts).await);
+            // A long run should show every failure.
+            match AssertUnwindSafe(survives(format, &parts)).catch_unwind().await {
+                Ok(is_written) => *count += u64::from(is_written),
+                Err(_) => failed.push((seed, format)),
+            }
         }
     }
+    assert!(failed.is_empty(), "{failed:?}");
     assert!(written.iter().all(|count| *count > seeds / 3), "{written:?}");
 }
 
@@ -161,6 +168,18 @@ async fn a_dictionary_of_dictionaries_is_refused_by_name() {
     for column in [nested as ArrayRef, list] {
         for format in ["parquet", "arrow", "arrow-ipc"] {
             assert!(!survives(format, &[RecordBatch::try_from_iter([("x", column.clone())]).unwrap()]).await);
+        }
+    }
+}
+
+#[tokio::test]
+async fn runs_and_dictionaries_of_no_bytes_keep_their_rows() {
+    let empty = FixedSizeBinaryArray::try_from_iter([[0_u8; 0]].into_iter()).unwrap();
+    let runs = RunArray::try_new(&Int16Array::from(vec![3]), &empty).unwrap();
+    let dictionary = DictionaryArray::new(Int8Array::from(vec![0, 0]), Arc::new(empty));
+    for column in [Arc::new(runs) as ArrayRef, Arc::new(dictionary)] {
+        for format in ["csv", "jsonl", "arrow", "arrow-ipc"] {
+            assert!(survives(format, &[RecordBatch::try_from_iter([("x", column.clone())]).unwrap()]).await);
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use overhand_sdk::arrow::compute::{SortColumn, lexsort_to_indices, partition, take_record_batch};
+use overhand_sdk::arrow::compute::{SortColumn, lexsort_to_indices, partition};
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{CommitMessage, JobId, Result, SinkWriter, TaskAttempt, async_trait};
 use serde::{Deserialize, Serialize};
@@ -104,7 +104,9 @@ impl PartWriter {
             let position = Arc::new(UInt32Array::from_iter_values(0..batch.num_rows() as u32));
             let order = self.keys_of(&batch).into_iter().chain([position as ArrayRef]);
             let order: Vec<_> = order.map(|values| SortColumn { values, options: None }).collect();
-            batch = take_record_batch(&batch, &lexsort_to_indices(&order, None)?)?;
+            let rows = lexsort_to_indices(&order, None)?;
+            let columns = batch.columns().iter().map(|column| crate::take::take(column, &rows));
+            batch = RecordBatch::try_new(batch.schema(), columns.collect::<Result<_>>()?)?;
             groups = partition(&self.keys_of(&batch))?;
         }
         let stored: Vec<usize> = (0..batch.num_columns()).filter(|at| !self.keys.contains(at)).collect();
