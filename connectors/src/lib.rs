@@ -1,5 +1,6 @@
-//! Sources and sinks: CSV, JSON, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore),
-//! PostgreSQL, and generated TPC-H tables. The features `s3`, `gcs`, `azure`, `http`, `postgres` and `tpch` are off by default.
+//! Sources and sinks: CSV, JSON, text, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore),
+//! PostgreSQL, Kafka, and generated TPC-H tables. The features `s3`, `gcs`, `azure`, `http`, `postgres`, `kafka`, `socket`
+//! and `tpch` are off by default.
 //!
 //! ```
 //! use overhand_sdk::col;
@@ -29,10 +30,20 @@ mod files;
 mod ipc;
 #[cfg(feature = "json")]
 mod json;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "text")]
+mod lines;
 #[cfg(feature = "parquet")]
 mod parquet;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "rate")]
+mod rate;
+mod receiver;
+#[cfg(feature = "socket")]
+mod socket;
+mod streams;
 mod sync;
 mod take;
 #[cfg(feature = "_text")]
@@ -52,8 +63,17 @@ pub use files::{FileDecoder, FileEncoder, FileFormat, FilePart, FileSource, Stor
 pub use ipc::ArrowIpc;
 #[cfg(feature = "json")]
 pub use json::{Json, JsonRecords};
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
+#[cfg(feature = "text")]
+pub use lines::Text;
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
+#[cfg(feature = "rate")]
+pub use rate::Rate;
+pub use receiver::{Received, Receiver};
+#[cfg(feature = "socket")]
+pub use socket::Socket;
 #[cfg(feature = "tpch")]
 pub use tpch::Tpch;
 #[cfg(feature = "tpch")]
@@ -87,6 +107,15 @@ pub fn registry_over(stores: Stores) -> Registry {
     let registry = registry.with(FileSource::new(Json::array()).with_stores(stores.clone()));
     #[cfg(feature = "json")]
     let registry = registry.with(FileSource::new(Json::lines()).with_stores(stores.clone()));
+    #[cfg(feature = "text")]
+    let registry =
+        registry.with(FileSource::new(Text).with_stores(stores.clone()).of_any_files(Text::schema()));
+    #[cfg(feature = "kafka")]
+    let registry = registry.with(Kafka);
+    #[cfg(feature = "rate")]
+    let registry = registry.with(Rate);
+    #[cfg(feature = "socket")]
+    let registry = registry.with(Socket);
     #[cfg(feature = "postgres")]
     let registry = registry.with(Postgres::default());
     #[cfg(feature = "tpch")]

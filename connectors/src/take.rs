@@ -6,9 +6,11 @@ use overhand_sdk::arrow::compute;
 use overhand_sdk::arrow::datatypes::{DataType, UInt64Type};
 use overhand_sdk::types::has_type;
 
-/// As Arrow's `take`, which loses count of binary values that are fixed at no bytes.
+/// As Arrow's `take`, which loses count of values whose size is fixed at 0.
 pub(crate) fn take(values: &dyn Array, positions: &dyn Array) -> Result<ArrayRef> {
-    if !has_type(values.data_type(), &|own| *own == DataType::FixedSizeBinary(0)) {
+    let is_empty =
+        |own: &DataType| matches!(own, DataType::FixedSizeBinary(0) | DataType::FixedSizeList(_, 0));
+    if !has_type(values.data_type(), &is_empty) {
         return Ok(compute::take(values, positions, None)?);
     }
     let data = values.to_data();

@@ -36,6 +36,7 @@
 //! | skip rows by simple [`Filter`]s | [`PrunedFilteredScan`] |
 //! | skip rows by any [`Expr`] | [`ExpressionScan`] |
 //! | plan [`Split`]s, with [`Statistics`] | [`ScanPlanner`] |
+//! | give rows that keep arriving | [`StreamSource`] |
 //! | write | [`Sink`] |
 //! | be found by name, scheme or extension | [`DataSource`] |
 //!

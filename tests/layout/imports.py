@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-CRATES = ["sdk/core", "connectors", "shuffle/*", "cli", "engines/*", "examples"]
+CRATES = ["sdk/core", "connectors", "shuffle/*", "streaming", "cli", "engines/*", "examples"]
 
 
 def code_of(file: Path) -> str:

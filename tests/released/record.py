@@ -15,7 +15,7 @@ from surface import surface
 RECORDS = Path(__file__).parent / "records"
 CRATES = [
     *["sdk_core", "sdk", "connectors", "shuffle_core", "shuffle_storage", "shuffle_dataset", "shuffle"],
-    *["cli", "etl", "datafusion", "ballista"],
+    *["streaming", "cli", "etl", "datafusion", "ballista"],
 ]
 
 

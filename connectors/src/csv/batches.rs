@@ -15,8 +15,8 @@ use super::decoder::{Opened, Table};
 use super::reader::Reader;
 use super::rows::{BadRow, Cell, Rows};
 use crate::columns::convert::{adapt_in_parts, decoded_schema};
+use crate::files::rejects::Rejected;
 use crate::text::excerpt;
-use crate::text::rejects::Rejected;
 
 /// What a value takes at most, beside its text.
 const BYTES_PER_CELL: usize = 16;
@@ -138,7 +138,7 @@ impl Batches {
     }
 }
 
-fn misfit(cell: Cell, field: &Field, is_inferred: bool) -> Error {
+pub(super) fn misfit(cell: Cell, field: &Field, is_inferred: bool) -> Error {
     let place = format!("column `{}`", field.name());
     let Some(text) = cell.text() else {
         return Error::invalid_data("the value is missing")

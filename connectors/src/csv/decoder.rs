@@ -17,11 +17,11 @@ use super::splits::row_start;
 use crate::columns::convert::decoded_schema;
 use crate::columns::names::{names_of, positions_in};
 use crate::files::FILES_AT_ONCE;
+use crate::files::rejects::Rejects;
 use crate::sync::lock;
 use crate::text::line::{name_line, name_line_after};
 use crate::text::parse::Reading;
 use crate::text::parts_of;
-use crate::text::rejects::Rejects;
 use crate::{FileDecoder, FilePart, StoredFile};
 
 pub(super) struct CsvDecoder {

@@ -5,7 +5,7 @@ use overhand_sdk::csv::{Records, Syntax};
 
 use super::dialect::Dialect;
 use super::rows::{BadRow, RowFormat, Rows};
-use crate::text::rejects::write_quoted;
+use crate::files::rejects::write_quoted;
 
 /// Each takes far more memory than its text.
 const MAX_BAD_ROWS: usize = 1000;

@@ -17,6 +17,8 @@ mod general;
 mod header;
 mod preamble;
 mod reader;
+#[cfg(feature = "kafka")]
+pub(crate) mod records;
 mod rows;
 mod sample;
 mod sniff;

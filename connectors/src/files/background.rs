@@ -27,7 +27,7 @@ pub(crate) fn runtime() -> Result<&'static Handle> {
 }
 
 /// Waits, under any executor.
-pub(super) async fn sleep(time: std::time::Duration) -> Result<()> {
+pub(crate) async fn sleep(time: std::time::Duration) -> Result<()> {
     start(async move {
         tokio::time::sleep(time).await;
         Ok(())

@@ -119,9 +119,10 @@ fn type_of(value: &str) -> DataType {
 }
 
 /// The partition columns of a table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Keys(Vec<Key>);
 
+#[derive(Clone)]
 struct Key {
     field: FieldRef,
     is_inferred: bool,

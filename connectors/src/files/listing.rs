@@ -6,7 +6,7 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobMatcher};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{Error, ErrorKind, JobId, Location, MemoryQuota, Options, Result};
+use overhand_sdk::{Error, ErrorKind, Input, JobId, Location, MemoryQuota, Options, Result};
 
 use super::hive::{folders_of_file, is_partition_folder, pairs};
 use super::log::{LOG_FOLDER, LogState, STAGING_FOLDER, legacy};
@@ -180,15 +180,35 @@ pub(super) async fn find(
         return Err(missing("there is no such file, nor a folder with files in it"));
     };
     let place = resolve(&if folder.is_empty() { "." } else { folder }.into())?;
+    let root = Root { place, glob: Some(compile(pattern, location)?), ignores_foreign_logs };
+    let listing = root.sample(sample).await?;
+    listing.refuse_unreadable(&root)?;
+    if listing.files.is_empty() { Err(missing("no file matches this glob")) } else { Ok((root, listing)) }
+}
+
+fn compile(pattern: &str, location: &Location) -> Result<(GlobMatcher, usize)> {
     let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).build();
     let glob = glob.map_err(|why| {
         Error::invalid_argument(format!("this is no valid glob: {}", why.kind())).at(location)
     })?;
-    let depth = if pattern.contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
-    let root = Root { place, glob: Some((glob.compile_matcher(), depth)), ignores_foreign_logs };
-    let listing = root.sample(sample).await?;
-    listing.refuse_unreadable(&root)?;
-    if listing.files.is_empty() { Err(missing("no file matches this glob")) } else { Ok((root, listing)) }
+    Ok((
+        glob.compile_matcher(),
+        if pattern.contains("**") { MAX_DEPTH } else { pattern.matches('/').count() },
+    ))
+}
+
+/// The folder or glob of `input`, which need have no file yet.
+pub(super) fn root_to_watch(stores: &Stores, input: &Input) -> Result<Root> {
+    let Input { location, options, memory, .. } = input;
+    let (folder, glob) =
+        match location.split_glob().filter(|_| !std::path::Path::new(location.as_str()).is_dir()) {
+            Some((folder, pattern)) => {
+                (if folder.is_empty() { "." } else { folder }.into(), Some(compile(pattern, location)?))
+            }
+            None => (location.clone(), None),
+        };
+    let place = StorePath { memory: memory.clone(), ..stores.resolve(&folder, options)? };
+    Ok(Root { place, glob, ignores_foreign_logs: options.parse("ignore_log")?.unwrap_or(false) })
 }
 
 impl From<StorePath> for Root {
@@ -231,6 +251,12 @@ impl Root {
     /// About how much memory so many of its files take, with paths like `example`.
     pub(super) fn memory_for(&self, files: usize, example: &str) -> u64 {
         files as u64 * (BYTES_PER_FILE + 2 * (self.place.name.len() + 2 * example.len()) as u64)
+    }
+
+    /// Tells it from other roots, wherever the process runs.
+    pub(super) fn key(&self) -> String {
+        let pattern = self.glob.as_ref().map_or("", |(glob, _)| glob.glob().glob());
+        format!("{}/{pattern}", self.place.key())
     }
 
     /// A glob takes the files that it matches, and all in the folders that it matches.

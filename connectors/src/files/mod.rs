@@ -12,19 +12,24 @@ mod listing;
 mod local;
 mod log;
 mod lost_update;
+#[cfg(feature = "_text")]
+pub(crate) mod rejects;
 mod sink;
 mod snapshot;
 mod store_error;
 mod store_path;
 mod stored;
 mod stores;
+mod stream;
 mod table;
 mod upload;
 
 use std::sync::Arc;
 
+use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{
-    DataSource, Error, Input, Location, MemoryQuota, Options, Output, Result, Sink, Table, async_trait,
+    DataSource, Error, Input, Location, MemoryQuota, Options, Output, Result, Sink, StreamSource, Table,
+    async_trait,
 };
 
 pub use format::{FileDecoder, FileEncoder, FileFormat, FilePart};
@@ -41,11 +46,14 @@ pub(crate) const FILES_AT_ONCE: usize = 16;
 const SAMPLED_FOLDERS: usize = 16;
 
 /// The [`DataSource`] for files of one format: single files, folders and globs.
+#[derive(Clone)]
 pub struct FileSource {
     format: Arc<dyn FileFormat>,
     stores: Stores,
     read_options: Vec<&'static str>,
     write_options: Vec<&'static str>,
+    /// Set for a format whose files may have any name, and which is used only when it is named.
+    default_schema: Option<SchemaRef>,
 }
 
 impl FileSource {
@@ -60,7 +68,14 @@ impl FileSource {
             write_options: all(format.write_options(), &[sink::OPTIONS, compression].concat()),
             format: Arc::new(format),
             stores: Stores::default(),
+            default_schema: None,
         }
+    }
+
+    /// For files that always have these columns, and whose names tell nothing: a `.txt` may well be CSV.
+    #[cfg(feature = "text")]
+    pub(crate) fn of_any_files(self, schema: SchemaRef) -> Self {
+        Self { default_schema: Some(schema), ..self }
     }
 
     /// Reaches `stores` instead.
@@ -99,7 +114,11 @@ impl FileSource {
     fn refuse_strangers(&self, location: &Location, listing: &listing::Listing) -> Result<()> {
         let find =
             |wanted| listing.files.iter().find(|(path, _)| has_extension(&*self.format, path) == wanted);
-        let Some(((own, _), (stranger, _))) = find(true).zip(find(false)) else { return Ok(()) };
+        let Some(((own, _), (stranger, _))) =
+            find(true).zip(find(false)).filter(|_| self.default_schema.is_none())
+        else {
+            return Ok(());
+        };
         let extension = own.rsplit('.').next().unwrap_or_default();
         let message = format!("{location} holds {} files, but also {stranger}", self.format.name());
         Err(Error::invalid_argument(message)
@@ -147,11 +166,15 @@ impl DataSource for FileSource {
     }
 
     fn extensions(&self) -> &[&str] {
-        self.format.extensions()
+        if self.default_schema.is_some() { &[] } else { self.format.extensions() }
     }
 
     fn read_options(&self) -> &[&str] {
         &self.read_options
+    }
+
+    fn stream_options(&self) -> &[&str] {
+        stream::OPTIONS
     }
 
     fn write_options(&self) -> &[&str] {
@@ -163,6 +186,9 @@ impl DataSource for FileSource {
     }
 
     async fn recognizes(&self, location: &Location, options: &Options) -> Result<bool> {
+        if self.default_schema.is_some() {
+            return Ok(false);
+        }
         let (_, listing) = listing::find(&self.stores, location, options, 1, &MemoryQuota::default()).await?;
         Ok(listing.files.iter().any(|(path, _)| has_extension(&*self.format, path)))
     }
@@ -180,6 +206,10 @@ impl DataSource for FileSource {
             roots.push((root, listing));
         }
         self.table_of(roots, input).await
+    }
+
+    async fn stream(&self, input: &Input) -> Result<Arc<dyn StreamSource>> {
+        Ok(Arc::new(stream::FileStream::open(self.clone(), input).await?))
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {

@@ -46,6 +46,14 @@ impl From<ObjectMeta> for Version {
 }
 
 impl Version {
+    pub(super) fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub(super) fn modified_second(&self) -> i64 {
+        self.modified_second
+    }
+
     pub(super) fn is_same(&self, other: &Self) -> bool {
         // Some stores quote a tag in a header but not in a listing.
         let is_same_write = match self.e_tag.as_ref().zip(other.e_tag.as_ref()) {

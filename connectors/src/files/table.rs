@@ -103,6 +103,12 @@ impl FileTable {
         Self { roots, memory, keys, schema: decoder.schema(), decoder, version: None, planned_at, overwrites }
     }
 
+    /// Other files of the same folder, read as these are.
+    pub(super) fn with_files(&self, root: Root, listing: Listing) -> Self {
+        let (keys, schema) = (self.keys.clone(), self.schema.clone());
+        Self { keys, schema, ..Self::of_roots(vec![(root, listing)], self.decoder.clone()) }
+    }
+
     pub(super) fn watched_by(self, overwrites: Overwrites) -> Self {
         Self { overwrites, ..self }
     }

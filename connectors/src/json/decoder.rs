@@ -16,10 +16,10 @@ use super::sample::Sample;
 use super::settings::Settings;
 use super::splits::{line_start, object_starts};
 use crate::files::FILES_AT_ONCE;
+use crate::files::rejects::{Rejected, Rejects};
 use crate::sync::lock;
 use crate::text::line::{name_line, name_line_after};
 use crate::text::parts_of;
-use crate::text::rejects::{Rejected, Rejects};
 use crate::{FileDecoder, FilePart, StoredFile};
 
 pub(super) struct JsonDecoder {

@@ -8,13 +8,14 @@ use overhand_sdk::arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, NullArray, NullBufferBuilder, PrimitiveArray, StringArray,
 };
 use overhand_sdk::arrow::buffer::OffsetBuffer;
-use overhand_sdk::arrow::datatypes::{ArrowPrimitiveType, DataType, Field};
+use overhand_sdk::arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Field};
 use overhand_sdk::types::{is_json, is_uuid};
 
 use super::fault::Outcome;
 use super::quick::Scalar;
 use super::rows::{Column, Room};
 use crate::text::parse::{FromParsers, Reading, parsers_for};
+use crate::text::quick::integer;
 use crate::text::spelling::{parse_boolean, parse_bytes};
 
 /// For a field that is not nested. An inferred text column takes only strings if it `was_null` all through the sample.
@@ -33,7 +34,7 @@ pub(super) fn leaf(field: &Field, reading: &Reading, was_null: bool) -> Result<B
             bytes(Spelling::Hex { size: Some(*size as usize), may_be_uuid: is_uuid(field) })
         }
         binary if binary.is_binary() => bytes(Spelling::Hex { size: None, may_be_uuid: false }),
-        other => parsers_for::<Unfinished>(other, reading)?.0(reading.is_inferred),
+        other => parsers_for::<Unfinished>(other, reading)?.0(reading),
     })
 }
 
@@ -86,8 +87,9 @@ impl Column for Booleans {
     }
 }
 
-/// Makes a column, given whether its type was inferred.
-struct Unfinished(Box<dyn FnOnce(bool) -> Box<dyn Column>>);
+struct Unfinished(Box<MakeColumn>);
+
+type MakeColumn = dyn FnOnce(&Reading) -> Box<dyn Column>;
 
 impl FromParsers for Unfinished {
     fn of<T: ArrowPrimitiveType>(
@@ -96,10 +98,11 @@ impl FromParsers for Unfinished {
         parse: impl Fn(&str) -> Option<T::Native> + Send + Sync + 'static,
     ) -> Self {
         let data_type = data_type.clone();
-        Self(Box::new(move |is_inferred| {
+        Self(Box::new(move |reading| {
             let (is_numeric, valid) = (data_type.is_numeric(), NullBufferBuilder::new(0));
-            let takes_text = !is_numeric || !is_inferred;
+            let takes_text = !is_numeric || !reading.is_inferred;
             Box::new(Primitives::<T, _, _> {
+                units_per_count: reading.units_per_count(&data_type),
                 data_type,
                 is_numeric,
                 takes_text,
@@ -116,6 +119,7 @@ struct Primitives<T: ArrowPrimitiveType, Q, P> {
     data_type: DataType,
     is_numeric: bool,
     takes_text: bool,
+    units_per_count: Option<i64>,
     quick: Q,
     parse: P,
     values: Vec<T::Native>,
@@ -149,6 +153,8 @@ where
     fn push_scalar(&mut self, scalar: Scalar) -> bool {
         let value = match scalar {
             Scalar::Number(digits) if self.is_numeric => (self.quick)(digits),
+            Scalar::Number(digits) if let Some(units) = self.units_per_count => integer(digits)
+                .and_then(|count| T::Native::from_usize(count.checked_mul(units)?.try_into().ok()?)),
             Scalar::String(text, _) if self.takes_text => (self.quick)(text),
             _ => None,
         };

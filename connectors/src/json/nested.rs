@@ -24,6 +24,9 @@ pub(super) struct Structs {
     /// Whether a key that the schema lacks is an error, unless its value is null.
     refuses_others: bool,
     takes_last_key: bool,
+    /// How many of the latest objects are null, and not yet in the keys' slots. Events of one kind lack the objects
+    /// of all other kinds, so nulls come in long runs.
+    nulls_owed: usize,
     valid: NullBufferBuilder,
 }
 
@@ -47,6 +50,7 @@ impl Structs {
                 .collect(),
             refuses_others,
             takes_last_key,
+            nulls_owed: 0,
             valid: NullBufferBuilder::new(0),
         }
     }
@@ -62,6 +66,17 @@ impl Structs {
             Some(key) if key.name == name => Ok(likely),
             _ => {
                 self.positions.get(name).copied().ok_or_else(|| self.refuses_others.then(|| name.to_owned()))
+            }
+        }
+    }
+
+    #[inline]
+    fn push_nulls_owed(&mut self) {
+        if self.nulls_owed > 0 {
+            let count = std::mem::take(&mut self.nulls_owed);
+            for key in &mut self.keys {
+                key.slot.iter_mut().for_each(|slot| slot.column.push_nulls(count));
+                key.len += count;
             }
         }
     }
@@ -83,6 +98,7 @@ impl Structs {
     pub(super) fn push_usual(&mut self, text: &[u8], room: &mut Room) -> Option<usize> {
         let (len, mut filled, mut likely) = (self.len(), 0, 0);
         let mut rest = text.strip_prefix(b"{")?;
+        self.push_nulls_owed();
         loop {
             rest = after_spaces(rest);
             let expected = self.keys.get(likely).and_then(|key| key.lead.as_ref()?.strip(rest));
@@ -127,10 +143,12 @@ impl Structs {
 
     /// Adds a row of nulls.
     pub(super) fn push_empty(&mut self) -> Outcome {
+        self.push_nulls_owed();
         self.fill_up(0).map(|()| self.valid.append_non_null())
     }
 
     pub(super) fn finish_struct(&mut self) -> Result<StructArray> {
+        self.push_nulls_owed();
         let (len, mut fields, mut columns) = (self.len(), Vec::new(), Vec::new());
         for key in &mut self.keys {
             if let Some(slot) = &mut key.slot {
@@ -150,6 +168,7 @@ impl Column for Structs {
         if peek != Peek::Object {
             return Ok(false);
         }
+        self.push_nulls_owed();
         let (len, mut filled, mut likely) = (self.len(), 0, 0);
         let mut next = json.known_object()?.map(|name| self.position_of(name, likely));
         while let Some(found) = next {
@@ -184,15 +203,17 @@ impl Column for Structs {
         Ok(true)
     }
 
+    fn as_structs(&mut self) -> Option<&mut Structs> {
+        Some(self)
+    }
+
     fn push_null(&mut self) {
-        for key in &mut self.keys {
-            key.slot.iter_mut().for_each(|slot| slot.column.push_null());
-            key.len += 1;
-        }
+        self.nulls_owed += 1;
         self.valid.append_null();
     }
 
     fn truncate(&mut self, len: usize) {
+        self.push_nulls_owed();
         for key in &mut self.keys {
             key.slot.iter_mut().for_each(|slot| slot.column.truncate(len));
             key.len = len;
@@ -206,7 +227,12 @@ impl Column for Structs {
 }
 
 /// Gives `slot` the value that `text` starts with, or skips it.
-fn after_parsing<'a>(text: &'a [u8], slot: Option<&mut Slot>, room: &mut Room) -> Option<&'a [u8]> {
+fn after_parsing<'a>(text: &'a [u8], mut slot: Option<&mut Slot>, room: &mut Room) -> Option<&'a [u8]> {
+    if text.strip_prefix(b"{").is_some_and(|within| after_spaces(within).starts_with(b"\""))
+        && let Some(structs) = slot.as_mut().and_then(|slot| slot.column.as_structs())
+    {
+        return structs.push_usual(text, room).map(|len| &text[len..]);
+    }
     let mut json = Jiter::new(text).with_allow_inf_nan();
     let peek = json.peek().ok()?;
     match slot {

@@ -9,9 +9,9 @@ use super::fault::{Fault, Outcome, kind_of};
 use super::layout::Layout;
 use super::settings::Settings;
 use crate::StoredFile;
+use crate::files::rejects::Rejected;
 use crate::text::blocks::Blocks;
 use crate::text::encoding::as_utf8;
-use crate::text::rejects::Rejected;
 
 /// Files that were joined end to end may each have one.
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();

@@ -9,7 +9,7 @@ use overhand_sdk::{Error, MemoryQuota, Options, Result, type_name};
 use super::fault::Outcome;
 use super::quick::after_spaces;
 use super::reader::{RowSink, push_row};
-use super::rows::Decoding;
+use super::rows::{Decoding, Rows};
 use super::sample::Sample;
 use super::settings::{RECORD_OPTIONS, Settings};
 use crate::columns::convert::decoded_type;
@@ -120,17 +120,25 @@ impl JsonRecords {
         Ok((good, bad))
     }
 
+    /// As [`decode_good`](Self::decode_good), for values that are in no array.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn decode_values(&self, values: &[&[u8]]) -> Result<(RecordBatch, Vec<(usize, Error)>)> {
+        let (mut rows, mut bad) = (self.empty_rows()?, Vec::new());
+        for (at, value) in values.iter().enumerate() {
+            match push_record(&mut rows, value) {
+                Err(fault) if fault.is_fatal => return Err(fault.into_error()),
+                pushed => bad.extend(pushed.err().map(|fault| (at, fault.into_error()))),
+            }
+        }
+        Ok((self.batch_of(rows)?, bad))
+    }
+
     fn decode_with(
         &self,
         records: &dyn Array,
         mut on_bad: impl FnMut(usize, Error) -> Result<()>,
     ) -> Result<RecordBatch> {
-        let schema = self.schema();
-        let mut rows = self.decoding.rows(
-            &Vec::from_iter(0..schema.fields().len()),
-            schema.clone(),
-            &MemoryQuota::default(),
-        )?;
+        let mut rows = self.empty_rows()?;
         for_each(records, |at, record| {
             let before = rows.len();
             let pushed = match record {
@@ -141,9 +149,18 @@ impl JsonRecords {
                 if fault.is_fatal { Err(fault.into_error()) } else { on_bad(at, fault.into_error()) }
             })
         })?;
+        self.batch_of(rows)
+    }
+
+    fn empty_rows(&self) -> Result<Rows> {
+        let all = Vec::from_iter(0..self.decoding.schema.fields().len());
+        self.decoding.rows(&all, self.schema(), &MemoryQuota::default())
+    }
+
+    fn batch_of(&self, mut rows: Rows) -> Result<RecordBatch> {
         match &rows.finish()?[..] {
             [only] => Ok(only.clone()),
-            several => Ok(concat_batches(&schema, several)?),
+            several => Ok(concat_batches(&self.schema(), several)?),
         }
     }
 }

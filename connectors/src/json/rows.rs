@@ -31,7 +31,15 @@ pub(super) trait Column: Send {
         false
     }
 
+    fn as_structs(&mut self) -> Option<&mut Structs> {
+        None
+    }
+
     fn push_null(&mut self);
+
+    fn push_nulls(&mut self, count: usize) {
+        (0..count).for_each(|_| self.push_null());
+    }
 
     fn truncate(&mut self, len: usize);
 

@@ -16,9 +16,9 @@ use super::reader::{Reader, RowSink};
 use super::rows::{Decoding, Hints, path_of_items, path_of_key};
 use super::settings::Settings;
 use crate::columns::convert::decoded_schema;
+use crate::files::rejects::Rejected;
 use crate::text::digits::Digits;
 use crate::text::infer::Evidence;
-use crate::text::rejects::Rejected;
 
 pub(super) struct Sample {
     root: Node,

@@ -5,7 +5,7 @@
 //! | bytes to blocks of UTF-8 | `encoding`, `blocks`, `masks` |
 //! | choosing types | `infer`, `digits`, `verdict` |
 //! | text to values, and back | `spelling`, `quick`, `parse`, `format` |
-//! | bad rows | `line`, `rejects` |
+//! | bad rows | `line` |
 
 // Each format leaves some of this unused.
 #![cfg_attr(not(all(feature = "csv", feature = "json")), allow(dead_code))]
@@ -19,7 +19,6 @@ pub(crate) mod line;
 pub(crate) mod masks;
 pub(crate) mod parse;
 pub(crate) mod quick;
-pub(crate) mod rejects;
 pub(crate) mod settings;
 pub(crate) mod spelling;
 pub(crate) mod verdict;

@@ -47,6 +47,13 @@ impl Reading {
         self.numbers.plain(text).filter(|_| !is_code).map(String::from)
     }
 
+    /// How many of a timestamp's units one count is, where a count may stand for one and that is a whole number.
+    #[cfg(feature = "json")]
+    pub(crate) fn units_per_count(&self, data_type: &DataType) -> Option<i64> {
+        let DataType::Timestamp(unit, _) = *data_type else { return None };
+        whole(nanos_per(self.epoch_unit.unwrap_or(unit)), nanos_per(unit)).filter(|_| !self.is_inferred)
+    }
+
     /// The nanoseconds that `@123` stands for, in a column that counts by `own` of them.
     fn count(&self, text: &str, own: i128) -> Option<i128> {
         let billionths =

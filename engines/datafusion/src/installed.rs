@@ -16,7 +16,7 @@ use crate::memory::EnginePool;
 /// What a session that was set up carries.
 pub(crate) struct Installed {
     pub(crate) registry: Registry,
-    scratch: Vec<PathBuf>,
+    pub(crate) scratch: Vec<PathBuf>,
     session: OnceLock<Session>,
 }
 

@@ -13,7 +13,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`DataFrameExt`] adds persist, checkpoint and two-phase writes.
+//! [`DataFrameExt`] adds persist, checkpoint, two-phase writes and streaming queries.
 
 mod background;
 #[cfg(feature = "cli")]
@@ -31,12 +31,15 @@ mod setup;
 mod shuffle;
 mod standard;
 mod stock_formats;
+mod stream;
 mod table;
 mod types;
+mod windows;
 mod wording;
 mod write;
 
 pub use datafusion;
+pub use overhand_streaming as streaming;
 
 #[cfg(feature = "cli")]
 pub use cli::main;
@@ -44,6 +47,7 @@ pub use frame::DataFrameExt;
 pub use setup::{Overhand, SessionContextExt, WithOverhand};
 pub use shuffle::ShuffleExec;
 pub use table::OverhandTable;
+pub use windows::{hop, session, tumble};
 
 /// The parts that `overhand-ballista` of the same version shares. They are no public interface.
 #[doc(hidden)]
@@ -58,5 +62,6 @@ pub mod internal {
     pub use crate::standard::{ExactAggregate, ExactFunction};
     pub use crate::stock_formats::{CopyFormat, CopyLayout, Encoding};
     pub use crate::table::open_as;
+    pub use crate::windows::{Sessions, WindowFunction};
     pub use crate::write::{CommitExec, Destination, StageExec, ordering_of};
 }

@@ -8,6 +8,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use overhand_sdk::{Input, Registry, Table, async_trait};
 use overhand_shuffle::{Checkpoints, ShuffleConfig, ShuffleManager, SortShuffleManager};
+use overhand_streaming::Stream;
 
 use crate::OverhandTable;
 use crate::copy::{CopyPlanner, StoredAs};
@@ -18,7 +19,9 @@ use crate::optimizer::ShuffleRule;
 use crate::scan::NumericTextRule;
 use crate::shuffle::Shuffles;
 use crate::standard::{HoursPlanner, LiteralRule, StandardRule};
+use crate::stream::StreamTable;
 use crate::table::TableFactory;
+use crate::windows::{WindowFunction, WindowRule};
 use crate::write::options::Settings;
 
 /// What [`with_overhand`](WithOverhand::with_overhand) adds. A [`Registry`] turns into one.
@@ -79,7 +82,9 @@ impl WithOverhand for SessionStateBuilder {
         }
         let rules = &mut self.analyzer().get_or_insert_default().rules;
         rules.splice(..0, [Arc::new(NumericTextRule) as _, Arc::new(LiteralRule) as _]);
-        rules.push(Arc::new(StandardRule));
+        rules.extend([Arc::new(WindowRule) as _, Arc::new(StandardRule) as _]);
+        // A function of the caller's own keeps its name.
+        self.scalar_functions().get_or_insert_default().splice(..0, WindowFunction::for_users());
         self.expr_planners().get_or_insert_default().insert(0, Arc::new(HoursPlanner));
         self.file_formats().get_or_insert_default().extend(StoredAs::all(&registry));
         let planner = CopyPlanner(self.query_planner().take());
@@ -119,6 +124,13 @@ pub trait SessionContextExt: private::Sealed {
 
     /// Registers a table that is already open, such as a connector of your own.
     fn register_source(&self, name: impl Into<TableReference>, table: Table) -> Result<()>;
+
+    /// Opens a folder that files arrive in, or a URL such as `kafka://`, under this session's memory pool.
+    async fn open_stream(&self, input: impl Into<Input> + Send) -> Result<Stream>;
+
+    /// Registers a stream as the table `name`. A query on it runs by
+    /// [`write_stream`](crate::DataFrameExt::write_stream).
+    fn register_stream(&self, name: impl Into<TableReference>, stream: Stream) -> Result<()>;
 }
 
 #[async_trait]
@@ -136,5 +148,15 @@ impl SessionContextExt for SessionContext {
 
     fn register_source(&self, name: impl Into<TableReference>, table: Table) -> Result<()> {
         self.register_table(name, Arc::new(OverhandTable::new(table))).map(drop)
+    }
+
+    async fn open_stream(&self, input: impl Into<Input> + Send) -> Result<Stream> {
+        let (installed, pool) =
+            (Installed::of(&self.copied_config())?, self.runtime_env().memory_pool.clone());
+        Stream::open(&installed.registry, drawing_on(&pool, input.into())).await.map_err(to_engine)
+    }
+
+    fn register_stream(&self, name: impl Into<TableReference>, stream: Stream) -> Result<()> {
+        self.register_table(name, Arc::new(StreamTable(stream))).map(drop)
     }
 }

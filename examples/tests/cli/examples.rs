@@ -16,6 +16,12 @@ fn connector() {
 }
 
 #[test]
+fn stream_source() {
+    let table = "+---+\n| n |\n+---+\n| 1 |\n| 5 |\n| 9 |\n+---+\n";
+    assert_eq!(example(&Desk::new(), "stream_source", ""), format!("{table}10 rows read\n0 rows read\n"));
+}
+
+#[test]
 fn engine() {
     let output = example(&Desk::new(), "engine", "");
     assert_has(&output, &["sort: rows are combined", "| ann  | 14 ", "| bo   | 9 ", "| cy   | 1 "]);

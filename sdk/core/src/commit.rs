@@ -67,7 +67,9 @@ impl WriteJob {
         }
     }
 
-    fn check(&self, sink: &dyn Sink) -> Result<()> {
+    /// Refuses a mode, an id or a key that `sink` does not serve.
+    #[doc(hidden)]
+    pub fn check(&self, sink: &dyn Sink) -> Result<()> {
         if !sink.supports(self.mode) {
             let (when, hint) = match self.mode {
                 SaveMode::Upsert => ("", "upsert into a database, or choose another mode"),

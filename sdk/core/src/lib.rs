@@ -38,6 +38,7 @@ mod source;
 mod sql;
 mod statistics;
 mod store_error;
+mod stream;
 #[doc(hidden)]
 pub mod types;
 mod value;
@@ -71,11 +72,14 @@ pub use scan::{
     BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, Scan, ScanBuilder, ScanMetrics, ScanPlan,
     ScanPlanner, ScanRequest, Split, Support, Table, TableScan, batch_stream, limit_stream,
 };
-pub use sink::{Begin, CommitMessage, JobId, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob};
+pub use sink::{
+    Begin, CommitMessage, Epoch, Guarantee, JobId, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob,
+};
 pub use sort_key::SortKey;
 pub use source::{DataSource, Input, Output};
 #[cfg(feature = "sql")]
 pub use sql::parse_schema;
 pub use statistics::{ColumnStatistics, Estimate, Statistics};
+pub use stream::{LatestOffset, Offset, ReadLimit, StreamSource};
 pub use types::type_name;
 pub use value::Value;

@@ -4,8 +4,13 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::arrow::datatypes::Schema;
 use crate::names::unknown_name;
-use crate::{DataSource, Error, Folder, FolderSource, Input, Location, Options, Output, Result, Sink, Table};
+use crate::source::has_value_format;
+use crate::{
+    DataSource, Error, ErrorKind, Folder, FolderSource, Input, Location, Options, Output, Result, Sink,
+    StreamSource, Table,
+};
 
 /// The format of an output whose location names none, as in Spark.
 const DEFAULT_OUTPUT_FORMAT: &str = "parquet";
@@ -82,9 +87,10 @@ impl Registry {
 
     /// The source that reads `input`. It is found by `format`, scheme, extension or content, in that order.
     pub async fn source_for_input(&self, input: &Input) -> Result<&Arc<dyn DataSource>> {
-        match &input.format {
-            Some(name) => self.source(name),
-            None => self.source_of_all(input).await,
+        match (&input.format, self.claimant(&input.location)) {
+            (Some(name), Some(claimant)) if has_value_format(&**claimant, name) => Ok(claimant),
+            (Some(name), _) => self.source(name),
+            (None, _) => self.source_of_all(input).await,
         }
     }
 
@@ -92,29 +98,34 @@ impl Registry {
     pub async fn open(&self, input: impl Into<Input>) -> Result<Table> {
         let input = input.into();
         let source = self.source_for_input(&input).await?;
+        let input = input.for_source(&**source);
         let options = input.options.allow_only(source.read_options());
         options.map_err(|error| error.at(format_args!("reading {}", source.name())))?;
         let table = source.open(&input).await?;
-        match &input.schema {
-            Some(given)
-                if crate::schema::differing_columns(
-                    given.fields(),
-                    table.schema().fields(),
-                    PartialEq::eq,
-                )
-                .is_some() =>
-            {
-                let message = format!("`{}` has a schema of its own", source.name());
-                Err(Error::unsupported(message).with_hint("leave the schema out"))
+        check_given_schema(&**source, &input, &table.schema()).map(|()| table)
+    }
+
+    /// Opens a stream, with the source that [`source_for_input`](Self::source_for_input) finds.
+    pub async fn stream(&self, input: impl Into<Input>) -> Result<Arc<dyn StreamSource>> {
+        let input = input.into();
+        let source = self.source_for_input(&input).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                error.with_hint("to wait for its first file, name its format and its schema")
             }
-            _ => Ok(table),
-        }
+            _ => error,
+        })?;
+        let input = input.for_source(&**source);
+        let options = input.options.allow_only(&[source.read_options(), source.stream_options()].concat());
+        options.map_err(|error| error.at(format_args!("reading {}", source.name())))?;
+        let stream = source.stream(&input).await?;
+        check_given_schema(&**source, &input, &stream.schema()).map(|()| stream)
     }
 
     /// The source that writes `output`. It is found by `format`, scheme or extension, and is else Parquet.
     /// A name that promises a format which no source has, such as `out.xlsx`, is refused.
     pub fn source_for_output(&self, output: &Output) -> Result<&Arc<dyn DataSource>> {
         Ok(match (&output.format, self.claimant(&output.location)) {
+            (Some(name), Some(claimant)) if has_value_format(&**claimant, name) => claimant,
             (Some(name), Some(claimant)) if self.source(name)?.name() != claimant.name() => {
                 let message =
                     format!("{} would be read as {}, not as {name}", output.location, claimant.name());
@@ -148,6 +159,7 @@ impl Registry {
     /// Opens a sink, with the source that [`source_for_output`](Self::source_for_output) finds.
     pub async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
         let source = self.source_for_output(output)?;
+        let output = &output.clone().for_source(&**source);
         let options = output.options.allow_only(source.write_options());
         options.map_err(|error| error.at(format_args!("writing {}", source.name())))?;
         let sink = source.sink(output).await?;
@@ -198,6 +210,16 @@ impl Registry {
 
     fn names(&self) -> impl Iterator<Item = &str> {
         self.sources().map(|source| source.name())
+    }
+}
+
+fn check_given_schema(source: &dyn DataSource, input: &Input, found: &Schema) -> Result<()> {
+    let differing =
+        |given: &Schema| crate::schema::differing_columns(given.fields(), found.fields(), PartialEq::eq);
+    match input.schema.as_deref().and_then(differing) {
+        Some(_) => Err(Error::unsupported(format!("`{}` has a schema of its own", source.name()))
+            .with_hint("leave the schema out")),
+        None => Ok(()),
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::arrow::datatypes::SchemaRef;
-use crate::{Error, JobId, Location, MemoryQuota, Options, Result, SaveMode, Sink, Table, WriteJob};
+use crate::{
+    Error, JobId, Location, MemoryQuota, Options, Result, SaveMode, Sink, StreamSource, Table, WriteJob,
+};
 
 /// A kind of data that a [`Registry`](crate::Registry) can find by name, scheme or extension.
 #[async_trait]
@@ -25,6 +27,17 @@ pub trait DataSource: Send + Sync {
 
     /// The options that [`open`](Self::open) takes. The registry refuses all others.
     fn read_options(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The options that [`stream`](Self::stream) takes, beside those for reading.
+    fn stream_options(&self) -> &[&str] {
+        &[]
+    }
+
+    /// For a source of records, such as Kafka, the formats that their values can have. Where its URL is given
+    /// one of these as its format, the source gets that as the option `value_format`.
+    fn value_formats(&self) -> &[&str] {
         &[]
     }
 
@@ -68,6 +81,11 @@ pub trait DataSource: Send + Sync {
     ///
     /// A source with a fixed schema may ignore a given one: the registry refuses a mismatch.
     async fn open(&self, input: &Input) -> Result<Table>;
+
+    /// Opens a stream, with `input.schema` as in [`open`](Self::open).
+    async fn stream(&self, _input: &Input) -> Result<Arc<dyn StreamSource>> {
+        Err(Error::unsupported(format!("`{}` is no stream", self.name())).with_hint("read it as a table"))
+    }
 
     /// Opens a place to write.
     async fn sink(&self, _output: &Output) -> Result<Arc<dyn Sink>> {
@@ -192,6 +210,10 @@ impl Output {
     }
 }
 
+pub(crate) fn has_value_format(source: &dyn DataSource, name: &str) -> bool {
+    source.value_formats().iter().any(|own| own.eq_ignore_ascii_case(name))
+}
+
 macro_rules! format_and_options {
     ($($request:ty),*) => {$(
         impl $request {
@@ -200,6 +222,16 @@ macro_rules! format_and_options {
             pub fn format(mut self, name: impl Into<String>) -> Self {
                 self.format = Some(name.into());
                 self
+            }
+
+            /// Names `source`, which was found for it. A format that is one of its values' becomes an option.
+            #[doc(hidden)]
+            #[must_use]
+            pub fn for_source(mut self, source: &dyn DataSource) -> Self {
+                if let Some(format) = self.format.take().filter(|name| has_value_format(source, name)) {
+                    self.options.set("value_format", format.to_lowercase());
+                }
+                self.format(source.name())
             }
 
             /// Sets one of the source's options.

@@ -88,6 +88,27 @@ impl PackedEncoder {
         Ok(written)
     }
 
+    /// Gives `take` a block for each `rows` rows of `batch`, for a store that reads few rows at a time.
+    /// A block may have fewer. The batch must be no larger than [`slices`] makes them.
+    #[doc(hidden)]
+    pub fn encode_pages(
+        &mut self,
+        batch: &RecordBatch,
+        rows: usize,
+        mut take: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut run, count) =
+            (self.idle.take().map_or_else(|| Run::new(&self.format), Ok)?, batch.num_rows());
+        let pages =
+            (0..count).step_by(rows.max(1)).map(|start| (PartitionId(0), rows.max(1).min(count - start)));
+        self.check_columns(batch)?;
+        run.push(&normalize_batch(batch, &self.format.normalized)?)?;
+        let layout = Layout { segments: pages.collect(), ..Layout::unchanged(count) };
+        run.drain(&layout, &mut |block| take(block.rows, block.bytes))?;
+        self.idle = Some(run);
+        Ok(())
+    }
+
     fn check_columns(&self, batch: &RecordBatch) -> Result<()> {
         match differing_columns(batch.schema_ref().fields(), self.format.schema.fields(), PartialEq::eq) {
             None => Ok(()),

@@ -15,6 +15,8 @@ mod threads;
 pub use api::Dataset;
 #[doc(hidden)]
 pub use api::{check_side_outputs, real_path};
+#[doc(hidden)]
+pub use history::StreamLog;
 pub use history::{Event, History, JobLog, JobState, JobSummary, TaskRecord};
 pub use join::{JoinKey, JoinKind};
 pub use pipe::{Pipe, PipeFormat};

@@ -30,7 +30,9 @@ impl Place {
         self
     }
 
-    pub(crate) fn child(&self, name: &str) -> Self {
+    /// A folder within it.
+    #[doc(hidden)]
+    pub fn child(&self, name: &str) -> Self {
         Self {
             location: format!("{}/{name}", self.location.as_str().trim_end_matches('/')).into(),
             ..self.clone()

@@ -248,3 +248,32 @@ async fn keys_that_are_data_become_maps_at_any_depth() {
     let flat = lines(|at| format!(r#"{{"u{}":1}}"#, at % 200));
     look("t.jsonl", flat, &[]).await.unwrap().warns(&["200 different keys", "schema"]);
 }
+
+fn random_event(random: &mut fastrand::Rng) -> String {
+    let count = random.i64(-5_000..4_000_000_000_000) * 10_i64.pow(random.u32(..2) * 6);
+    let within =
+        ["null", "{}", r#"{"s":"x"}"#, r#"{ "s" : null, "other": [1] }"#, r#"{"s":"x","s":"y"}"#, "7"];
+    let object = format!(r#"{{"n":{},"b":{}}}"#, random.u8(..), within[random.usize(..within.len())]);
+    match random.usize(..8) {
+        0 => format!(r#"{{"a":{object},"t":"bad"}}"#),
+        1 => format!(r#"{{"l":[null,{object},null,null],"a":null}}"#),
+        2 | 3 => format!(r#"{{"t":{count},"a":{object}}}"#),
+        _ => format!(r#"{{"t":{count}}}"#),
+    }
+}
+
+#[test]
+fn nested_objects_and_counts_read_as_by_the_parser_one_at_a_time() {
+    let (mut random, object) = (fastrand::Rng::with_seed(1), "STRUCT<n INT, b STRUCT<s TEXT>>");
+    let schema = parse_schema(&format!("t TIMESTAMP, a {object}, l ARRAY<{object}>")).unwrap();
+    for unit in ["s", "ms", "us", "ns"] {
+        let decoder = JsonRecords::new(schema.clone(), &Options::from_iter([("epoch_unit", unit)])).unwrap();
+        let events = Vec::from_iter((0..2_000).map(|_| random_event(&mut random)));
+        // A leading space keeps a record from the quick path.
+        let alone = |event| decoder.decode(&StringArray::from(vec![format!(" {event}")])).ok();
+        let wanted = Vec::from_iter(events.iter().filter_map(alone));
+        let (found, bad) = decoder.decode_good(&StringArray::from(events)).unwrap();
+        assert!(wanted.len() > 500 && bad.len() > 200);
+        assert_eq!(found, overhand_sdk::arrow::compute::concat_batches(&schema, &wanted).unwrap());
+    }
+}

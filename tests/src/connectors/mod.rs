@@ -21,6 +21,8 @@ mod postgres;
 mod round_trip;
 mod s3_server;
 mod stores;
+mod streams;
+mod text;
 mod writes;
 
 use std::path::PathBuf;

@@ -177,6 +177,10 @@ async fn runs_and_dictionaries_of_no_bytes_keep_their_rows() {
     let empty = FixedSizeBinaryArray::try_from_iter([[0_u8; 0]].into_iter()).unwrap();
     let runs = RunArray::try_new(&Int16Array::from(vec![3]), &empty).unwrap();
     let dictionary = DictionaryArray::new(Int8Array::from(vec![0, 0]), Arc::new(empty));
+    let (item, values) = (Field::new_list_field(DataType::Int64, true), new_empty_array(&DataType::Int64));
+    let lists = FixedSizeListArray::try_new_with_length(item.into(), 0, values, None, 1).unwrap();
+    let lists = Arc::new(RunArray::try_new(&Int16Array::from(vec![3]), &lists).unwrap());
+    assert!(survives("parquet", &[RecordBatch::try_from_iter([("x", lists as ArrayRef)]).unwrap()]).await);
     for column in [Arc::new(runs) as ArrayRef, Arc::new(dictionary)] {
         for format in ["csv", "jsonl", "arrow", "arrow-ipc"] {
             assert!(survives(format, &[RecordBatch::try_from_iter([("x", column.clone())]).unwrap()]).await);

@@ -130,7 +130,7 @@ impl Commit<'_> {
         let journal =
             Journal { add: self.change.parts.iter().map(|part| part.path.clone()).collect(), remove };
         // Syncing is slow, and only an overwrite has rows to lose.
-        let syncs = sink.settings.always_syncs || !journal.remove.is_empty();
+        let syncs = sink.always_syncs(job) || !journal.remove.is_empty();
         let log = Log::of(&sink.target)?;
         log.write_journal(self.attempt, &journal, &sink.staging(job.id)?).await?;
         if syncs {
@@ -208,7 +208,8 @@ impl FileSink {
                 return Err(ended.err().unwrap_or(error).with_commit_outcome(CommitOutcome::Unknown));
             }
         }
-        if self.settings.always_syncs {
+        self.has_committed.store(true, Ordering::Relaxed);
+        if self.always_syncs(job) {
             self.warn_if_failed(
                 "they may not survive a loss of power",
                 Log::of(&self.target).and_then(|log| log.sync()),
@@ -223,6 +224,11 @@ impl FileSink {
         self.warn_if_failed("a dead writer's files stay", self.sweep_partitions(job.id, &commit.found).await);
         self.finish_committed(job.id).await;
         Ok(())
+    }
+
+    /// A stream's checkpoint survives a loss of power, so its rows must too.
+    fn always_syncs(&self, job: &WriteJob) -> bool {
+        self.settings.always_syncs || job.epoch.is_some()
     }
 
     fn taken_for_dead(&self) -> Error {

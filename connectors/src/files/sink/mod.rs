@@ -18,13 +18,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use overhand_sdk::{
-    Begin, CommitMessage, CommitOutcome, Error, JobId, Output, Result, SaveMode, Sink, SinkWriter,
+    Begin, CommitMessage, CommitOutcome, Epoch, Error, JobId, Output, Result, SaveMode, Sink, SinkWriter,
     TaskAttempt, WriteJob, async_trait,
 };
 
 use super::FileFormat;
 use super::hive_readers::reader_warnings;
-use super::log::STAGING_FOLDER;
+use super::log::{Log, STAGING_FOLDER};
 use super::lost_update::Overwrites;
 use super::store_path::StorePath;
 use crate::sync::lock;
@@ -44,6 +44,8 @@ pub(super) struct FileSink {
     skipped: Mutex<HashMap<JobId, Begin>>,
     /// Whether the local folder was not there before, so that an abort should remove it.
     makes_folder: AtomicBool,
+    /// Whether its options have been held to the files that are there.
+    has_committed: AtomicBool,
 }
 
 struct Begun {
@@ -63,14 +65,23 @@ impl FileSink {
         target: StorePath,
         overwrites: Overwrites,
     ) -> Result<Self> {
-        let (settings, (begun, warnings, skipped, makes_folder)) =
+        let (settings, (begun, warnings, skipped, makes_folder, has_committed)) =
             (Arc::new(Settings::new(format, output, &target)?), Default::default());
-        Ok(Self { settings, target, overwrites, begun, warnings, skipped, makes_folder })
+        Ok(Self { settings, target, overwrites, begun, warnings, skipped, makes_folder, has_committed })
     }
 
     fn with_target(&self, target: StorePath) -> Self {
-        let (overwrites, begun, warnings, skipped, makes_folder) = Default::default();
-        Self { settings: self.settings.clone(), target, overwrites, begun, warnings, skipped, makes_folder }
+        let (overwrites, begun, warnings, skipped, makes_folder, has_committed) = Default::default();
+        Self {
+            settings: self.settings.clone(),
+            target,
+            overwrites,
+            begun,
+            warnings,
+            skipped,
+            makes_folder,
+            has_committed,
+        }
     }
 
     /// Holds a folder for each job.
@@ -136,6 +147,15 @@ impl Sink for FileSink {
         !self.settings.is_one_file
     }
 
+    async fn last_batch(&self, query: JobId) -> Result<Option<u64>> {
+        if self.settings.is_one_file {
+            return Ok(None);
+        }
+        let log = Log::of(&self.target)?.read().await?;
+        let commits = log.records().filter(|record| record.is_commit());
+        Ok(Some(commits.filter_map(|record| Epoch::batch_of(query, record.attempt.job)).max().unwrap_or(0)))
+    }
+
     fn warnings(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.warnings))
     }
@@ -150,10 +170,15 @@ impl Sink for FileSink {
                 Error::unsupported(format!("this output has no mode {}", job.mode)).at(&self.target.name)
             );
         }
+        if job.epoch.is_some() && job.mode == SaveMode::Append && self.settings.is_one_file {
+            return Err(Error::unsupported("a stream cannot append to a single file")
+                .at(&self.target.name)
+                .with_hint("write to a folder, and name the format"));
+        }
         self.settings.format.encoder(&self.settings.options, &self.settings.divide(&job.schema)?.1)?;
         let is_new = self.target.local().is_some_and(|path| !path.exists());
         self.makes_folder.store(is_new && !self.settings.is_one_file, Ordering::Relaxed);
-        let found = self.first_look(job.mode).await?;
+        let found = self.look_for(job).await?;
         let has_committed = found.log.has_committed(job.id);
         if !has_committed && self.apply_mode(job.mode, &found)? == Begin::Skip {
             return Ok(Begin::Skip);

@@ -1,15 +1,16 @@
 //! Holding a write to what is already there: what its save mode allows, and which files it replaces.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 
-use overhand_sdk::{Begin, Error, ErrorKind, Result, SaveMode, WriteJob};
+use overhand_sdk::{Begin, Epoch, Error, ErrorKind, Result, SaveMode, WriteJob};
 
 use super::FileSink;
 use super::folder::Part;
 use super::partitions::Partitions;
 use crate::files::hive::{folders_of_file, is_partition_folder, pairs};
 use crate::files::listing::{Listing, Root, everything, file_at};
-use crate::files::log::{CommitId, LogState, PART_PREFIX};
+use crate::files::log::{CommitId, Log, LogState, PART_PREFIX};
 use crate::files::store_path::{StorePath, folders_of, last_name};
 use crate::files::{foreign, has_extension};
 
@@ -45,6 +46,22 @@ fn has_checked(log: &LogState, columns: u64) -> bool {
 impl FileSink {
     pub(super) fn taken<T>(&self, why: &str, hint: &str) -> Result<T> {
         Err(Error::new(ErrorKind::AlreadyExists, why).at(&self.target.name).with_hint(hint))
+    }
+
+    /// As [`first_look`](Self::first_look). A stream that follows its own last batch lists no file, since it
+    /// would otherwise grow slower with each.
+    pub(super) async fn look_for(&self, job: &WriteJob) -> Result<Listing> {
+        if let Some(epoch) = job.epoch.filter(|_| job.mode == SaveMode::Append) {
+            let log = Log::of(&self.target)?.read_if_any().await?;
+            let last = log.records().rfind(|record| record.is_commit());
+            if last.is_some_and(|record| Epoch::batch_of(epoch.query, record.attempt.job).is_some())
+                && has_checked(&log, self.digest_columns(&job.schema)?)
+                && self.has_committed.load(Ordering::Relaxed)
+            {
+                return Ok(Listing { log: log.into(), ..Listing::default() });
+            }
+        }
+        self.first_look(job.mode).await
     }
 
     /// What is there now. Only an overwrite sees more than a sample.
@@ -157,7 +174,7 @@ impl FileSink {
                 })
                 .await?
             }
-            mode => self.first_look(mode).await?,
+            _ => self.look_for(job).await?,
         };
         let keeps_rows = matches!(job.mode, SaveMode::Append | SaveMode::OverwritePartitions);
         if keeps_rows && !found.unlisted.is_empty() && !has_checked(&found.log, change.columns) {

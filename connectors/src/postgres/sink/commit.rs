@@ -88,6 +88,9 @@ impl PostgresSink {
         if job.may_repeat {
             ledger.record(connection, target.oid, job.id).await?;
         }
+        if let Some(epoch) = job.epoch {
+            ledger.forget_before(connection, target.oid, epoch).await?;
+        }
         Ok(Some(target))
     }
 

@@ -1,6 +1,6 @@
 //! The table that remembers each write whose id the caller chose.
 
-use overhand_sdk::{Error, ErrorKind, JobId, Result};
+use overhand_sdk::{Epoch, Error, ErrorKind, JobId, Result};
 
 use super::target::{Target, may_create};
 use crate::postgres::address::TableName;
@@ -12,6 +12,8 @@ const VERSION: i32 = 1;
 /// A `regclass` follows its table through a rename or a dump, and never means a new table of the same name.
 const COLUMNS: &str = "target regclass, write_id text, version integer NOT NULL, \
     committed_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (target, write_id)";
+
+const AMONG: &str = "target = $1::oid::regclass AND write_id COLLATE \"C\" BETWEEN $2 AND $3";
 
 pub(super) struct Ledger(TableName);
 
@@ -78,5 +80,37 @@ impl Ledger {
             self.0.sql()
         );
         connection.rows(&insert, &[&target, &id.to_string()]).await.map(drop)
+    }
+
+    /// The latest batch of `query` in `target`, or 0.
+    pub(super) async fn last_batch(&self, connection: &Connection, target: u32, query: JobId) -> Result<u64> {
+        if !self.exists(connection).await? {
+            return Ok(0);
+        }
+        let ids = Epoch::job_ids(query);
+        let ask = format!("SELECT max(write_id COLLATE \"C\") FROM {} WHERE {AMONG}", self.0.sql());
+        let [first, last] = [ids.start(), ids.end()].map(|id| JobId(*id).to_string());
+        let found: Option<String> = connection.value(&ask, &[&target, &first, &last]).await?;
+        Ok(found.and_then(|id| Epoch::batch_of(query, JobId::named(&id))).unwrap_or(0))
+    }
+
+    /// Deletes the ids of a stream's earlier batches, if the role may. They would pile up.
+    pub(super) async fn forget_before(
+        &self,
+        connection: &Connection,
+        target: u32,
+        epoch: Epoch,
+    ) -> Result<()> {
+        /// For a second process of the query that has not yet noticed the first.
+        const KEPT_BATCHES: u64 = 100;
+        let table = self.0.sql();
+        if epoch.batch > KEPT_BATCHES
+            && connection.value("SELECT has_table_privilege($1::text, 'DELETE')", &[&table]).await?
+        {
+            let [first, last] = [0, epoch.batch - KEPT_BATCHES]
+                .map(|batch| Epoch::new(epoch.query, batch).job_id().to_string());
+            connection.rows(&format!("DELETE FROM {table} WHERE {AMONG}"), &[&target, &first, &last]).await?;
+        }
+        Ok(())
     }
 }

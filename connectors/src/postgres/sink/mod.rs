@@ -86,7 +86,12 @@ impl PostgresSink {
         target: Option<&Target>,
     ) -> Result<Begin> {
         let Some(target) = target else { return Ok(Begin::Write) };
-        if job.may_repeat && Ledger::beside(&target.name).has(connection, target.oid, job.id).await? {
+        let ledger = Ledger::beside(&target.name);
+        let is_committed = match job.epoch {
+            Some(epoch) => ledger.last_batch(connection, target.oid, epoch.query).await? >= epoch.batch,
+            None => false,
+        };
+        if is_committed || (job.may_repeat && ledger.has(connection, target.oid, job.id).await?) {
             return Ok(Begin::AlreadyCommitted);
         }
         match job.mode {
@@ -136,6 +141,12 @@ impl Sink for PostgresSink {
 
     fn warnings(&self) -> Vec<String> {
         lock(&self.warnings).clone()
+    }
+
+    async fn last_batch(&self, query: JobId) -> Result<Option<u64>> {
+        let connection = self.server.connect().await?;
+        let Some(target) = Target::find(&connection, &self.table).await? else { return Ok(Some(0)) };
+        Ledger::beside(&target.name).last_batch(&connection, target.oid, query).await.map(Some)
     }
 
     fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {

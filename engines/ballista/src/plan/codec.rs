@@ -15,7 +15,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use overhand_datafusion::OverhandTable;
-use overhand_datafusion::internal::{ExactAggregate, ExactFunction, StageExec, to_engine};
+use overhand_datafusion::internal::{
+    ExactAggregate, ExactFunction, Sessions, StageExec, WindowFunction, to_engine,
+};
 use overhand_sdk::{Error, Registry};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -89,7 +91,13 @@ impl Codec {
 
 impl LogicalExtensionCodec for Codec {
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
-        ExactFunction::named(name).map_or_else(|| self.logical.try_decode_udf(name, bytes), Ok)
+        ExactFunction::named(name)
+            .or_else(|| WindowFunction::named(name))
+            .map_or_else(|| self.logical.try_decode_udf(name, bytes), Ok)
+    }
+
+    fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
+        Sessions::named(name).map_or_else(|| self.logical.try_decode_udwf(name, bytes), Ok)
     }
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
@@ -155,7 +163,9 @@ impl LogicalExtensionCodec for Codec {
 
 impl PhysicalExtensionCodec for Codec {
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
-        ExactFunction::named(name).map_or_else(|| self.physical.try_decode_udf(name, bytes), Ok)
+        ExactFunction::named(name)
+            .or_else(|| WindowFunction::named(name))
+            .map_or_else(|| self.physical.try_decode_udf(name, bytes), Ok)
     }
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
@@ -170,7 +180,7 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
         match decode(bytes)? {
             Some(ignores_nulls) => FixedWindow::named(name, ignores_nulls),
-            None => self.physical.try_decode_udwf(name, bytes),
+            None => Sessions::named(name).map_or_else(|| self.physical.try_decode_udwf(name, bytes), Ok),
         }
     }
 

@@ -6,14 +6,16 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::Parser;
 use overhand_cli::terminal::key_value;
-use overhand_sdk::{Error, Input, Output, Result, SaveMode};
+use overhand_sdk::{Error, Input, Output, Result, SaveMode, parse_schema};
 use overhand_shuffle::max_tasks;
 
+use super::stream::StreamArguments;
 use crate::write::options::write_id;
 
 const EXAMPLES: &str = "Examples:
   overhand-sql --table sales=sales.csv -c \"SELECT shop, sum(total) FROM sales GROUP BY shop\"
-  overhand-sql --table a='logs/*.parquet' --table b=s3://lake/users --file report.sql --to report.parquet";
+  overhand-sql --table a='logs/*.parquet' --table b=s3://lake/users --file report.sql --to report.parquet
+  overhand-sql --stream sales=inbox --checkpoint state --to large -c \"SELECT * FROM sales WHERE total > 100\"";
 
 /// Run SQL over CSV, Parquet, object stores and more, in bounded memory.
 #[derive(Debug, Parser)]
@@ -28,6 +30,12 @@ pub struct Arguments {
     /// An option of a table's format, such as sales.delimiter=';'
     #[arg(long, value_name = "NAME.K=V", value_parser = key_value, help_heading = "Tables")]
     option: Vec<(String, String)>,
+    /// A table's or stream's columns, such as sales='id BIGINT, at TIMESTAMP' [default: inferred]
+    #[arg(long, value_name = "NAME=COLUMNS", value_parser = key_value, help_heading = "Tables")]
+    schema: Vec<(String, String)>,
+
+    #[command(flatten)]
+    pub(super) streaming: StreamArguments,
 
     /// The SQL: statements with ; between them [default: standard input]
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true, conflicts_with = "file")]
@@ -42,7 +50,7 @@ pub struct Arguments {
     /// Write the last statement's rows to a file, a folder of parts or a URL, or as CSV to - [default: print a table]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
     pub(super) to: Option<String>,
-    /// csv, tsv, parquet, arrow, arrow-ipc, json, jsonl or checkpoint [default: by extension, else parquet]
+    /// csv, tsv, parquet, arrow, arrow-ipc, json, jsonl, text or checkpoint [default: by extension, else parquet]
     #[arg(long, value_name = "F", help_heading = "Writing")]
     pub(super) to_format: Option<String>,
     /// A format's option, such as compression=zstd
@@ -83,21 +91,33 @@ impl Arguments {
         self.threads.map_or_else(cores, usize::from).min(room)
     }
 
-    /// Each table's name, and how to read it.
-    pub(super) fn tables(&self) -> Result<Vec<(String, Input)>> {
+    /// Each table's name and how to read it, and then each stream's.
+    pub(super) fn inputs(&self) -> Result<[Vec<(String, Input)>; 2]> {
         let mut tables: Vec<(String, Input)> = Vec::new();
-        for table in &self.table {
+        let mut streams = Vec::new();
+        let given = self
+            .table
+            .iter()
+            .map(|own| ("table", own))
+            .chain(self.streaming.stream.iter().map(|own| ("stream", own)));
+        for (kind, table) in given {
             // A URL may hold a secret, so it is neither taken for a name nor shown.
             let is_name = |name: &str| !name.is_empty() && !name.contains([':', '/']);
             let (name, location) =
                 table.split_once('=').filter(|(name, _)| is_name(name)).ok_or_else(|| {
-                    Error::invalid_argument("a --table has no name")
-                        .with_hint("write it as --table sales=sales.csv")
+                    let example = if kind == "table" { "sales.csv" } else { "inbox" };
+                    Error::invalid_argument(format!("a --{kind} has no name"))
+                        .with_hint(format!("write it as --{kind} sales={example}"))
                 })?;
             match tables.iter_mut().find(|(known, _)| known == name) {
+                Some(_) if kind == "stream" => {
+                    return Err(Error::invalid_argument(format!("the name `{name}` is given twice"))
+                        .with_hint("give each stream a name of its own, and write UNION ALL"));
+                }
                 Some((_, input)) => input.more_locations.push(location.into()),
                 None => tables.push((name.to_owned(), Input::new(location))),
             }
+            streams.extend((kind == "stream").then_some(name));
         }
         for (name, format) in &self.format {
             input_of(&mut tables, "--format", name)?.format = Some(format.clone());
@@ -109,7 +129,11 @@ impl Arguments {
             })?;
             input_of(&mut tables, "--option", name)?.options.set(key, value);
         }
-        Ok(tables)
+        for (name, columns) in &self.schema {
+            input_of(&mut tables, "--schema", name)?.schema =
+                Some(parse_schema(columns).map_err(|error| error.at("--schema"))?);
+        }
+        Ok(tables.into_iter().partition(|(name, _)| !streams.contains(&name.as_str())).into())
     }
 
     /// `None` for standard output.
@@ -135,5 +159,7 @@ impl Arguments {
 
 fn input_of<'a>(tables: &'a mut [(String, Input)], flag: &str, name: &str) -> Result<&'a mut Input> {
     let found = tables.iter_mut().find(|(known, _)| known == name).map(|(_, input)| input);
-    found.ok_or_else(|| Error::invalid_argument(format!("{flag} names `{name}`, but no --table does")))
+    found.ok_or_else(|| {
+        Error::invalid_argument(format!("{flag} names `{name}`, but no --table or --stream does"))
+    })
 }

@@ -5,6 +5,7 @@ mod command;
 mod print;
 mod rejects;
 mod report;
+mod stream;
 
 use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use datafusion::config::CatalogOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use overhand_cli::terminal::{self, unless_interrupted};
 use overhand_sdk::futures::FutureExt;
@@ -67,6 +68,9 @@ pub async fn run_here(arguments: &Arguments, registry: Registry) -> Result<()> {
 /// Runs the statements in `context`, and waits for the clean-up after them.
 pub async fn run(arguments: &Arguments, context: SessionContext) -> Result<()> {
     let (statements, output) = (statements(arguments)?, arguments.output()?);
+    if !arguments.streaming.stream.is_empty() {
+        return run_stream(arguments, &context, statements, output).await;
+    }
     let mut report = Report::new(statements.len());
     context.state_ref().write().config_mut().set_extension(report.progress.clone());
     let outcome = unless_interrupted(async {
@@ -93,6 +97,34 @@ pub async fn run(arguments: &Arguments, context: SessionContext) -> Result<()> {
     outcome.or_else(|error| report.stopped_by(error))
 }
 
+/// The statements before the last prepare it, such as with views.
+async fn run_stream(
+    arguments: &Arguments,
+    context: &SessionContext,
+    mut statements: Vec<Statement>,
+    output: Option<Output>,
+) -> Result<()> {
+    if arguments.cluster.is_some() {
+        return Err(Error::unsupported("a stream does not run on a cluster").with_hint("leave --cluster out"));
+    }
+    let options = arguments.streaming.options(output.is_some())?;
+    let (mut rejects, [_, streams]) = (register_tables(arguments, context).await?, arguments.inputs()?);
+    rejects.extend(arguments.streaming.register(context, streams).await?);
+    output.iter().try_for_each(|output| overhand_shuffle::check_side_outputs(&rejects, &output.location))?;
+    let Some(last) = statements.pop() else { return Ok(()) };
+    for statement in statements {
+        execute(arguments, output.as_ref(), context, statement, false).await?;
+    }
+    let plan = context.state().statement_to_plan(last).await;
+    let frame = DataFrame::new(
+        context.state(),
+        plan.map_err(|error| with_known_tables(from_engine(error), context))?,
+    );
+    let format = arguments.to_format.clone().or(arguments.to.as_ref().map(|_| "csv".to_owned()));
+    let printed = format.map(|format| (format, arguments.to_option.iter().cloned().collect()));
+    stream::run(frame, output, printed, options).await
+}
+
 fn statements(arguments: &Arguments) -> Result<Vec<Statement>> {
     let no_sql = || {
         Error::invalid_argument("there is no SQL to run")
@@ -112,7 +144,8 @@ fn statements(arguments: &Arguments) -> Result<Vec<Statement>> {
 async fn register_tables(arguments: &Arguments, context: &SessionContext) -> Result<Vec<Location>> {
     let mut side_outputs = Vec::new();
     let installed = Installed::of(&context.copied_config()).map_err(from_engine)?;
-    for (name, input) in arguments.tables()? {
+    let [tables, _] = arguments.inputs()?;
+    for (name, input) in tables {
         let located = |error| from_engine(error).at(format_args!("table {name}"));
         let input = drawing_on(&context.runtime_env().memory_pool, input);
         let table = OverhandTable::open(&installed.registry, input.clone()).await.map_err(located)?;

@@ -14,13 +14,14 @@ use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::prelude::DataFrame;
 use overhand_sdk::{Input, Output, SaveMode, Table, async_trait};
 use overhand_shuffle::{Place, StorageLevel};
+use overhand_streaming::{StreamOptions, StreamOutput, StreamReport};
 
 use crate::OverhandTable;
 use crate::error::to_engine;
 use crate::installed::{Installed, private};
 use crate::types::check_names;
 
-/// Persist, checkpoint and two-phase writes on a [`DataFrame`].
+/// Persist, checkpoint, two-phase writes and streaming on a [`DataFrame`].
 #[async_trait]
 pub trait DataFrameExt: private::Sealed {
     /// Keeps each partition once a query has computed it, until the returned frame and all that are
@@ -34,6 +35,14 @@ pub trait DataFrameExt: private::Sealed {
     /// Writes the rows through a sink of the registry: all of them or none. Returns how many, which is 0
     /// if the mode or the id left the output as it was.
     async fn write_to(self, output: impl Into<Output> + Send) -> Result<u64>;
+
+    /// Runs a query on streams in micro-batches, until it ends, is stopped or fails. Dropping the future is as
+    /// safe as a kill. What cannot run on a stream is refused at once.
+    async fn write_stream(
+        self,
+        output: impl Into<StreamOutput> + Send,
+        options: StreamOptions,
+    ) -> Result<StreamReport>;
 
     /// The rows as an Overhand table, for a `Dataset` or any other reader. Each read runs the query.
     fn into_source(self) -> Table;
@@ -81,6 +90,16 @@ impl DataFrameExt for DataFrame {
         )?;
         let counts = DataFrame::new(state, insert.build()?).collect().await?;
         Ok(counts.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values()).sum())
+    }
+
+    async fn write_stream(
+        self,
+        output: impl Into<StreamOutput> + Send,
+        options: StreamOptions,
+    ) -> Result<StreamReport> {
+        check_names(self.schema().as_arrow())?;
+        let (state, plan) = self.into_parts();
+        crate::stream::run(state, plan, output.into(), options).await
     }
 
     fn into_source(self) -> Table {

@@ -93,10 +93,11 @@ impl OverhandTable {
         partition_by: Vec<String>,
     ) -> overhand_sdk::Result<Self> {
         let source: &dyn DataSource = &**registry.source_for_input(&given).await?;
+        given = given.for_source(source);
         let own = [source.read_options(), source.write_options()].concat();
         let insert = InsertOptions::take(&mut given.options, &own)?;
         given.options.allow_only(&own).map_err(|error| error.at(source.name()))?;
-        let mut input = given.clone().format(source.name());
+        let mut input = given.clone();
         input.options = among(&given.options, source.read_options());
         let table = match (registry.open(input.clone()).await, &input.schema) {
             (Err(error), Some(schema)) if error.kind() == ErrorKind::NotFound => empty(schema),

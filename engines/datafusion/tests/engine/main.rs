@@ -11,6 +11,7 @@ mod shared_writes;
 mod shuffle;
 mod sources;
 mod standard;
+mod streams;
 mod support;
 mod writes;
 

@@ -21,11 +21,12 @@ mod declared;
 mod rows;
 mod sink;
 mod source;
+mod stream;
 
 use std::sync::Arc;
 
 use crate::arrow::array::RecordBatch;
-use crate::{Error, ErrorKind, Result, Sink, Table};
+use crate::{Error, ErrorKind, Folder, Result, Sink, StreamSource, Table};
 
 /// The checks, and their settings. A failure is an [`ErrorKind::External`] that says what is wrong.
 #[derive(Debug, Clone)]
@@ -74,9 +75,22 @@ impl Conformance {
         source::check(self, open().await?, open().await?).await
     }
 
+    /// Reads a stream in small batches, and checks that a range gives the same rows again, also in another
+    /// source, and that neighbouring ranges neither overlap nor leave a gap.
+    ///
+    /// `open` gives the source, which must have rows for two batches or more, and gain none meanwhile. `folder` is
+    /// an empty one, for a source that keeps a log.
+    pub async fn check_stream(
+        &self,
+        folder: Arc<dyn Folder>,
+        open: impl AsyncFn() -> Result<Arc<dyn StreamSource>>,
+    ) -> Result<()> {
+        stream::check(self, folder, open).await
+    }
+
     /// Writes `rows`, of which there must be three or more, through commits, retries, aborts and
     /// each save mode that the sink does not refuse as [`ErrorKind::Unsupported`]. A sink that declares
-    /// them is also held to a repeated commit, to overwriting partitions, and to an upsert. That takes the
+    /// them is also held to a repeated commit or epoch, to overwriting partitions, and to an upsert. That takes the
     /// first column with no null and no value twice for its key.
     ///
     /// Each number stands for another place, which starts out empty. `open` gives a new sink for it,

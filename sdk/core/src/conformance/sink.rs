@@ -6,7 +6,8 @@ use super::rows::Rows;
 use super::{fault, sent};
 use crate::arrow::array::RecordBatch;
 use crate::{
-    Begin, CommitMessage, Error, ErrorKind, JobId, Result, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob,
+    Begin, CommitMessage, Epoch, Error, ErrorKind, Guarantee, JobId, Result, SaveMode, Sink, SinkWriter,
+    TaskAttempt, WriteJob,
 };
 
 pub(super) struct Trial<'a, Open, Read> {
@@ -47,7 +48,36 @@ where
         self.follows(SaveMode::Overwrite, 7, &parts).await.map_err(named("the mode overwrite"))?;
         self.repeats(8, &parts).await.map_err(named("a commit that is repeated"))?;
         self.overwrites_partitions(9).await.map_err(named("the mode overwrite-partitions"))?;
-        self.upserts(10, &parts).await.map_err(named("the mode upsert"))
+        self.upserts(10, &parts).await.map_err(named("the mode upsert"))?;
+        self.repeats_an_epoch(11, &parts).await.map_err(named("an epoch that is repeated"))
+    }
+
+    async fn repeats_an_epoch(&self, place: usize, [a, b, c]: &[RecordBatch; 3]) -> Result<()> {
+        let (query, sink) = (JobId::random(), (self.open)(place).await?);
+        let job = |batch| Job {
+            place,
+            write: WriteJob::of_epoch(Epoch::new(query, batch), a.schema(), SaveMode::Append, &*sink),
+        };
+        if sink.guarantee(&job(1).write) != Guarantee::ExactlyOnce {
+            return Ok(());
+        }
+        for (batch, rows, is_new) in [(1, a, true), (3, b, true), (3, c, false)] {
+            match (self.open)(place).await?.begin(&job(batch).write).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(()),
+                Err(error) => return Err(error),
+                Ok(Begin::Write) => self.commit_with(&job(batch), rows).await?,
+                Ok(begin) if is_new => return Err(fault(format!("`begin` gave {begin:?} for a new epoch"))),
+                Ok(_) => {}
+            }
+        }
+        self.expect(place, &[a, b], "after the last of two epochs was written again").await?;
+        let sink = (self.open)(place).await?;
+        match (sink.last_batch(query).await?, sink.last_batch(JobId::random()).await?) {
+            (Some(3), Some(0)) | (None, None) => Ok(()),
+            (own, other) => Err(fault(format!(
+                "`last_batch` gave {own:?} after batch 3, and {other:?} for another query"
+            ))),
+        }
     }
 
     async fn commits_all_at_once(&self, [a, b, _]: &[RecordBatch; 3]) -> Result<()> {

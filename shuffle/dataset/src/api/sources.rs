@@ -14,7 +14,7 @@ impl Session {
         let names: Vec<String> = input.locations().map(ToString::to_string).collect();
         let found = self.0.registry.source_for_input(&input).await?;
         let opening = Some(Opening::new(&**found, &input));
-        let table = self.0.registry.open(input.format(found.name())).await?;
+        let table = self.0.registry.open(input.for_source(&**found)).await?;
         let source = Source { opening, ..Source::new(table, names.join(", ")) };
         Ok(Dataset { session: self.clone(), plan: Plan::of_source(source) })
     }

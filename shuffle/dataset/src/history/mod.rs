@@ -2,6 +2,7 @@
 
 mod event;
 mod log;
+mod stream_log;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
@@ -14,6 +15,7 @@ use overhand_shuffle_storage::internal::unix_ms;
 
 pub use event::{Event, TaskRecord};
 pub(crate) use log::{EventLog, first_line};
+pub use stream_log::StreamLog;
 
 use event::{ENDING, Head, VERSION};
 

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use overhand_sdk::{Error, Location, Result};
 
-use crate::StoredFile;
+use super::StoredFile;
 use crate::sync::lock;
 
 const HEADER: &[u8] = b"file,line,reason,row\n";
@@ -65,6 +65,18 @@ impl Rejects {
             }
             _ => Ok(Self { path: path.into(), written: Mutex::default() }),
         }
+    }
+
+    /// While the result is open, no reader empties the file: a stream's earlier runs have their bad rows in it.
+    pub(crate) fn keep(path: &str) -> Result<File> {
+        Self::new(path, &[])?;
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .map_err(|error| Error::from(error).at(path))?;
+        let _ = file.lock_shared();
+        Ok(file)
     }
 
     /// Notes `rows` of `input`, which come in their order.

@@ -1,11 +1,15 @@
 //! Writing in two phases: tasks stage their rows, then the job commits all of them or none.
 
+mod epoch;
+
 use std::fmt;
 use std::str::FromStr;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub use epoch::{Epoch, Guarantee};
 
 use crate::arrow::array::RecordBatch;
 use crate::arrow::datatypes::SchemaRef;
@@ -36,6 +40,23 @@ pub trait Sink: Send + Sync {
     /// changes nothing.
     fn is_idempotent(&self, _job: &WriteJob) -> bool {
         false
+    }
+
+    /// What a stream's batches get, of which `job` is one. By default that follows from the above.
+    fn guarantee(&self, job: &WriteJob) -> Guarantee {
+        match job.mode {
+            _ if self.is_idempotent(job) => Guarantee::ExactlyOnce,
+            SaveMode::Upsert | SaveMode::Overwrite | SaveMode::OverwritePartitions => {
+                Guarantee::IdempotentByKey
+            }
+            _ => Guarantee::AtLeastOnce,
+        }
+    }
+
+    /// The latest batch of the streaming query `query` that it has committed, or 0 if it knows of none.
+    /// `None` if it does not keep track. With it, a checkpoint that is older than its output is refused.
+    async fn last_batch(&self, _query: JobId) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     /// What the user should know of a write that has been committed, such as files that could not be cleared.
@@ -195,12 +216,23 @@ pub struct WriteJob {
     pub key: Vec<String>,
     /// Whether the caller chose the id, and may use it again. If not, a sink need not remember it.
     pub may_repeat: bool,
+    /// Set if it is a batch of a stream. Its id then follows from this.
+    pub epoch: Option<Epoch>,
 }
 
 impl WriteJob {
     /// Describes a write. Draw `id` at random.
     pub fn new(id: JobId, schema: SchemaRef, mode: SaveMode) -> Self {
-        Self { id, schema, mode, ordering: Vec::new(), is_sorted: false, key: Vec::new(), may_repeat: false }
+        Self {
+            id,
+            schema,
+            mode,
+            ordering: Vec::new(),
+            is_sorted: false,
+            key: Vec::new(),
+            may_repeat: false,
+            epoch: None,
+        }
     }
 }
 

@@ -1,0 +1,152 @@
+//! The calls that ask brokers about topics and offsets, and what their errors mean.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use krafka::KrafkaError;
+use krafka::admin::{AdminClient, ListOffsetsOptions, OffsetSpec, TopicPartition};
+use krafka::error::ErrorCode;
+use overhand_sdk::{Error, ErrorKind, Result};
+
+use super::address::{Address, Subscription};
+use crate::files::background::{self, Started};
+
+/// How long a call is tried, or a fetch makes no headway, before it is a retryable error.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+/// Our own topics start so. A pattern never takes them.
+pub(super) const OWN_PREFIX: &str = "_overhand";
+
+pub(super) struct Cluster {
+    pub(super) client: krafka::Kafka,
+    pub(super) admin: AdminClient,
+    pub(super) name: String,
+}
+
+#[derive(Clone)]
+pub(super) struct Topic {
+    /// Another for a topic that is made anew.
+    pub(super) id: String,
+    pub(super) partitions: usize,
+}
+
+pub(super) type Topics = BTreeMap<String, Topic>;
+/// For each topic, a number for each partition.
+pub(super) type ByPartition = BTreeMap<String, Vec<i64>>;
+
+fn explain(error: KrafkaError, name: &str) -> Error {
+    use KrafkaError::{Auth, DeliveryTimeout, Fenced, Network, Timeout, TransactionAbortable};
+    let is_retryable =
+        error.is_retriable() || matches!(error, DeliveryTimeout { .. } | TransactionAbortable { .. });
+    let failed = Error::new(ErrorKind::Io, error.to_string()).at(name).with_retryable(is_retryable);
+    match error {
+        Auth { .. } => failed.with_hint("check the options sasl, user and password, and for TLS tls_ca"),
+        Network(_) | Timeout { .. } => {
+            failed.with_hint("check the address, and whether the broker needs the options tls or sasl")
+        }
+        Fenced { .. } => failed.with_hint("another process runs this query: stop one of them"),
+        _ => failed,
+    }
+}
+
+impl Cluster {
+    pub(super) async fn connect(address: &Address) -> Result<Arc<Self>> {
+        let builder =
+            krafka::Kafka::builder(&address.brokers).client_id("overhand").security(address.security()?);
+        let name = address.name.clone();
+        background::start(async move {
+            let client = builder.connect().await.map_err(|error| explain(error, &name))?;
+            Ok(Arc::new(Self { admin: client.admin().default_api_timeout(PATIENCE), client, name }))
+        })
+        .await
+    }
+
+    pub(super) fn failed(&self, error: KrafkaError) -> Error {
+        explain(error, &self.name)
+    }
+
+    /// Starts `work` on the network's threads, which the client needs.
+    pub(super) fn run<T: Send + 'static, F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F) -> Started<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        background::start(work(self.clone()))
+    }
+
+    /// Those of `names` that exist.
+    pub(super) async fn describe(&self, names: &[String]) -> Result<Topics> {
+        let found = self
+            .admin
+            .describe_topics(names, Default::default())
+            .await
+            .map_err(|error| self.failed(error))?;
+        let mut topics = Topics::new();
+        for (name, description) in found {
+            match description {
+                Ok(own) => {
+                    let id = format!("{:032x}", u128::from_be_bytes(own.topic_id));
+                    topics.insert(name, Topic { id, partitions: own.partitions.len() });
+                }
+                Err(
+                    KrafkaError::Broker { code: ErrorCode::UnknownTopicOrPartition, .. }
+                    | KrafkaError::UnknownTopic { .. },
+                ) => {}
+                Err(error) => return Err(self.failed(error)),
+            }
+        }
+        Ok(topics)
+    }
+
+    /// The topics that `subscription` names now.
+    pub(super) async fn topics(&self, subscription: &Subscription) -> Result<Topics> {
+        match subscription {
+            Subscription::Topics(names) => self.describe(names).await,
+            Subscription::Pattern(pattern) => {
+                let mut names =
+                    self.admin.list_topics(Default::default()).await.map_err(|error| self.failed(error))?;
+                names.retain(|name| pattern.is_match(name) && !name.starts_with(OWN_PREFIX));
+                self.describe(&names).await
+            }
+        }
+    }
+
+    /// As [`topics`](Self::topics), but one that is named must exist.
+    pub(super) async fn existing(&self, subscription: &Subscription) -> Result<Topics> {
+        let topics = self.topics(subscription).await?;
+        match subscription {
+            Subscription::Topics(names)
+                if let Some(name) = names.iter().find(|name| !topics.contains_key(*name)) =>
+            {
+                Err(Error::new(ErrorKind::NotFound, format!("there is no topic `{name}`"))
+                    .at(&self.name)
+                    .with_hint("create it first"))
+            }
+            _ => Ok(topics),
+        }
+    }
+
+    /// The offset of each partition at `spec`. With `is_stable`, the end is before any open transaction.
+    pub(super) async fn offsets(
+        &self,
+        topics: &Topics,
+        spec: OffsetSpec,
+        is_stable: bool,
+    ) -> Result<ByPartition> {
+        let partitions = |(name, topic): (&String, &Topic)| {
+            Vec::from_iter((0..topic.partitions).map(|partition| TopicPartition::new(name, partition as i32)))
+        };
+        let specs = Vec::from_iter(topics.iter().flat_map(partitions).map(|partition| (partition, spec)));
+        let listed =
+            self.admin.list_offsets(specs, ListOffsetsOptions::default().read_committed(is_stable)).await;
+        let (mut listed, mut offsets) = (listed.map_err(|error| self.failed(error))?, ByPartition::new());
+        for partition in topics.iter().flat_map(partitions) {
+            let unanswered = || {
+                Error::new(ErrorKind::Io, "a partition gave no offset").at(&self.name).with_retryable(true)
+            };
+            let found =
+                listed.remove(&partition).ok_or_else(unanswered)?.map_err(|error| self.failed(error))?;
+            offsets.entry(partition.topic).or_default().push(found.offset);
+        }
+        Ok(offsets)
+    }
+}

@@ -1,0 +1,32 @@
+//! The event log of a streaming query, with a note for each batch.
+
+use std::path::Path;
+use std::time::Instant;
+
+use overhand_sdk::{Error, Result};
+
+use super::{Event, EventLog, check_is_local, first_line};
+
+/// For `overhand-streaming` of the same version.
+pub struct StreamLog {
+    log: EventLog,
+    started: Instant,
+}
+
+#[allow(missing_docs)]
+impl StreamLog {
+    pub fn create(folder: &Path, name: String, plan: String) -> Result<Self> {
+        let log = check_is_local(folder).and_then(|()| EventLog::create(folder, name))?;
+        log.append(&Event::Plan { text: plan });
+        Ok(Self { log, started: Instant::now() })
+    }
+
+    pub fn note(&self, text: String) {
+        self.log.append(&Event::Note { text, at_ms: self.started.elapsed().as_millis() as u64 });
+    }
+
+    pub fn end(&self, rows: u64, error: Option<&Error>) {
+        let at_ms = self.started.elapsed().as_millis() as u64;
+        self.log.append(&Event::End { at_ms, rows, error: error.map(first_line) });
+    }
+}
