@@ -22,7 +22,7 @@
 //!     }
 //! }
 //!
-//! # futures::executor::block_on(async {
+//! # overhand_sdk::futures::executor::block_on(async {
 //! let table = Table::from_scan(Numbers(parse_schema("n BIGINT")?));
 //! let scan = table.scan().filter("n % 10 = 3".parse()?).limit(4).build()?;
 //! assert_eq!(scan.collect().await?[0].num_rows(), 4);

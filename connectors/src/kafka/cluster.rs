@@ -49,6 +49,12 @@ fn explain(error: KrafkaError, name: &str) -> Error {
     }
 }
 
+/// The client gives this the code of a leader that is not ready yet, which must not pass for an answer.
+fn is_past_the_end(error: &KrafkaError) -> bool {
+    matches!(error, KrafkaError::Broker { code: ErrorCode::OffsetNotAvailable, .. })
+        && error.to_string().contains("no offset for this spec")
+}
+
 impl Cluster {
     pub(super) async fn connect(address: &Address) -> Result<Arc<Self>> {
         let builder =
@@ -126,6 +132,7 @@ impl Cluster {
     }
 
     /// The offset of each partition at `spec`. With `is_stable`, the end is before any open transaction.
+    /// It is -1 for a time that no record has reached.
     pub(super) async fn offsets(
         &self,
         topics: &Topics,
@@ -143,9 +150,12 @@ impl Cluster {
             let unanswered = || {
                 Error::new(ErrorKind::Io, "a partition gave no offset").at(&self.name).with_retryable(true)
             };
-            let found =
-                listed.remove(&partition).ok_or_else(unanswered)?.map_err(|error| self.failed(error))?;
-            offsets.entry(partition.topic).or_default().push(found.offset);
+            let offset = match listed.remove(&partition).ok_or_else(unanswered)? {
+                Ok(found) => found.offset,
+                Err(error) if matches!(spec, OffsetSpec::Timestamp(_)) && is_past_the_end(&error) => -1,
+                Err(error) => return Err(self.failed(error)),
+            };
+            offsets.entry(partition.topic).or_default().push(offset);
         }
         Ok(offsets)
     }

@@ -97,7 +97,6 @@ impl Bound {
         let wanted = match self {
             Self::Earliest => return Ok(Positions::of(topics, earliest)),
             Self::Latest => return Ok(Positions::of(topics, latest)),
-            // Where no record is that late, the answer is -1.
             Self::Time(millis) => cluster.offsets(topics, OffsetSpec::Timestamp(*millis), true).await?,
             Self::Offsets(given) => {
                 let mut wanted = ByPartition::from_iter(

@@ -135,12 +135,13 @@ impl Shared {
         Ok(false)
     }
 
+    /// Gives whether there was any record.
     async fn send(
         &self,
         producer: &TransactionalProducer,
         job: &WriteJob,
         messages: &[CommitMessage],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (format, failed) =
             (RecordFormat::new(&self.address, &self.topic, &job.schema)?, |error| self.cluster.failed(error));
         producer.begin().map_err(failed)?;
@@ -148,14 +149,16 @@ impl Shared {
         if let Some(epoch) = job.epoch {
             drop(producer.enqueue(self.ledger.record(epoch)).await.map_err(failed)?);
         }
+        let mut has_records = job.epoch.is_some();
         for message in messages {
             for batch in staging::rows(job.id, message)? {
                 for record in format.records(&batch?)? {
                     drop(producer.enqueue(record).await.map_err(failed)?);
+                    has_records = true;
                 }
             }
         }
-        producer.flush().await.map_err(failed)
+        producer.flush().await.map(|()| has_records).map_err(failed)
     }
 
     async fn commit(&self, job: &WriteJob, messages: &[CommitMessage]) -> Result<()> {
@@ -165,8 +168,9 @@ impl Shared {
         if job.epoch.is_none_or(|epoch| epoch.batch > session.last_batch) {
             let sent = self.send(&session.producer, job, messages).await.map_err(not_committed);
             let committed = match sent {
-                Ok(()) => session.producer.commit().await.map_err(|error| self.failed_to_commit(error)),
-                failed => failed,
+                Ok(true) => session.producer.commit().await.map_err(|error| self.failed_to_commit(error)),
+                // A broker learns of a transaction with its first record, and refuses to commit one with none.
+                empty_or_failed => empty_or_failed.map(drop),
             };
             if let Err(error) = committed {
                 if error.commit_outcome() == Some(CommitOutcome::NotCommitted) {
