@@ -1,5 +1,6 @@
 //! Lines of text from a TCP server.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +9,9 @@ use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{BatchStream, DataSource, Error, Input, Result, StreamSource, Table, async_trait};
 use tokio::net::TcpStream;
-use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 
-use crate::streams::{not_a_table, with_parameters};
+use crate::streams::{Warnings, not_a_table, with_parameters};
 use crate::{Received, Receiver};
 
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -43,32 +44,49 @@ impl DataSource for Socket {
         let address = url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port()?)));
         let address = address
             .ok_or_else(|| Error::invalid_argument("write it as socket://host:port").at(&input.location))?;
-        Ok(Arc::new(Received::new(Lines { address })))
+        Ok(Arc::new(Received::new(Lines { address, warnings: Arc::default() })))
     }
 }
 
 #[derive(Clone)]
 struct Lines {
     address: String,
+    warnings: Arc<Warnings>,
 }
 
 impl Lines {
+    /// A socket cannot be read again, so failing at a line would lose all that came with it.
+    fn text_of(&self, line: &[u8]) -> String {
+        let text = String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(line));
+        if let Cow::Owned(_) = text {
+            self.warnings.push(format!(
+                "socket://{}: some bytes are no UTF-8, and became U+FFFD; have the server send UTF-8",
+                self.address
+            ));
+        }
+        text.into_owned()
+    }
+
     fn read(&self, connection: TcpStream) -> BatchStream {
-        use tokio_util::codec::LinesCodecError::{Io, MaxLineLengthExceeded};
-        let (schema, address) = (self.schema(), self.address.clone());
-        let lines = FramedRead::new(connection, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
-        let batches = lines.ready_chunks(LINES_PER_BATCH).flat_map(move |outcomes| {
-            let mut lines = Vec::new();
-            let failure = outcomes.into_iter().try_for_each(|line| line.map(|line| lines.push(line))).err();
-            let failure = failure.map(|error| match error {
-                MaxLineLengthExceeded => {
-                    Error::invalid_data(format!("a line has over {MAX_LINE_BYTES} bytes"))
-                }
-                Io(error) => error.into(),
+        let (own, schema, address) = (self.clone(), self.schema(), self.address.clone());
+        let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
+        let batches =
+            FramedRead::new(connection, lines).ready_chunks(LINES_PER_BATCH).flat_map(move |outcomes| {
+                let mut lines = Vec::new();
+                let failure = outcomes
+                    .into_iter()
+                    .try_for_each(|line| line.map(|line| lines.push(own.text_of(&line))))
+                    .err();
+                let failure = failure.map(|error| match error {
+                    AnyDelimiterCodecError::MaxChunkLengthExceeded => {
+                        Error::invalid_data(format!("a line has over {MAX_LINE_BYTES} bytes"))
+                            .with_hint("have the server end each with LF")
+                    }
+                    AnyDelimiterCodecError::Io(error) => error.into(),
+                });
+                let batch = RecordBatch::try_new(schema.clone(), vec![Arc::new(StringArray::from(lines))]);
+                stream::iter([batch.map_err(Error::from)].into_iter().chain(failure.map(Err)))
             });
-            let batch = RecordBatch::try_new(schema.clone(), vec![Arc::new(StringArray::from(lines))]);
-            stream::iter([batch.map_err(Error::from)].into_iter().chain(failure.map(Err)))
-        });
         batches.map_err(move |error| error.at(format_args!("socket://{address}"))).boxed()
     }
 
@@ -86,6 +104,10 @@ impl Lines {
 impl Receiver for Lines {
     fn schema(&self) -> SchemaRef {
         Arc::new(Schema::new(vec![Field::new("value", DataType::Utf8, true)]))
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.take()
     }
 
     async fn receive(&self) -> Result<BatchStream> {

@@ -133,6 +133,19 @@ impl JsonRecords {
         Ok((self.batch_of(rows)?, bad))
     }
 
+    /// Holds the schema to the first `values` of `source`, as to the first rows of a file, and gives the warnings.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn check(&self, values: &[&[u8]], source: &str) -> Result<Vec<String>> {
+        let settings = &self.decoding.settings;
+        let mut seen = Sample::new(settings, Some(&self.decoding.schema), true)?;
+        seen.start_file(usize::MAX);
+        for value in values.iter().take(settings.text.infer_rows) {
+            // Decoding reports a bad record.
+            let _ = push_record(&mut seen, value);
+        }
+        seen.finish(Some(self.schema()), source).map(|(_, warnings)| warnings)
+    }
+
     fn decode_with(
         &self,
         records: &dyn Array,

@@ -28,6 +28,7 @@ pub(super) const READ_OPTIONS: &[&str] = &[
     "date_format",
     "epoch_unit",
     "duplicate_keys",
+    "missing_keys",
     "delimiter",
     "quote",
     "null",

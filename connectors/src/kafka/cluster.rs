@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use krafka::KrafkaError;
 use krafka::admin::{AdminClient, ListOffsetsOptions, OffsetSpec, TopicPartition};
+use krafka::consumer::{AutoOffsetReset, Consumer, IsolationLevel};
 use krafka::error::ErrorCode;
 use overhand_sdk::{Error, ErrorKind, Result};
 
@@ -47,12 +48,6 @@ fn explain(error: KrafkaError, name: &str) -> Error {
         Fenced { .. } => failed.with_hint("another process runs this query: stop one of them"),
         _ => failed,
     }
-}
-
-/// The client gives this the code of a leader that is not ready yet, which must not pass for an answer.
-fn is_past_the_end(error: &KrafkaError) -> bool {
-    matches!(error, KrafkaError::Broker { code: ErrorCode::OffsetNotAvailable, .. })
-        && error.to_string().contains("no offset for this spec")
 }
 
 impl Cluster {
@@ -132,7 +127,6 @@ impl Cluster {
     }
 
     /// The offset of each partition at `spec`. With `is_stable`, the end is before any open transaction.
-    /// It is -1 for a time that no record has reached.
     pub(super) async fn offsets(
         &self,
         topics: &Topics,
@@ -147,16 +141,38 @@ impl Cluster {
             self.admin.list_offsets(specs, ListOffsetsOptions::default().read_committed(is_stable)).await;
         let (mut listed, mut offsets) = (listed.map_err(|error| self.failed(error))?, ByPartition::new());
         for partition in topics.iter().flat_map(partitions) {
-            let unanswered = || {
-                Error::new(ErrorKind::Io, "a partition gave no offset").at(&self.name).with_retryable(true)
-            };
-            let offset = match listed.remove(&partition).ok_or_else(unanswered)? {
-                Ok(found) => found.offset,
-                Err(error) if matches!(spec, OffsetSpec::Timestamp(_)) && is_past_the_end(&error) => -1,
-                Err(error) => return Err(self.failed(error)),
-            };
-            offsets.entry(partition.topic).or_default().push(offset);
+            let found = listed.remove(&partition).ok_or_else(|| self.unanswered())?;
+            offsets
+                .entry(partition.topic)
+                .or_default()
+                .push(found.map_err(|error| self.failed(error))?.offset);
         }
         Ok(offsets)
+    }
+
+    /// The offset of each partition's first record at or after `millis`, or -1. The admin client would take that
+    /// -1 for a failure, and try again until its time is up.
+    pub(super) async fn offsets_at(&self, topics: &Topics, millis: i64) -> Result<ByPartition> {
+        let (failed, mut offsets) = (|error| self.failed(error), ByPartition::new());
+        let consumer = self.consumer().await.map_err(failed)?;
+        for (name, topic) in topics {
+            let mut found = consumer.offsets_for_times_for_topic(name, millis).await.map_err(failed)?;
+            let offset =
+                |partition| found.remove(&partition).ok_or_else(|| self.unanswered())?.map_err(failed);
+            offsets.insert(name.clone(), (0..topic.partitions as i32).map(offset).collect::<Result<_>>()?);
+        }
+        Ok(offsets)
+    }
+
+    fn unanswered(&self) -> Error {
+        Error::new(ErrorKind::Io, "a partition gave no offset").at(&self.name).with_retryable(true)
+    }
+
+    /// One that reads committed records, and only from where it is told.
+    pub(super) async fn consumer(&self) -> Result<Consumer, KrafkaError> {
+        let builder = self.client.consumer_without_group().enable_auto_commit(false).metrics_push(false);
+        let builder =
+            builder.isolation_level(IsolationLevel::ReadCommitted).auto_offset_reset(AutoOffsetReset::None);
+        builder.max_poll_records(-1).build().await
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use krafka::admin::OffsetSpec;
-use krafka::consumer::{AutoOffsetReset, Consumer, IsolationLevel};
+use krafka::consumer::Consumer;
 use krafka::{ConsumerRecord, KrafkaError};
 use overhand_sdk::futures::StreamExt;
 use overhand_sdk::futures::stream::{self, BoxStream};
@@ -83,11 +83,7 @@ impl Fetcher {
         if let Some(consumer) = idle {
             return Ok(consumer);
         }
-        let builder =
-            self.cluster.client.consumer_without_group().enable_auto_commit(false).metrics_push(false);
-        let builder =
-            builder.isolation_level(IsolationLevel::ReadCommitted).auto_offset_reset(AutoOffsetReset::None);
-        let consumer = builder.max_poll_records(-1).build().await?;
+        let consumer = self.cluster.consumer().await?;
         consumer.assign(topic, vec![*partition]).await.map(|()| consumer)
     }
 }

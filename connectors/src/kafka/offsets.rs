@@ -97,7 +97,7 @@ impl Bound {
         let wanted = match self {
             Self::Earliest => return Ok(Positions::of(topics, earliest)),
             Self::Latest => return Ok(Positions::of(topics, latest)),
-            Self::Time(millis) => cluster.offsets(topics, OffsetSpec::Timestamp(*millis), true).await?,
+            Self::Time(millis) => cluster.offsets_at(topics, *millis).await?,
             Self::Offsets(given) => {
                 let mut wanted = ByPartition::from_iter(
                     topics.iter().map(|(name, own)| (name.clone(), vec![unnamed; own.partitions])),

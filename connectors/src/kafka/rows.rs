@@ -112,7 +112,8 @@ impl RowFormat {
             }
             (None | Some("text"), Some(schema)) if is_of_records(&schema) => (schema, ValueFormat::Raw),
             (None | Some("json" | "jsonl"), Some(schema)) => {
-                let options = address.options_among(&["date_format", "epoch_unit", "duplicate_keys"]);
+                let options =
+                    address.options_among(&["date_format", "epoch_unit", "duplicate_keys", "missing_keys"]);
                 JsonRecords::new(in_value(&schema), &options)?;
                 (schema, ValueFormat::Json(options))
             }
@@ -154,6 +155,26 @@ impl RowFormat {
             .get("rejects")
             .map(|path| Ok::<_, Error>((path.to_owned(), Rejects::keep(path)?)));
         Ok(Arc::new(Self { schema, values, rejects: rejects.transpose()? }))
+    }
+
+    /// Whether a schema that does not fit its values could go unnoticed, without [`check`](Self::check).
+    pub(super) fn needs_check(&self) -> bool {
+        matches!(self.values, ValueFormat::Json(_))
+    }
+
+    /// What is amiss with the schema, going by the first `records` of `source`.
+    pub(super) fn check(&self, records: &[ConsumerRecord], source: &str) -> Result<Vec<String>> {
+        let ValueFormat::Json(options) = &self.values else { return Ok(Vec::new()) };
+        let values = Vec::from_iter(records.iter().filter_map(|record| record.value.as_deref()));
+        let with_own_column = |warning: String| match RECORD_COLUMNS
+            .iter()
+            .find(|name| warning.contains(&format!("`{name}` is in none")))
+        {
+            Some(name) => format!("{warning}; the record's own {name} is `_{name}`"),
+            None => warning,
+        };
+        let warnings = JsonRecords::new(in_value(&self.schema), options)?.check(&values, source)?;
+        Ok(warnings.into_iter().map(with_own_column).collect())
     }
 
     pub(super) fn decoder(self: &Arc<Self>, request: &ScanRequest) -> Result<RowDecoder> {

@@ -235,7 +235,9 @@ impl StreamSource for KafkaStream {
             end = surviving(&self.reader.fetcher, &end, &self.look().await?.0)?;
             lock(&self.seen).planned = end.clone();
         }
-        Ok(self.reader.table(&restarted.filter(|_| !is_empty).unwrap_or(start.topics), &end))
+        let table = self.reader.table(&restarted.filter(|_| !is_empty).unwrap_or(start.topics), &end).await?;
+        table.warnings().into_iter().for_each(|warning| self.reader.fetcher.warnings.push(warning));
+        Ok(table)
     }
 
     fn has_backlog_after(&self, split: &Split) -> bool {

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
@@ -27,6 +28,7 @@ pub(super) struct Reader {
     pub(super) fetcher: Arc<Fetcher>,
     pub(super) format: Arc<RowFormat>,
     split_records: usize,
+    needs_check: AtomicBool,
 }
 
 impl Reader {
@@ -36,14 +38,31 @@ impl Reader {
             address.options.parse("split_records")?.map_or(DEFAULT_SPLIT_RECORDS, NonZeroUsize::get);
         Ok(Self {
             fetcher: Fetcher::new(Cluster::connect(address).await?, on_data_loss),
+            needs_check: format.needs_check().into(),
             format,
             split_records,
         })
     }
 
-    pub(super) fn table(&self, start: &Positions, end: &Positions) -> Table {
+    pub(super) async fn table(&self, start: &Positions, end: &Positions) -> Result<Table> {
         let (fetcher, format) = (self.fetcher.clone(), self.format.clone());
-        Table::new(Ranges { fetcher, format, ranges: start.ranges_to(end, self.split_records) })
+        let ranges = start.ranges_to(end, self.split_records);
+        Ok(Table::new(Ranges { fetcher, format, warnings: self.check(&ranges).await?, ranges }))
+    }
+
+    /// Holds the schema to the first records that it ever gets, and gives the warnings.
+    async fn check(&self, ranges: &[OffsetRange]) -> Result<Vec<String>> {
+        for range in ranges.iter().filter(|_| self.needs_check.load(Ordering::Relaxed)) {
+            let mut fetches = self.fetcher.records(range.clone());
+            while let Some(records) = fetches.try_next().await? {
+                if records.iter().any(|record| record.value.is_some()) {
+                    let warnings = self.format.check(&records, &self.fetcher.cluster.name)?;
+                    self.needs_check.store(false, Ordering::Relaxed);
+                    return Ok(warnings);
+                }
+            }
+        }
+        Ok(Vec::new())
     }
 }
 
@@ -62,19 +81,25 @@ pub(super) async fn open(address: Address, schema: Option<SchemaRef>) -> Result<
         }
         Ok((start.find(&cluster, &topics, -2).await?, end.find(&cluster, &topics, -1).await?))
     });
-    find.await.map(|(start, end)| reader.table(&start, &end))
+    let (start, end) = find.await?;
+    reader.table(&start, &end).await
 }
 
 struct Ranges {
     fetcher: Arc<Fetcher>,
     format: Arc<RowFormat>,
     ranges: Vec<OffsetRange>,
+    warnings: Vec<String>,
 }
 
 #[async_trait]
 impl ScanPlanner for Ranges {
     fn schema(&self) -> SchemaRef {
         self.format.schema.clone()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
     }
 
     fn prefetches(&self) -> bool {

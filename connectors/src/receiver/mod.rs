@@ -31,6 +31,11 @@ pub trait Receiver: Send + Sync + 'static {
 
     /// Connects, and gives the rows as they come. After a retryable error it is called again.
     async fn receive(&self) -> Result<BatchStream>;
+
+    /// What the user should know, and has not been told by an earlier call.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// The stream of a [`Receiver`], through a write-ahead log in the checkpoint. A crash loses only the rows that
@@ -84,6 +89,10 @@ async fn log_all(batches: BatchStream, log: Arc<WriteAheadLog>) -> Result<()> {
 impl StreamSource for Received {
     fn schema(&self) -> SchemaRef {
         self.receiver.schema()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.receiver.warnings()
     }
 
     async fn initial_offset(&self) -> Result<Offset> {

@@ -8,8 +8,8 @@ use overhand_sdk::{Error, ErrorKind, type_name};
 const TREES: [(&str, &str, &str); 5] = [
     (
         "Dot access not supported",
-        "a name with dots holds a word that SQL reserves, such as user",
-        "put that part in double quotes, as in e.\"user\".city",
+        "a dot follows a call, or a word that SQL reserves, such as user",
+        "put such a word in double quotes, as in e.\"user\".city; give a call a name in a subquery",
     ),
     ("Physical plan does not support logical expression InSubquery", SUBQUERY, JOIN),
     ("Physical plan does not support logical expression Exists", SUBQUERY, JOIN),
@@ -35,6 +35,11 @@ pub(crate) fn in_plain_words(kind: ErrorKind, error: &DataFusionError) -> Error 
     let text = text.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default();
     // Before this it lists why each signature failed, and takes that for a fault of its own.
     let text = text.find("No function matches").map_or(text, |start| &text[start..]);
+    if text.starts_with("Invalid function 'window'") {
+        return Error::new(kind, "there is no function `window`").with_hint(
+            "write tumble(time, size) or hop(time, size, slide), as in tumble(t, INTERVAL '1 minute')",
+        );
+    }
     let error = Error::new(kind, with_sql_types(text).replace('\t', "  "));
     match text.contains("Timestamp(ns") && text.contains("exceeds the representable") {
         true => error.with_hint(

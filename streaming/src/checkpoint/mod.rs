@@ -29,6 +29,8 @@ const KEPT_BATCHES: u64 = 2;
 
 pub(crate) struct Checkpoint {
     pub(crate) folder: Arc<dyn Folder>,
+    /// Whether no query had claimed it when it was opened.
+    pub(crate) is_new: bool,
     place: Place,
     _lock: Option<Lock>,
     _temporary: Option<tempfile::TempDir>,
@@ -74,11 +76,8 @@ impl Checkpoint {
         let folder = place.open(registry)?;
         let names = folder.list().await?;
         let is_own = |name: &str| name.starts_with('.') || [METADATA, LOCK].contains(&name);
-        if let Some((stranger, _)) = names
-            .iter()
-            .find(|(name, _)| !is_own(name))
-            .filter(|_| names.iter().all(|(name, _)| name != METADATA))
-        {
+        let is_new = names.iter().all(|(name, _)| name != METADATA);
+        if let Some((stranger, _)) = names.iter().find(|(name, _)| is_new && !is_own(name)) {
             return Err(Error::invalid_argument(format!(
                 "this is no stream's checkpoint, and it holds `{stranger}`"
             ))
@@ -96,7 +95,7 @@ impl Checkpoint {
             }
             lock = Some(Lock(file));
         }
-        Ok(Self { folder, place, _lock: lock, _temporary: temporary })
+        Ok(Self { folder, is_new, place, _lock: lock, _temporary: temporary })
     }
 
     /// The folder that source number `index` has to itself.

@@ -67,7 +67,7 @@ pub(super) fn encode(record: &impl Serialize) -> Result<Bytes> {
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let damaged = || {
         Error::invalid_data("this file is damaged")
-            .with_hint("restore the checkpoint, or start with a new one")
+            .with_hint("restore the checkpoint, or start with a new one and a new output")
     };
     let (head, json) =
         str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n')).ok_or_else(damaged)?;
@@ -87,15 +87,16 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 impl Metadata {
     /// Refuses a `new` query that is not the one which made the checkpoint.
     pub(super) fn check(&self, new: &Self) -> Result<()> {
-        let refuse = |why: String| {
-            Err(Error::invalid_argument(why).with_hint("give this query a checkpoint of its own"))
-        };
+        const ANEW: &str = "give this query a checkpoint of its own, and a new output, since it starts over";
+        let refuse = |why: String| Err(Error::invalid_argument(why).with_hint(ANEW));
         for (own, new) in self.sources.iter().zip(&new.sources) {
             if own.identity != new.identity {
-                return refuse(format!(
+                let why = format!(
                     "this checkpoint is of another source: of {}, not of {}",
                     own.identity, new.identity
-                ));
+                );
+                return Err(Error::invalid_argument(why)
+                    .with_hint(format!("name the first, with its format; or {ANEW}")));
             }
             if own.columns != new.columns {
                 let why = format!(
@@ -103,7 +104,7 @@ impl Metadata {
                     own.columns, new.columns
                 );
                 return Err(Error::invalid_argument(why)
-                    .with_hint("give the first as its schema, or start with a new checkpoint"));
+                    .with_hint(format!("give the first as its schema; or {ANEW}")));
             }
         }
         if self.mode != new.mode {

@@ -7,7 +7,7 @@ mod writer;
 use std::time::Duration;
 
 use overhand_sdk::types::describe_columns;
-use overhand_sdk::{CommitOutcome, Error, Guarantee, JobId, Registry, Result};
+use overhand_sdk::{CommitOutcome, Epoch, Error, ErrorKind, Guarantee, JobId, Registry, Result};
 use overhand_shuffle::{StreamLog, real_path};
 use tokio::time::Instant;
 
@@ -55,6 +55,11 @@ pub async fn run(
     let name = format!("stream to {output}");
     let writer = Writer::open(registry, output, &layout, options.mode).await?;
     let checkpoint = Checkpoint::open(registry, options.checkpoint.clone()).await?;
+    let run = JobId::random();
+    // A query that its output refuses must leave the checkpoint to the corrected one.
+    if checkpoint.is_new {
+        writer.check(Epoch::new(run, 1)).await?;
+    }
     let history = options
         .history
         .as_ref()
@@ -66,10 +71,9 @@ pub async fn run(
         guarantee: None,
         failing_since: None,
     };
-    let query =
-        Query { registry, layout, engine, options, checkpoint, writer, history, run: JobId::random() };
+    let query = Query { registry, layout, engine, options, checkpoint, writer, history, run };
     query.layout.warnings.iter().for_each(|warning| query.warn(warning.clone()));
-    let outcome = query.run_with_retries(&mut tally).await;
+    let outcome = query.run_with_retries(&mut tally).await.map_err(with_fixed_schema);
     query.history.inspect(|log| log.end(tally.report.output_rows, outcome.as_ref().err()));
     outcome.map(|()| tally.report)
 }
@@ -209,5 +213,19 @@ fn without_outcome(error: Error) -> Error {
                 .into_iter()
                 .fold(plain, Error::with_hint)
         }
+    }
+}
+
+/// A reader's cure is often another schema, which the checkpoint would refuse.
+fn with_fixed_schema(error: Error) -> Error {
+    match error.hint().filter(|hint| error.kind() == ErrorKind::InvalidData && hint.contains("give a schema"))
+    {
+        Some(hint) => {
+            let hint = format!(
+                "{hint}; this checkpoint takes only the columns and types that it has, so others need a new one, and a new output"
+            );
+            error.with_hint(hint)
+        }
+        None => error,
     }
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use overhand_connectors::{Received, Receiver, registry};
 use overhand_sdk::arrow::array::{Int64Array, RecordBatch};
@@ -104,6 +105,29 @@ async fn a_file_that_is_being_written_is_not_read_half() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_replaced_renamed_or_packed_is_refused_or_by_option_passed_over() {
+    let changes = [
+        ("echo 2 > .b && touch -d @5 .b && mv .b a", "written anew", "has changed"),
+        ("mkdir done && mv a done", "as a,", "seems to have read"),
+        ("gzip a", "as a,", "seems to have read"),
+    ];
+    for (change, warning, error) in changes {
+        let (folder, log) = (folder_of([("a", b"1\n")]), folder_of([]));
+        let mut follower = Follower::of_files(folder.path(), log.path(), None).await;
+        while follower.drain().await.is_empty() {}
+        let changed = std::process::Command::new("sh").args(["-c", change]).current_dir(&folder).status();
+        assert!(changed.unwrap().success());
+        fails(follower.source.freeze().await, &[error, "on_data_loss=skip"]);
+
+        let input = Input::new(folder.path()).format("text").option("on_data_loss", "skip");
+        let mut follower =
+            Follower::new(registry().stream(input).await.unwrap(), log.path(), Some(follower.at)).await;
+        assert_eq!(follower.drain().await, [""; 0]);
+        assert!(follower.source.warnings()[0].contains(warning), "{change}");
+    }
+}
+
+#[tokio::test]
 async fn the_list_of_seen_files_follows_the_folder() {
     let (folder, log, mut at) = (folder_of([("kept", b"kept")]), folder_of([]), None);
     for round in 0..10 {
@@ -169,6 +193,7 @@ async fn format_1_of_the_file_log_and_of_the_write_ahead_log_is_read() {
         to
     };
     let (folder, log) = (folder_of([("a", b"a"), ("b", b"b"), ("c", b"c")]), copy("file-log-1"));
+    std::fs::File::open(folder.path().join("a")).unwrap().set_modified(UNIX_EPOCH).unwrap();
     assert_eq!(
         Follower::of_files(folder.path(), log.path(), Offset::new(&32).ok()).await.drain().await,
         ["b", "c"]

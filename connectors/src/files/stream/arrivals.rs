@@ -9,8 +9,17 @@ use crate::files::store_path::StorePath;
 use crate::files::stored::Version;
 
 /// What copying and downloading programs call a file until it is whole.
-const UNFINISHED: [&str; 7] =
-    [".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "._COPYING_"];
+const UNFINISHED: [&str; 9] = [
+    ".tmp",
+    ".temp",
+    ".part",
+    ".partial",
+    ".filepart",
+    ".inprogress",
+    ".uploading",
+    ".crdownload",
+    "._COPYING_",
+];
 
 pub(super) fn is_unfinished(path: &str) -> bool {
     UNFINISHED.iter().any(|ending| path.ends_with(ending))

@@ -59,8 +59,10 @@ impl FileLog {
     }
 
     async fn read(&self, name: &str) -> Result<Files> {
-        let (place, cure) =
-            (format!("{}/{name}", self.folder), "restore the checkpoint, or start with a new one");
+        let (place, cure) = (
+            format!("{}/{name}", self.folder),
+            "restore the checkpoint, or start with a new one and a new output",
+        );
         let bytes = self.folder.read(name, None).await.map_err(|error| error.with_hint(cure))?;
         let damaged = |why| {
             Error::invalid_data(format!("this list of files is damaged: {why}")).at(&place).with_hint(cure)

@@ -24,7 +24,7 @@ use super::{FILES_AT_ONCE, FileSource, background};
 use crate::streams::{DataLoss, Warnings};
 use arrivals::Arrivals;
 use log::{FileLog, Files};
-use watch::Watch;
+use watch::{Renamed, Watch};
 
 pub(super) const OPTIONS: &[&str] = &["max_files_per_batch", "settle_seconds", "on_data_loss"];
 
@@ -108,18 +108,20 @@ impl FileStream {
 
     async fn look(&self, state: &mut State) -> Result<()> {
         let State { watch, log, reported, .. } = state;
-        watch.look(&self.source, &self.root, &log.seen).await?;
-        // The files of a batch that has failed may have been mended.
-        let pending = BTreeSet::from_iter(log.pending.values().flatten().map(|(path, _)| path));
-        [&mut watch.resized, &mut watch.touched]
-            .into_iter()
-            .for_each(|paths| paths.retain(|path| !pending.contains(path)));
+        watch.look(&self.source, &self.root, log).await?;
         if self.on_data_loss == DataLoss::Fail {
-            watch.refuse_resized(&self.root)?;
+            watch.refuse_changes(&self.root)?;
         }
-        let changed = BTreeSet::from_iter(watch.resized.iter().chain(&watch.touched).cloned());
+        for Renamed { from, to: (path, version) } in watch.renamed.drain(..) {
+            self.warn(
+                &path,
+                &format!("the stream seems to have read this file, as {from}, and passes over it"),
+            );
+            log.seen.insert(path, version);
+        }
+        let changed = BTreeSet::from_iter(watch.changed.iter().chain(&watch.retagged).cloned());
         for path in changed.difference(reported) {
-            self.warn(path, "this file was written to after the stream had read it, and is not read again");
+            self.warn(path, "this file was written anew after the stream had read it, and is not read again");
         }
         *reported = changed;
         Ok(())

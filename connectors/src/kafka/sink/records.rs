@@ -7,7 +7,7 @@ use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
 use overhand_sdk::arrow::datatypes::{
     DataType, Field, Int32Type, SchemaRef, TimeUnit, TimestampMillisecondType,
 };
-use overhand_sdk::{Error, Options, Result, column_index, type_name, unknown_name};
+use overhand_sdk::{Error, Options, Result, column_index, type_name};
 
 use crate::columns::convert::decoded_type;
 use crate::kafka::address::Address;
@@ -78,7 +78,8 @@ impl RecordFormat {
                     .with_hint("beside it there may be key, topic, partition, timestamp and headers"));
             }
             Some(other) => {
-                return Err(unknown_name("value format for writing", other, ["json", "csv", "text"]));
+                return Err(Error::unsupported(format!("values cannot be written as `{other}`"))
+                    .with_hint("choose json, csv or text"));
             }
         };
         let key = address.options.get("key_column").map(str::to_owned);

@@ -115,11 +115,13 @@ async fn run_stream(
     for statement in statements {
         execute(arguments, output.as_ref(), context, statement, false).await?;
     }
-    let plan = context.state().statement_to_plan(last).await;
-    let frame = DataFrame::new(
-        context.state(),
-        plan.map_err(|error| with_known_tables(from_engine(error), context))?,
-    );
+    let plan = context.state().statement_to_plan(last.clone()).await;
+    let frame = match plan.map_err(|error| with_known_tables(from_engine(error), context))? {
+        LogicalPlan::DescribeTable(_) => {
+            return execute(arguments, output.as_ref(), context, last, false).await;
+        }
+        plan => DataFrame::new(context.state(), plan),
+    };
     let format = arguments.to_format.clone().or(arguments.to.as_ref().map(|_| "csv".to_owned()));
     let printed = format.map(|format| (format, arguments.to_option.iter().cloned().collect()));
     stream::run(frame, output, printed, options).await

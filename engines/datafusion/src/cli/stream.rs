@@ -127,8 +127,10 @@ impl StreamArguments {
                 Some((name.clone(), target.strip_prefix(name.as_str())?.strip_prefix('.')?))
             };
             let (name, column) = streams.iter().find_map(of_stream).ok_or_else(|| {
-                Error::invalid_argument(format!("--watermark {target} names no stream"))
-                    .with_hint("write it as STREAM.COLUMN=10s")
+                Error::invalid_argument(format!("--watermark {target} names no stream")).with_hint(format!(
+                    "write it as STREAM.COLUMN=10s; the streams are {}",
+                    Vec::from_iter(streams.iter().map(|(name, _)| name.as_str())).join(", ")
+                ))
             })?;
             if watermarks.iter().any(|(known, ..)| *known == name) {
                 return Err(Error::invalid_argument(format!("the stream `{name}` has two watermarks"))

@@ -62,7 +62,7 @@ impl Compiler<'_> {
             _ => {
                 return Err(refusal(
                     "an aggregation can append a group only once a watermark has passed it, and no key here is a window or time with one",
-                    "group by tumble(t, INTERVAL '1 minute') and declare --watermark NAME.t=10s; \
+                    "group by tumble(t, INTERVAL '1 minute') and declare --watermark NAME.t=10s (of a session, only the end has one); \
                      or, if no other stateful step follows, choose the output mode update or complete",
                 ));
             }

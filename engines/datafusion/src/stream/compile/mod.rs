@@ -63,9 +63,10 @@ pub(super) fn compile(
         Compiler { state, streams, scans: Scans::default(), stores: Vec::new(), warnings: Vec::new() };
     let Step { plan, rows, .. } = compiler.step(plan, mode)?;
     match rows {
-        Rows::Table => {
-            Err(refusal("this query reads no stream", "select from one, or run it as a plain query"))
-        }
+        Rows::Table => Err(refusal(
+            "this query reads no stream, or can take no row from one",
+            "select from one, without LIMIT 0 or a condition that is never true; DESCRIBE shows its columns",
+        )),
         Rows::Appended if mode == OutputMode::Complete => Err(refusal(
             "the output mode complete needs an aggregation, or it would keep every row",
             "choose the output mode append",

@@ -122,6 +122,17 @@ fn wrong_flags_are_refused_with_the_cure() {
     }
 }
 
+#[test]
+fn first_tries_are_answered_and_leave_the_checkpoint_free() {
+    let folder = folder_with(&[("in/a.csv", "at\n2026-01-31 10:00:00\n")]);
+    let tried = |sql: &str| run(folder.path(), &format!("{DRAIN} --to out --to-format csv -c \"{sql}\""));
+    assert_has(&tried("DESCRIBE s").unwrap().0, &["at"]);
+    assert_has(&tried("SELECT window(at, '1 minute') FROM s").unwrap_err(), &["tumble(time, size)"]);
+    assert_has(&tried("SELECT tumble(at, '1 minute').start FROM s").unwrap_err(), &["subquery"]);
+    assert_has(&tried("SELECT tumble(at, '1 minute') AS w FROM s").unwrap_err(), &["CSV cannot hold `w`"]);
+    tried("SELECT at FROM s").unwrap();
+}
+
 pub(super) fn signal(child: &Child, name: &str) {
     assert!(Command::new("kill").args([name, &child.id().to_string()]).status().unwrap().success());
 }
@@ -139,10 +150,10 @@ fn a_socket_streams_until_ctrl_c_and_keeps_its_checkpoint_to_itself() {
     server.accept().unwrap().0.write_all(b"one\r\ntwo").unwrap();
     assert_eq!(Vec::from_iter(printed.by_ref().take(3)), ["v", "ONE", "TWO"]);
     assert_has(&run(folder.path(), &line).unwrap_err(), &["another process is using this checkpoint"]);
-    server.accept().unwrap().0.write_all(b"three\n").unwrap();
-    assert_eq!(printed.next().unwrap(), "THREE");
+    server.accept().unwrap().0.write_all(b"caf\xe9\nfour\n").unwrap();
+    assert_eq!(Vec::from_iter(printed.by_ref().take(2)), ["CAF\u{FFFD}", "FOUR"]);
     signal(&child, "-INT");
     let ended = child.wait_with_output().unwrap();
     assert!(ended.status.success() && printed.next().is_none());
-    assert_has(&String::from_utf8(ended.stderr).unwrap(), &["at least once", "3 rows in, 3 out"]);
+    assert_has(&String::from_utf8(ended.stderr).unwrap(), &["at least once", "no UTF-8", "4 rows in, 4 out"]);
 }

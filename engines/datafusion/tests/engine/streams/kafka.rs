@@ -239,6 +239,19 @@ async fn lost_records_and_a_topic_made_anew_are_errors_or_by_option_warnings() {
 
 #[tokio::test]
 #[ignore = "needs Kafka: run `.ci/with-servers cargo test -- --ignored`"]
+async fn a_schema_is_held_to_the_first_values() {
+    let topic = Topic::new(1).await;
+    topic.send(0, [r#"{"ID": 7, "at": 1767225600123}"#]).await;
+    let input = |schema| Input::new(&topic.url).schema(overhand_sdk::parse_schema(schema).unwrap());
+    let warnings = overhand_cli::registry().open(input("at TIMESTAMP, key TEXT")).await.unwrap().warnings();
+    assert_has(&warnings.concat(), &["epoch_unit", "`_key`"]);
+    let all = async |input| streamed(&World::default(), input, "SELECT * FROM a").await;
+    assert_has(&all(input("id INT")).await.unwrap_err(), &["did you mean `ID`", "missing_keys=null"]);
+    assert_eq!(all(input("id INT").option("missing_keys", "null")).await.unwrap(), ["NULL"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka: run `.ci/with-servers cargo test -- --ignored`"]
 async fn a_query_starts_where_it_is_told_and_new_partitions_at_their_start() {
     let (topic, other) = (Topic::new(1).await, Topic::new(1).await);
     topic
