@@ -12,7 +12,7 @@ mod listing;
 mod local;
 mod log;
 mod lost_update;
-#[cfg(feature = "_text")]
+#[cfg(any(feature = "csv", feature = "json"))]
 pub(crate) mod rejects;
 mod sink;
 mod snapshot;

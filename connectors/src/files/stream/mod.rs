@@ -44,7 +44,7 @@ pub(super) struct FileStream {
     on_data_loss: DataLoss,
     state: Mutex<Option<State>>,
     warnings: Warnings,
-    #[cfg(feature = "_text")]
+    #[cfg(any(feature = "csv", feature = "json"))]
     _rejects: Option<std::fs::File>,
 }
 
@@ -88,7 +88,7 @@ impl FileStream {
         Ok(Self {
             max_files: options.parse("max_files_per_batch")?.map_or(usize::MAX, NonZeroUsize::get),
             on_data_loss: DataLoss::of(options)?,
-            #[cfg(feature = "_text")]
+            #[cfg(any(feature = "csv", feature = "json"))]
             _rejects: options.get("rejects").map(super::rejects::Rejects::keep).transpose()?,
             input: input.clone(),
             state: Mutex::new(None),
