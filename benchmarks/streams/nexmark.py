@@ -87,8 +87,8 @@ def on_peer(peer: Peer, query: str, topic: str, output: Path | None) -> float:
 
 
 def load(topic: str) -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config={"TimeZone": "UTC"})
-    database.execute("SET enable_progress_bar = false")
+    database = duckdb.connect()
+    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     types = {"kind": "INT", "ms": "BIGINT"} | {kind: f"STRUCT({fields})" for kind, fields in queries.KINDS.items()}
     read = "CREATE TABLE events AS SELECT *, epoch_ms(ms) AS t FROM read_json($1, columns = $2) WHERE ms < $3"
     database.execute(read, [str(WORK / f"{topic}.jsonl"), types, END_MS])

@@ -52,13 +52,15 @@ SPARK = COMMON | {
     "q3": """SELECT timestamp_millis(ms) AS t, p.name, p.city, p.state, a.id
         FROM (SELECT id, seller, unix_millis(t) AS ms FROM auction WHERE category = 10) a
         JOIN (SELECT id, name, city, state FROM person WHERE state IN ('or', 'id', 'ca')) p ON a.seller = p.id""",
+    # Joined with itself, `counts` gets a watermark on one side only, and no row comes. This form counts just once.
     "q5": """WITH counts AS (
             SELECT window AS w, auction, count(*) AS bids FROM bid
             GROUP BY window(t, '10 seconds', '2 seconds'), auction)
-        SELECT c.w.start AS t, auction, bids FROM counts c
-        JOIN (SELECT w, max(bids) AS most FROM counts GROUP BY w) m ON c.w = m.w AND bids >= most""",
+        SELECT w.start AS t, inline(filter(auctions, one -> one.bids >= most))
+        FROM (SELECT w, max(bids) AS most, collect_list(struct(auction, bids)) AS auctions FROM counts GROUP BY w)""",
     "q7": """SELECT t, auction, price, bidder, extra FROM bid
-        JOIN (SELECT window_time(window) AS last, max(price) AS most FROM bid GROUP BY window(t, '10 seconds')) m
+        JOIN (SELECT window_time(w) AS last, most
+            FROM (SELECT window AS w, max(price) AS most FROM bid GROUP BY window(t, '10 seconds'))) m
         ON price = most AND t > last - INTERVAL 10 SECONDS AND t <= last""",
     "q8": """SELECT p.w.start AS t, id, name
         FROM (SELECT window AS w, id, name FROM person GROUP BY window(t, '10 seconds'), id, name) p
