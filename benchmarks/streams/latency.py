@@ -25,6 +25,9 @@ def produce(topic: str) -> None:
         due = started + number / PER_SECOND
         if due > time.monotonic():
             time.sleep(0.001)
+        # A record leaves the producer's queue only once its receipt has been taken.
+        if number % 1000 == 0:
+            producer.poll(0)
         producer.produce(topic, f"{number} {due}".ljust(RECORD_BYTES).encode(), partition=number % THREADS)
     producer.flush()
 
