@@ -1,6 +1,6 @@
 //! Sources and sinks: CSV, JSON, text, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore),
-//! PostgreSQL, Kafka, and generated TPC-H tables. The features `s3`, `gcs`, `azure`, `http`, `postgres`, `kafka`, `socket`
-//! and `tpch` are off by default.
+//! PostgreSQL, MySQL, MongoDB, Cassandra, Redis, Kafka, and generated TPC-H tables. The features `s3`, `gcs`, `azure`,
+//! `http`, `postgres`, `mysql`, `mongodb`, `cassandra`, `redis`, `kafka`, `socket` and `tpch` are off by default.
 //!
 //! ```
 //! use overhand_sdk::col;
@@ -19,12 +19,16 @@
 //! One file layer, [`FileSource`], does listing, globs, stores and commits. A [`FileFormat`]
 //! only decodes and encodes, so a format of your own gets all the rest.
 
+#[cfg(feature = "cassandra")]
+mod cassandra;
 #[cfg(any(feature = "_text", feature = "ipc", feature = "parquet"))]
 mod columns;
 #[cfg(feature = "csv")]
 mod csv;
 #[cfg(any(feature = "ipc", feature = "parquet"))]
 mod damage;
+#[cfg(feature = "_database")]
+mod database;
 mod files;
 #[cfg(feature = "ipc")]
 mod ipc;
@@ -34,6 +38,10 @@ mod json;
 mod kafka;
 #[cfg(feature = "text")]
 mod lines;
+#[cfg(feature = "mongodb")]
+mod mongodb;
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(feature = "parquet")]
 mod parquet;
 #[cfg(feature = "postgres")]
@@ -41,6 +49,8 @@ mod postgres;
 #[cfg(feature = "rate")]
 mod rate;
 mod receiver;
+#[cfg(feature = "redis")]
+mod redis;
 #[cfg(feature = "socket")]
 mod socket;
 mod streams;
@@ -56,8 +66,14 @@ pub use object_store;
 
 #[cfg(feature = "csv")]
 pub use self::csv::Csv;
+#[cfg(feature = "mongodb")]
+pub use self::mongodb::MongoDb;
 #[cfg(feature = "parquet")]
 pub use self::parquet::Parquet;
+#[cfg(feature = "redis")]
+pub use self::redis::Redis;
+#[cfg(feature = "cassandra")]
+pub use cassandra::Cassandra;
 pub use files::{FileDecoder, FileEncoder, FileFormat, FilePart, FileSource, StoredFile, Stores, Upload};
 #[cfg(feature = "ipc")]
 pub use ipc::ArrowIpc;
@@ -67,6 +83,8 @@ pub use json::{Json, JsonRecords};
 pub use kafka::Kafka;
 #[cfg(feature = "text")]
 pub use lines::Text;
+#[cfg(feature = "mysql")]
+pub use mysql::MySql;
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 #[cfg(feature = "rate")]
@@ -118,6 +136,14 @@ pub fn registry_over(stores: Stores) -> Registry {
     let registry = registry.with(Socket);
     #[cfg(feature = "postgres")]
     let registry = registry.with(Postgres::default());
+    #[cfg(feature = "mysql")]
+    let registry = registry.with(MySql::default());
+    #[cfg(feature = "mongodb")]
+    let registry = registry.with(MongoDb::default());
+    #[cfg(feature = "cassandra")]
+    let registry = registry.with(Cassandra::default());
+    #[cfg(feature = "redis")]
+    let registry = registry.with(Redis::default());
     #[cfg(feature = "tpch")]
     let registry = registry.with(Tpch::default());
     #[cfg(feature = "parquet")]

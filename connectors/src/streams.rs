@@ -42,7 +42,15 @@ impl Warnings {
 }
 
 /// `options`, with those of the URL's parameters that they do not override. Each must be `known`.
-#[cfg(any(feature = "kafka", feature = "rate", feature = "socket"))]
+#[cfg(any(
+    feature = "cassandra",
+    feature = "kafka",
+    feature = "mongodb",
+    feature = "mysql",
+    feature = "rate",
+    feature = "redis",
+    feature = "socket"
+))]
 pub(crate) fn with_parameters(
     location: &overhand_sdk::Location,
     options: &Options,

@@ -21,7 +21,7 @@ BREAKS = [
         r"records/.*takes 1 argument but 0",
     ),
     ("examples/Cargo.toml", 'postgres = ["overhand-connectors/postgres"]', "", "overhand-etl has feature postgres"),
-    ("examples/Cargo.toml", '"kafka", "postgres"]', '"kafka"]', "overhand-etl has postgres in feature default"),
+    ("examples/Cargo.toml", '"postgres", "redis"]', '"redis"]', "overhand-etl has postgres in feature default"),
     ("cli/src/arguments.rs", "    pub(crate) distinct", '#[arg(long = "unique")] pub(crate) distinct', "run takes --distinct"),
     ("cli/src/arguments.rs", '"1GiB"', '"2GiB"', "run has --memory 1GiB by default"),
 ]

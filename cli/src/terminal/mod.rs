@@ -43,7 +43,9 @@ fn run_on(runtime: &mut Builder, work: impl Future<Output = Result<()>> + Send +
     match run_to_end(runtime, work) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) if error.commit_outcome() == Some(CommitOutcome::Unknown) => {
+        Err(error)
+            if matches!(error.commit_outcome(), Some(CommitOutcome::Unknown | CommitOutcome::Partial)) =>
+        {
             note(&format!("error: {error}"));
             ExitCode::from(OUTCOME_UNKNOWN)
         }

@@ -81,9 +81,19 @@ impl Rejects {
 
     /// Notes `rows` of `input`, which come in their order.
     pub(crate) fn note(&self, input: &str, rows: &[Rejected]) -> Result<()> {
-        let written = &mut *lock(&self.written);
-        let (noted, mut text) = (written.noted_up_to.get(input).copied().unwrap_or(0), Vec::new());
-        for Rejected { line, reason, row, .. } in rows.iter().filter(|row| row.offset >= noted) {
+        let new = {
+            let noted_up_to = &mut lock(&self.written).noted_up_to;
+            let noted = noted_up_to.get(input).copied().unwrap_or(0);
+            noted_up_to.extend(rows.last().map(|row| (input.to_owned(), noted.max(row.offset + 1))));
+            Vec::from_iter(rows.iter().filter(|row| row.offset >= noted))
+        };
+        self.append(input, &new)
+    }
+
+    /// As [`note`](Self::note), for rows that come in no order, and so may be listed again.
+    pub(crate) fn append(&self, input: &str, rows: &[&Rejected]) -> Result<()> {
+        let (written, mut text) = (&mut *lock(&self.written), Vec::new());
+        for Rejected { line, reason, row, .. } in rows {
             write_quoted(input.as_bytes(), b'"', &mut text);
             text.extend_from_slice(format!(",{line},").as_bytes());
             write_quoted(reason.as_bytes(), b'"', &mut text);
@@ -91,7 +101,6 @@ impl Rejects {
             write_quoted(String::from_utf8_lossy(row).as_bytes(), b'"', &mut text);
             text.push(b'\n');
         }
-        written.noted_up_to.extend(rows.last().map(|row| (input.to_owned(), noted.max(row.offset + 1))));
         let mut append = || match &mut written.file {
             Some(file) => file.write_all(&text),
             none => none.insert(self.open()?).write_all(&text),

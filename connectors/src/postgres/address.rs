@@ -1,22 +1,21 @@
 //! Which server, and which table or query, a URL and its options name.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use overhand_sdk::{Error, Location, Options, Result};
 use percent_encoding::percent_decode_str;
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection::Server;
-use super::tls;
+use crate::database::network::{CONNECT_TIMEOUT, KEEPALIVE_IDLE};
+use crate::database::tls::{Encryption, Tls};
 
 /// The URL's parameters that the driver does not know, or not fully.
-const OWN_PARAMETERS: [&str; 7] =
-    ["table", "table_schema", "query", "numeric_scale", "cascade", "sslmode", "sslrootcert"];
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The driver's own two hours would be the wait for an answer from a server that has vanished.
-const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+const OWN_PARAMETERS: [&str; 8] =
+    ["table", "table_schema", "query", "numeric_scale", "cascade", "hold_snapshot", "sslmode", "sslrootcert"];
 /// The server cuts longer names short, with only a notice.
 const MAX_NAME_BYTES: usize = 63;
 
@@ -96,9 +95,16 @@ impl Address {
         }
         let setting =
             |key, variable| options.get(key).map(str::to_owned).or_else(|| std::env::var(variable).ok());
-        let (mode, tls) =
-            tls::settings(setting("sslmode", "PGSSLMODE"), setting("sslrootcert", "PGSSLROOTCERT"))?;
-        config.ssl_mode(mode);
+        let tls = Tls::new(
+            setting("sslmode", "PGSSLMODE").as_deref(),
+            setting("sslrootcert", "PGSSLROOTCERT").as_deref(),
+        )?;
+        config.ssl_mode(match tls.encryption {
+            Encryption::Off => SslMode::Disable,
+            Encryption::IfOffered => SslMode::Prefer,
+            Encryption::Required => SslMode::Require,
+        });
+        let tls = MakeRustlsConnect::new(tls.client_config()?);
 
         // A query's text stays out of messages: its constants may be private.
         let (relation, name) = match (options.get("table"), options.get("table_schema"), options.get("query"))

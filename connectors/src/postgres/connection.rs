@@ -8,7 +8,7 @@ use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{CancelToken, Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::tls;
+use crate::database::tls;
 use crate::files::background;
 
 /// What is read or written as text must not depend on a role's own settings.

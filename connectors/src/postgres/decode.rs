@@ -1,22 +1,28 @@
 //! From the server's binary values to Arrow columns.
 
-use std::sync::Arc;
-
-use overhand_sdk::arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray,
-};
-use overhand_sdk::arrow::buffer::{NullBuffer, OffsetBuffer};
+use overhand_sdk::arrow::array::ArrayRef;
 use overhand_sdk::arrow::datatypes::*;
 use overhand_sdk::{Error, Result};
 use tokio_postgres::types::{FromSql, Kind, Type};
 
+use crate::database::columns::{as_is, booleans, lists, primitives, strings};
+
 /// The server counts from 2000-01-01.
-const EPOCH_DAYS: i32 = 10_957;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
+pub(super) const EPOCH_DAYS: i32 = 10_957;
+pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub(super) const MAX_DECIMAL_DIGITS: u8 = 38;
 
+const POWERS_OF_TEN: [i128; MAX_DECIMAL_DIGITS as usize + 1] = {
+    let (mut powers, mut at) = ([1; MAX_DECIMAL_DIGITS as usize + 1], 1);
+    while at < powers.len() {
+        powers[at] = 10 * powers[at - 1];
+        at += 1;
+    }
+    powers
+};
+
 /// A value's bytes, whatever its type.
-pub(super) struct Raw<'a>(pub(super) &'a [u8]);
+struct Raw<'a>(&'a [u8]);
 
 impl<'a> FromSql<'a> for Raw<'a> {
     fn from_sql(_: &Type, bytes: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
@@ -77,20 +83,14 @@ fn changed_type() -> Error {
 
 /// A column of `values`, whose type [`arrow_type`] chose.
 pub(super) fn column(data_type: &DataType, values: &[Option<&[u8]>]) -> Result<ArrayRef> {
-    fn each<'a, V, A: FromIterator<Option<V>>>(
-        values: &[Option<&'a [u8]>],
-        parse: impl Fn(&'a [u8]) -> Result<V>,
-    ) -> Result<A> {
-        values.iter().map(|value| value.map(&parse).transpose()).collect()
-    }
     macro_rules! primitive {
         ($type:ty, $parse:expr) => {
-            Arc::new(each::<_, PrimitiveArray<$type>>(values, $parse)?.with_data_type(data_type.clone()))
+            primitives::<$type, _>(data_type, values, $parse)?
         };
     }
     let endless = || misfit("infinity, or a time past what Arrow can hold");
     Ok(match data_type {
-        DataType::Boolean => Arc::new(each::<_, BooleanArray>(values, |bytes| Ok(bytes == [1]))?),
+        DataType::Boolean => booleans(values, |bytes| Ok(bytes == [1]))?,
         DataType::Int16 => primitive!(Int16Type, |bytes| word(bytes).map(i16::from_be_bytes)),
         DataType::Int32 => primitive!(Int32Type, |bytes| word(bytes).map(i32::from_be_bytes)),
         DataType::Int64 => primitive!(Int64Type, |bytes| word(bytes).map(i64::from_be_bytes)),
@@ -114,27 +114,20 @@ pub(super) fn column(data_type: &DataType, values: &[Option<&[u8]>]) -> Result<A
                 .filter(|micros| *micros < MICROS_PER_DAY)
                 .ok_or_else(|| misfit("the time 24:00"))
         }),
-        DataType::Binary => Arc::new(each::<_, BinaryArray>(values, Ok)?),
-        DataType::List(item) => {
-            let lists: Vec<Option<Vec<_>>> = each(values, items_of)?;
-            let offsets =
-                OffsetBuffer::from_lengths(lists.iter().map(|list| list.as_ref().map_or(0, Vec::len)));
-            let nulls = NullBuffer::from_iter(lists.iter().map(Option::is_some));
-            let items = column(item.data_type(), &lists.into_iter().flatten().flatten().collect::<Vec<_>>())?;
-            Arc::new(ListArray::try_new(item.clone(), offsets, items, Some(nulls))?)
+        DataType::List(_) => {
+            lists(data_type, values, items_of, |item, items| column(item.data_type(), items))?
         }
-        _ => Arc::new(each::<_, StringArray>(values, |bytes| {
-            str::from_utf8(bytes).map_err(|_| misfit("text that is not UTF-8"))
-        })?),
+        _ => strings(data_type, values, as_is)?,
     })
 }
 
-fn items_of(array: &[u8]) -> Result<Vec<Option<&[u8]>>> {
+fn items_of<'a>(array: &'a [u8], all: &mut Vec<Option<&'a [u8]>>) -> Result<()> {
     if array.first_chunk().is_some_and(|dimensions| i32::from_be_bytes(*dimensions) > 1) {
         return Err(misfit("an array of several dimensions"));
     }
     let items = Vec::<Option<Raw>>::from_sql(&Type::BYTEA_ARRAY, array).map_err(|_| changed_type())?;
-    Ok(items.into_iter().map(|item| item.map(|Raw(bytes)| bytes)).collect())
+    all.extend(items.into_iter().map(|item| item.map(|Raw(bytes)| bytes)));
+    Ok(())
 }
 
 /// A numeric is a count, a weight, a sign and a scale, and then its digits in base 10,000.
@@ -147,18 +140,23 @@ fn decimal(bytes: &[u8], precision: u8, scale: i8) -> Result<i128> {
         _ => return Err(misfit("NaN or infinity, which a decimal cannot")),
     };
     let add = |sum: i128, (digit, place): (&[u8; 2], i32)| {
-        let (digit, exponent) = (
-            i128::from(u16::from_be_bytes(*digit)),
-            4 * (i32::from(i16::from_be_bytes(*weight)) - place) + i32::from(scale),
-        );
-        let power = 10_i128.checked_pow(exponent.unsigned_abs())?;
-        sum.checked_add(if exponent >= 0 {
-            digit.checked_mul(power)?
-        } else {
-            (digit % power == 0).then_some(digit / power)?
-        })
+        let exponent = 4 * (i32::from(i16::from_be_bytes(*weight)) - place) + i32::from(scale);
+        let (digit, power) =
+            (u16::from_be_bytes(*digit), *POWERS_OF_TEN.get(exponent.unsigned_abs() as usize)?);
+        let part = match exponent {
+            // The product is below 10^38.
+            0..=33 => i128::from(digit) * power,
+            34.. => i128::from(digit).checked_mul(power)?,
+            _ => u16::try_from(power)
+                .ok()
+                .filter(|power| digit % power == 0)
+                .map(|power| digit / power)?
+                .into(),
+        };
+        sum.checked_add(part)
     };
-    let size = digits.iter().zip(0..).try_fold(0, add).filter(|size| *size < 10_i128.pow(precision.into()));
+    let size =
+        digits.iter().zip(0..).try_fold(0, add).filter(|size| *size < POWERS_OF_TEN[usize::from(precision)]);
     size.map(|size| sign * size).ok_or_else(|| {
         Error::invalid_data(format!("it holds a number that DECIMAL({precision}, {scale}) cannot"))
             .with_hint("set the option numeric_scale otherwise, or leave it out to read text")

@@ -1,8 +1,8 @@
 //! PostgreSQL.
 
 mod address;
-mod certificate;
 mod connection;
+mod copy;
 mod decode;
 mod filters;
 mod locks;
@@ -10,18 +10,18 @@ mod sink;
 mod snapshot;
 mod source;
 mod table;
-mod tls;
 
 use std::sync::Arc;
 
 use overhand_sdk::{DataSource, Input, Output, Result, Sink, Table, async_trait};
 
+use crate::database::address::only_location;
 use address::Address;
 
 /// One table or query of a PostgreSQL server: `postgres://user@host/database?table=orders`.
 ///
-/// A [`Table`] reads under one snapshot, which it takes at its first scan and holds until it is
-/// dropped. A write shows all of its rows or none.
+/// A scan reads under one snapshot, which it shares with the scans of the same [`Table`] that overlap it in time.
+/// A write shows all of its rows or none.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Postgres;
@@ -46,6 +46,7 @@ impl DataSource for Postgres {
             "sslrootcert",
             "numeric_scale",
             "split_bytes",
+            "hold_snapshot",
         ]
     }
 
@@ -54,10 +55,7 @@ impl DataSource for Postgres {
     }
 
     async fn open(&self, input: &Input) -> Result<Table> {
-        if !input.more_locations.is_empty() {
-            return Err(overhand_sdk::Error::unsupported("PostgreSQL is read one table at a time"));
-        }
-        let address = Address::new(&input.location, &input.options)?;
+        let address = Address::new(only_location(input)?, &input.options)?;
         table::PostgresTable::open(address).await.map(Table::new)
     }
 

@@ -1,6 +1,6 @@
 //! The one snapshot under which all of a table's splits are read.
 
-use overhand_sdk::Result;
+use overhand_sdk::{ErrorKind, Result};
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::error::SqlState;
 
@@ -10,7 +10,7 @@ use super::source::Source;
 
 pub(super) struct Snapshot {
     /// Its transaction keeps the snapshot valid, and the table from being rewritten.
-    _holder: Connection,
+    holder: Connection,
     pub(super) id: String,
     pub(super) size: Size,
 }
@@ -37,7 +37,11 @@ impl Snapshot {
         source.check_unchanged(&holder).await?;
         let id = holder.value("SELECT pg_export_snapshot()", &[]).await?;
         let size = if source.is_table { size_of(&holder, &source.from).await? } else { Size::default() };
-        Ok(Self { _holder: holder, id, size })
+        Ok(Self { holder, id, size })
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.holder.client.is_closed()
     }
 
     /// A connection that reads under the snapshot `id`.
@@ -48,7 +52,14 @@ impl Snapshot {
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {}; SET LOCAL lock_timeout = 100",
             escape_literal(id)
         );
-        reader.batch(&begin).await?;
+        reader.client.batch_execute(&begin).await.map_err(|error| match error.code() {
+            Some(&SqlState::INVALID_PARAMETER_VALUE | &SqlState::UNDEFINED_OBJECT) => server.error(
+                ErrorKind::Io,
+                "the snapshot is gone: the scan has ended, or has lost its connection",
+                "run the job again",
+            ),
+            _ => server.failed(error),
+        })?;
         reader.client.execute(&source.locking_statement(), &[]).await.map_err(|error| {
             match error.code() {
                 Some(&SqlState::LOCK_NOT_AVAILABLE) => locks::behind_exclusive_lock(server),

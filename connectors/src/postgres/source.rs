@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use overhand_sdk::{Error, ErrorKind, Result, numeric_text};
+use overhand_sdk::{Error, ErrorKind, Result, mark_numeric_text};
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Statement;
 use tokio_postgres::types::{Kind, Type};
@@ -11,6 +11,7 @@ use tokio_postgres::types::{Kind, Type};
 use super::address::{Address, Relation};
 use super::connection::Connection;
 use super::{decode, locks};
+use crate::database::sql::select;
 
 pub(super) struct Source {
     /// What follows `FROM`.
@@ -18,6 +19,7 @@ pub(super) struct Source {
     pub(super) is_table: bool,
     pub(super) schema: SchemaRef,
     pub(super) columns: Vec<Column>,
+    /// In another encoding, bytes have another order and some text cannot be spelled.
     pub(super) is_utf8: bool,
 }
 
@@ -73,7 +75,7 @@ impl Source {
             }
             let column = Column::new(stored, numeric_scale);
             let field = Field::new(stored.name(), column.data_type.clone(), true);
-            fields.push(if column.is_numeric_text() { numeric_text::mark(field) } else { field });
+            fields.push(if column.is_numeric_text() { mark_numeric_text(field) } else { field });
             columns.push(column);
         }
         Ok(Self {
@@ -114,12 +116,10 @@ async fn describe(connection: &Connection, from: &str) -> Result<Statement> {
     all.map_err(|error| connection.server.failed(error))
 }
 
-/// The server first parses the query by itself. What is one whole statement cannot reach out of parentheses.
 async fn subquery(connection: &Connection, query: &str) -> Result<String> {
-    let query = query.trim_end_matches(|letter: char| letter == ';' || letter.is_whitespace());
-    let from = format!("(\n{query}\n) AS query");
-    for text in [query, &format!("SELECT FROM {from}")] {
-        let why = match connection.client.prepare(text).await {
+    let (from, trials) = select::subquery(query);
+    for text in trials {
+        let why = match connection.client.prepare(&text).await {
             Ok(statement) if statement.params().is_empty() => continue,
             Ok(_) => "it has parameters".to_owned(),
             Err(error) => match error.as_db_error() {
@@ -129,8 +129,7 @@ async fn subquery(connection: &Connection, query: &str) -> Result<String> {
                 _ => return Err(connection.server.failed(error)),
             },
         };
-        let hint = "give one SELECT that runs by itself and changes nothing";
-        return Err(connection.server.error(ErrorKind::InvalidArgument, why, hint));
+        return Err(select::no_select(why).at(&connection.server.name));
     }
     Ok(from)
 }

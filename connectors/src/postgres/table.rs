@@ -1,35 +1,36 @@
 //! Reading a table by binary COPY, in ranges of its pages, under one snapshot.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use overhand_sdk::arrow::array::{RecordBatch, RecordBatchOptions};
+use bytes::Bytes;
 use overhand_sdk::arrow::datatypes::{Field, SchemaRef};
-use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
+use overhand_sdk::futures::stream::{self, BoxStream};
+use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::{
-    BatchStream, Error, Estimate, Expr, Filter, Result, ScanPlan, ScanPlanner, ScanRequest, Split,
-    Statistics, Support, async_trait,
+    BatchStream, Estimate, Expr, Result, ScanAggregate, ScanPlan, ScanPlanner, ScanRequest, Split,
+    Statistics, Support, Value, async_trait,
 };
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
-use tokio_postgres::binary_copy::{BinaryCopyOutRow, BinaryCopyOutStream};
-use tokio_postgres::types::Type;
+use tokio::sync::Mutex;
 
 use super::address::Address;
 use super::connection::Server;
-use super::decode::{self, Raw};
-use super::filters::Columns;
 use super::snapshot::Snapshot;
 use super::source::Source;
+use super::{copy, decode};
+use crate::database::network::prefetched;
+use crate::database::sql::select::Dialect;
+use crate::database::{BATCH_BYTES, BATCH_ROWS, columns};
 
 const DEFAULT_SPLIT_BYTES: u64 = 64 << 20;
-const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct PostgresTable {
     server: Server,
     source: Source,
     split_bytes: u64,
-    snapshot: OnceCell<Snapshot>,
+    holds_snapshot: bool,
+    /// That of the scans which have not ended, and the same again if it is to outlive them.
+    snapshot: Mutex<(Weak<Snapshot>, Option<Arc<Snapshot>>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,37 +44,41 @@ impl PostgresTable {
     pub(super) async fn open(address: Address) -> Result<Self> {
         Ok(Self {
             split_bytes: address.options.parse("split_bytes")?.unwrap_or(DEFAULT_SPLIT_BYTES),
+            holds_snapshot: address.options.parse("hold_snapshot")?.unwrap_or(false),
             source: Source::open(&address).await?,
             server: address.server,
-            snapshot: OnceCell::new(),
+            snapshot: Mutex::default(),
         })
     }
 
-    fn sql(&self, filter: &Expr) -> Option<String> {
-        let Source { columns, schema, is_utf8, .. } = &self.source;
-        let find = |name: &str| columns.get(schema.index_of(name).ok()?);
-        Columns { find: &find, is_utf8: *is_utf8 }.sql(&Filter::from_expr(filter)?)
+    async fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        let (shared, held) = &mut *self.snapshot.lock().await;
+        if let Some(snapshot) = shared.upgrade().filter(|own| self.holds_snapshot || !own.is_lost()) {
+            return Ok(snapshot);
+        }
+        let snapshot = Arc::new(Snapshot::take(&self.server, &self.source).await?);
+        (*shared, *held) = (Arc::downgrade(&snapshot), self.holds_snapshot.then(|| snapshot.clone()));
+        Ok(snapshot)
     }
 
-    fn query(&self, pages: &Pages, request: &ScanRequest) -> Result<String> {
-        let pushed = |filter| {
-            self.sql(filter)
-                .ok_or_else(|| Error::invalid_argument(format!("`{filter}` is not for this table")))
-        };
-        let mut tests: Vec<String> = request.filters.iter().map(pushed).collect::<Result<_>>()?;
-        tests.extend(pages.first.map(|page| format!("ctid >= '({page},0)'::tid")));
-        tests.extend(pages.end.map(|page| format!("ctid < '({page},0)'::tid")));
-        tests.push("TRUE".into());
-        let columns: Vec<&str> =
-            request.columns.iter().map(|at| self.source.columns[*at].expression.as_str()).collect();
-        let limit = request
-            .limit
-            .and_then(|rows| i64::try_from(rows).ok())
-            .map_or("ALL".into(), |rows| rows.to_string());
-        let (columns, table, tests) = (columns.join(", "), &self.source.from, tests.join(" AND "));
-        Ok(format!(
-            "COPY (SELECT {columns} FROM {table} WHERE {tests} LIMIT {limit}) TO STDOUT (FORMAT binary)"
-        ))
+    /// The messages that hold the rows of `select`, a batch at a time.
+    async fn copy(&self, select: &str, snapshot: &str) -> Result<BoxStream<'static, Result<Vec<Bytes>>>> {
+        let reader = Snapshot::join(&self.server, &self.source, snapshot).await?;
+        let copy = reader.client.copy_out(&format!("COPY ({select}) TO STDOUT (FORMAT binary)")).await;
+        let messages = Box::pin(copy.map_err(|error| self.server.failed(error))?.fuse());
+        // The driver hands over a few rows at a time, which is cheap only on its own thread.
+        Ok(prefetched(stream::try_unfold((messages, reader), |(mut messages, reader)| async move {
+            let (mut page, mut bytes) = (Vec::with_capacity(BATCH_ROWS), 0);
+            while page.len() < BATCH_ROWS
+                && bytes < BATCH_BYTES
+                && let Some(message) =
+                    messages.try_next().await.map_err(|error| reader.server.failed(error))?
+            {
+                bytes += message.len();
+                page.push(message);
+            }
+            Ok((!page.is_empty()).then_some((page, (messages, reader))))
+        })))
     }
 }
 
@@ -96,12 +101,12 @@ impl ScanPlanner for PostgresTable {
     }
 
     fn support(&self, filter: &Expr) -> Support {
-        self.sql(filter).map_or(Support::Unsupported, |_| Support::Exact)
+        self.source.support(filter)
     }
 
     async fn plan(&self, _request: &ScanRequest) -> Result<ScanPlan> {
-        let Snapshot { id, size, .. } =
-            self.snapshot.get_or_try_init(|| Snapshot::take(&self.server, &self.source)).await?;
+        let snapshot = self.snapshot().await?;
+        let Snapshot { id, size, .. } = &*snapshot;
         let step = size.page_bytes.map_or(1, |page| self.split_bytes.div_ceil(page).max(1));
         let count = size.page_bytes.map_or(1, |page| (size.bytes / page).div_ceil(step).max(1));
         let mut share = Statistics::default();
@@ -114,50 +119,45 @@ impl ScanPlanner for PostgresTable {
                 ((number > 0).then(|| number * step), (number + 1 < count).then(|| (number + 1) * step));
             Ok(Split::new(&Pages { snapshot: id.clone(), first, end })?.with_statistics(share.clone()))
         };
-        Ok(ScanPlan::new((0..count).map(split).collect::<Result<_>>()?))
+        Ok(ScanPlan::new((0..count).map(split).collect::<Result<_>>()?).holding(snapshot))
     }
 
     async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream> {
-        let (pages, server): (Pages, _) = (split.content()?, self.server.clone());
-        let reader = Snapshot::join(&server, &self.source, &pages.snapshot).await?;
-        let copy = reader.client.copy_out(&self.query(&pages, request)?).await;
-        let copy = copy.map_err(|error| server.failed(error))?;
-        let rows = BinaryCopyOutStream::new(copy, &vec![Type::BYTEA; request.columns.len()]);
-        let state = (rows.map_err(move |error| server.failed(error)).fuse().boxed(), request.clone(), reader);
-        let batches = stream::try_unfold(state, |(mut rows, request, reader)| async move {
-            let (mut held, mut bytes) = (Vec::new(), 0);
-            while held.len() < BATCH_ROWS
-                && bytes < BATCH_BYTES
-                && let Some(row) = rows.try_next().await?
-            {
-                bytes += (0..request.columns.len())
-                    .map(|at| 4 + value(&row, at).map_or(0, <[u8]>::len))
-                    .sum::<usize>();
-                held.push(row);
-            }
-            request.metrics.add_bytes_read(bytes as u64);
-            let batch = batch_of(&held, &request.schema).map_err(|error| error.at(&reader.server.name))?;
-            Ok((!held.is_empty()).then_some((batch, (rows, request, reader))))
-        });
-        Ok(batches.boxed())
+        let Pages { snapshot, first, end } = split.content()?;
+        let bound =
+            |(page, operator): (Option<u64>, &str)| Some(format!("ctid {operator} '({},0)'::tid", page?));
+        let bounds = [(first, ">="), (end, "<")].into_iter().filter_map(bound).collect();
+        let columns =
+            Vec::from_iter(request.columns.iter().map(|at| self.source.columns[*at].expression.clone()));
+        let pages =
+            self.copy(&self.source.select(&columns, request, bounds, request.limit)?, &snapshot).await?;
+        let (request, name) = (request.clone(), self.server.name.clone());
+        let decoded = move |page: Result<Vec<Bytes>>| {
+            let page = page?;
+            request.metrics.add_bytes_read(page.iter().map(|message| message.len() as u64).sum());
+            let batch = copy::columns_of(&page, request.columns.len()).and_then(|(values, rows)| {
+                columns::batch(&request.schema, rows, |at, field| {
+                    decode::column(field.data_type(), &values[at])
+                })
+            });
+            batch.map_err(|error| error.at(&name))
+        };
+        Ok(pages.map(decoded).boxed())
     }
-}
 
-fn value(row: &BinaryCopyOutRow, column: usize) -> Option<&[u8]> {
-    // The stream has checked the number of columns, and any bytes are a `Raw`.
-    row.get::<Option<Raw>>(column).map(|Raw(bytes)| bytes)
-}
-
-fn batch_of(rows: &[BinaryCopyOutRow], schema: &SchemaRef) -> Result<RecordBatch> {
-    let column = |(at, field): (usize, &Arc<Field>)| {
-        let values: Vec<_> = rows.iter().map(|row| value(row, at)).collect();
-        decode::column(field.data_type(), &values)
-            .map_err(|error| error.at(format_args!("column `{}`", field.name())))
-    };
-    let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
-    Ok(RecordBatch::try_new_with_options(
-        schema.clone(),
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(rows.len())),
-    )?)
+    async fn aggregate(
+        &self,
+        aggregates: &[ScanAggregate],
+        request: &ScanRequest,
+    ) -> Result<Option<Vec<Value>>> {
+        let Some((columns, types)) = self.source.aggregates(aggregates) else { return Ok(None) };
+        let (select, snapshot) =
+            (self.source.select(&columns, request, Vec::new(), None)?, self.snapshot().await?);
+        let page = self.copy(&select, &snapshot.id).await?.try_concat().await?;
+        let (values, _) = copy::columns_of(&page, types.len())?;
+        // For an infinite date, say, it is the scan that gives the error.
+        let value =
+            |(data_type, value): (_, Vec<_>)| Value::from_array(&decode::column(data_type, &value).ok()?, 0);
+        Ok(types.iter().zip(values).map(value).collect())
+    }
 }

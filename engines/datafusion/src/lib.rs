@@ -61,7 +61,7 @@ pub mod internal {
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
     pub use crate::standard::{ExactAggregate, ExactFunction};
     pub use crate::stock_formats::{CopyFormat, CopyLayout, Encoding};
-    pub use crate::table::open_as;
+    pub use crate::table::{open_as, with_aggregates_answered, with_nested_fields};
     pub use crate::windows::{Sessions, WindowFunction};
     pub use crate::write::{CommitExec, Destination, StageExec, ordering_of};
 }

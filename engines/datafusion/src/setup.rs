@@ -20,7 +20,7 @@ use crate::scan::NumericTextRule;
 use crate::shuffle::Shuffles;
 use crate::standard::{HoursPlanner, LiteralRule, StandardRule};
 use crate::stream::StreamTable;
-use crate::table::TableFactory;
+use crate::table::{NestedFieldsRule, TableFactory};
 use crate::windows::{WindowFunction, WindowRule};
 use crate::write::options::Settings;
 
@@ -88,7 +88,7 @@ impl WithOverhand for SessionStateBuilder {
         self.expr_planners().get_or_insert_default().insert(0, Arc::new(HoursPlanner));
         self.file_formats().get_or_insert_default().extend(StoredAs::all(&registry));
         let planner = CopyPlanner(self.query_planner().take());
-        self = self.with_query_planner(Arc::new(planner));
+        self = self.with_query_planner(Arc::new(planner)).with_optimizer_rule(Arc::new(NestedFieldsRule));
         let installed = Installed::new(registry, config.scratch.clone());
         let session_config = self.config().get_or_insert_default();
         session_config.set_extension(Arc::new(installed));

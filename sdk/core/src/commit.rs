@@ -6,8 +6,8 @@ use futures::FutureExt;
 
 use crate::commit_gate::Pass;
 use crate::{
-    Begin, CommitMessage, CommitOutcome, Error, ErrorKind, Result, SaveMode, Sink, TaskAttempt, WriteJob,
-    column_index,
+    Begin, CommitMessage, CommitOutcome, Error, ErrorKind, Guarantee, Result, SaveMode, Sink, TaskAttempt,
+    WriteJob, column_index,
 };
 
 /// How a write ended well.
@@ -36,6 +36,8 @@ impl WriteJob {
             Begin::Write => {}
             begin => return Ok(Written { begin, warnings: Vec::new() }),
         }
+        // Rows show from here on, so the process must not end as if none did.
+        let _shown = (!sink.is_atomic()).then(|| Pass::new(true)).transpose().map_err(not_committed)?;
         let staged = catching(async { self.in_order(sink, stage.await?).await }).await;
         let _pass = Pass::new(staged.is_ok()).map_err(not_committed)?;
         let ended = match staged {
@@ -47,10 +49,29 @@ impl WriteJob {
             Err(error) if error.commit_outcome() == Some(CommitOutcome::Committed) => {
                 Some(format!("{}, but then: {}", CommitOutcome::Committed, error.message()))
             }
-            Err(error) => return Err(self.give_up(sink, error).await),
+            Err(error) => return Err(self.stopped(sink, self.give_up(sink, error).await)),
         };
         let begin = sink.skipped_at_commit(self).unwrap_or(Begin::Write);
         Ok(Written { begin, warnings: sink.warnings().into_iter().chain(after).collect() })
+    }
+
+    /// `error`, with what it leaves in a sink that has begun.
+    fn stopped(&self, sink: &dyn Sink, error: Error) -> Error {
+        if sink.is_atomic() {
+            return error;
+        }
+        let again = match (sink.guarantee(self), self.mode) {
+            (Guarantee::AtLeastOnce, _) => {
+                "running the job again would add those rows twice: remove them first"
+            }
+            (_, SaveMode::Error | SaveMode::Ignore) => {
+                "running the job again in the mode append or upsert replaces those rows"
+            }
+            _ => "running the job again replaces those rows",
+        };
+        let hint = error.hint().map_or(again.to_owned(), |own| format!("{own}; {again}"));
+        let may_retry = error.is_retryable() && sink.guarantee(self) != Guarantee::AtLeastOnce;
+        error.with_commit_outcome(CommitOutcome::Partial).with_hint(hint).with_retryable(may_retry)
     }
 
     /// What to do if it is unknown whether this write was committed.
@@ -71,12 +92,13 @@ impl WriteJob {
     #[doc(hidden)]
     pub fn check(&self, sink: &dyn Sink) -> Result<()> {
         if !sink.supports(self.mode) {
+            let served = format!("choose one of {}", SaveMode::served_by(sink));
             let (when, hint) = match self.mode {
                 SaveMode::Upsert => ("", "upsert into a database, or choose another mode"),
                 SaveMode::OverwritePartitions => {
                     (" without partition columns", "name them, as in --partition-by day")
                 }
-                _ => ("", "choose another mode"),
+                _ => ("", &*served),
             };
             return Err(
                 Error::unsupported(format!("this output has no mode {}{when}", self.mode)).with_hint(hint)
@@ -84,7 +106,7 @@ impl WriteJob {
         }
         if self.may_repeat && !sink.is_idempotent(self) {
             return Err(Error::unsupported("this output does not remember the ids of its writes")
-                .with_hint("leave the id out, or write to a folder or a database"));
+                .with_hint("leave the id out, or write to a folder, PostgreSQL or MySQL"));
         }
         match (self.mode == SaveMode::Upsert, self.key.is_empty()) {
             (true, true) => Err(Error::invalid_argument("an upsert needs a key")
@@ -130,7 +152,9 @@ impl WriteJob {
         });
         let error = error.with_commit_outcome(outcome);
         match outcome {
-            CommitOutcome::Unknown => error.with_retryable(false).with_hint(self.cure_for_unknown(sink)),
+            CommitOutcome::Unknown if sink.is_atomic() => {
+                error.with_retryable(false).with_hint(self.cure_for_unknown(sink))
+            }
             _ => error,
         }
     }

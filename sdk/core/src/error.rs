@@ -47,6 +47,8 @@ pub enum CommitOutcome {
     Committed,
     /// All or none: the commit may have happened, or may still. Repeat it under the same [`JobId`](crate::JobId).
     Unknown,
+    /// Any number of them show, since the sink is not [atomic](crate::Sink::is_atomic).
+    Partial,
 }
 
 impl fmt::Display for CommitOutcome {
@@ -55,6 +57,7 @@ impl fmt::Display for CommitOutcome {
             Self::NotCommitted => "nothing was committed",
             Self::Committed => "the rows were committed",
             Self::Unknown => "it is unknown whether the rows were committed",
+            Self::Partial => "some of the rows may have been written, and stay",
         })
     }
 }

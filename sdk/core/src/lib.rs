@@ -64,13 +64,15 @@ pub use memory::{MemoryQuota, QuotaReservation};
 pub use names::column_index;
 #[doc(hidden)]
 pub use names::{column_at, is_slip_for, unknown_name};
+pub use numeric_text::mark as mark_numeric_text;
 pub use options::Options;
 #[doc(hidden)]
 pub use random::random_id;
 pub use registry::Registry;
 pub use scan::{
-    BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, Scan, ScanBuilder, ScanMetrics, ScanPlan,
-    ScanPlanner, ScanRequest, Split, Support, Table, TableScan, batch_stream, limit_stream,
+    BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, Scan, ScanAggregate, ScanBuilder,
+    ScanMetrics, ScanPlan, ScanPlanner, ScanRequest, Split, Support, Table, TableScan, batch_stream,
+    limit_stream,
 };
 pub use sink::{
     Begin, CommitMessage, Epoch, Guarantee, JobId, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob,

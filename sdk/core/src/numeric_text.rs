@@ -9,7 +9,8 @@ use crate::{Error, Result};
 const KEY: &str = "overhand:numeric_text";
 const PADDED_KEY: &str = "overhand:padded_number";
 
-/// Says that `field` is such a column.
+/// Says that `field` holds numbers as text, since no Arrow type holds them all. It can then be shown, copied
+/// and cast, but whatever would compare its values refuses to.
 pub fn mark(mut field: Field) -> Field {
     field.metadata_mut().insert(KEY.to_owned(), "true".to_owned());
     field
@@ -28,7 +29,7 @@ pub fn refuse(field: &Field) -> Result<()> {
     let message =
         format!("column `{}` is a numeric that was read as text, in which 9 is above 10", field.name());
     Err(Error::invalid_argument(message)
-        .with_hint("read it from PostgreSQL with the option numeric_scale, such as numeric_scale=2 for two decimal places"))
+        .with_hint("read it from its database with the option numeric_scale, such as numeric_scale=2 for two decimal places"))
 }
 
 /// An error if one of the columns `names` is such a column.

@@ -209,9 +209,9 @@ fn without_outcome(error: Error) -> Error {
         Some(outcome) => {
             let plain = Error::new(error.kind(), error.message()).with_retryable(error.is_retryable());
             let again = "start the query again: it goes on from its checkpoint";
-            (if outcome == CommitOutcome::Unknown { Some(again) } else { error.hint() })
-                .into_iter()
-                .fold(plain, Error::with_hint)
+            let is_in_doubt = outcome == CommitOutcome::Unknown
+                || (outcome == CommitOutcome::Partial && plain.kind() == ErrorKind::Io);
+            (if is_in_doubt { Some(again) } else { error.hint() }).into_iter().fold(plain, Error::with_hint)
         }
     }
 }

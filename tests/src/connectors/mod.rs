@@ -1,15 +1,19 @@
-//! Files, stores and PostgreSQL.
+//! Files, stores and databases.
 
+mod cassandra;
 mod commit;
 mod conformance;
 mod csv;
 mod csv_layouts;
 mod csv_splits;
 mod damage;
+mod databases;
 mod folders;
 mod json;
 mod json_files;
 mod memory;
+mod mongodb;
+mod mysql;
 mod outputs;
 mod own_files;
 mod parquet;
@@ -18,6 +22,7 @@ mod parquet_pages;
 mod parquet_pushdown;
 mod partitions;
 mod postgres;
+mod redis;
 mod round_trip;
 mod s3_server;
 mod stores;

@@ -8,6 +8,7 @@ mod fingerprint;
 mod golden;
 mod history;
 mod join;
+mod live;
 mod persist;
 mod pipe;
 mod recovery;

@@ -12,22 +12,25 @@ use super::{Meter, ROWS, assert_all_rows, files_named, flip, session_with, table
 use crate::support::{fails, read};
 
 /// Runs `act` as the batch with this number, counted from 0, passes.
-fn at_batch(dataset: Dataset, act: impl Fn(usize) -> Result<()> + Send + Sync + 'static) -> Dataset {
+pub(super) fn at_batch(
+    dataset: Dataset,
+    act: impl Fn(usize) -> Result<()> + Send + Sync + 'static,
+) -> Dataset {
     let (seen, schema) = (AtomicUsize::new(0), dataset.schema());
     dataset.map_batches(schema, move |batch| act(seen.fetch_add(1, Ordering::Relaxed)).map(|()| batch))
 }
 
 /// One thread, and blocks too large to be served from what was read ahead before they were spoiled.
-fn session() -> (Session, TempDir) {
+pub(super) fn session() -> (Session, TempDir) {
     session_with(|builder| builder.threads(1).serializer(Serializer::ArrowIpc))
 }
 
-fn passing() -> Result<()> {
+pub(super) fn passing() -> Result<()> {
     Err(Error::new(ErrorKind::Io, "the line dropped").with_retryable(true))
 }
 
 /// Damages the first file whose name has `part`. An open file would outlive its deletion.
-fn spoil(scratch: &Path, part: &str) {
+pub(super) fn spoil(scratch: &Path, part: &str) {
     let file =
         files_named(scratch, part).into_iter().find(|file| file.extension().unwrap() != "index").unwrap();
     std::fs::File::options().write(true).open(file).unwrap().set_len(1).unwrap();

@@ -11,7 +11,6 @@ use super::target::{Pair, Target};
 use super::{Column, PostgresSink, cascade, fit, joined, sequences, upsert};
 use crate::postgres::connection::Connection;
 use crate::postgres::locks;
-use crate::sync::lock;
 
 impl PostgresSink {
     /// `None` if it turns out that there is nothing to do.
@@ -64,7 +63,7 @@ impl PostgresSink {
             (Begin::Write, Some(target)) => target,
             (Begin::Write, None) => self.create(connection, job, columns).await?,
             (nothing_to_do, _) => {
-                lock(&self.skipped).insert(job.id, nothing_to_do);
+                self.remarks.skip(job, nothing_to_do);
                 return Ok(None);
             }
         };

@@ -1,4 +1,4 @@
-//! From Arrow columns to the server's types, and to the text that COPY takes.
+//! From Arrow columns to the server's types, and to the text that its input functions read.
 
 use chrono::{Datelike, NaiveDate};
 use overhand_sdk::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
@@ -12,8 +12,6 @@ const DAYS_PER_ERA: i64 = 146_097;
 const SECONDS_PER_DAY: i64 = 86_400;
 /// 4714-11-24 BC, in days from 1970.
 const MIN_DAY: i64 = -2_440_588;
-const MAX_DATE_YEAR: i64 = 5_874_897;
-const MAX_TIMESTAMP_YEAR: i64 = 294_276;
 
 /// The type that holds every value of `data_type`.
 pub(super) fn sql_type(data_type: &DataType) -> Result<String> {
@@ -70,32 +68,6 @@ pub(super) fn json_rows(batch: &RecordBatch) -> Result<Vec<Vec<u8>>> {
     (0..batch.num_rows()).map(row).collect()
 }
 
-/// A line for each row, which starts with `prefix`.
-pub(super) fn copy_text(batch: &RecordBatch, prefix: &str) -> Result<Vec<u8>> {
-    let (columns, mut lines) = (column_texts(batch)?, Vec::new());
-    for row in 0..batch.num_rows() {
-        lines.extend_from_slice(prefix.as_bytes());
-        for column in &columns {
-            lines.push(b'\t');
-            let Some(text) = &column[row] else {
-                lines.extend_from_slice(b"\\N");
-                continue;
-            };
-            for byte in text.bytes() {
-                match byte {
-                    b'\\' => lines.extend_from_slice(b"\\\\"),
-                    b'\t' => lines.extend_from_slice(b"\\t"),
-                    b'\n' => lines.extend_from_slice(b"\\n"),
-                    b'\r' => lines.extend_from_slice(b"\\r"),
-                    other => lines.push(other),
-                }
-            }
-        }
-        lines.push(b'\n');
-    }
-    Ok(lines)
-}
-
 /// Each value as the server's input function reads it.
 fn texts(column: &ArrayRef) -> Result<Vec<Option<String>>> {
     use DataType as T;
@@ -113,7 +85,7 @@ fn texts(column: &ArrayRef) -> Result<Vec<Option<String>>> {
             return column.as_list::<i64>().iter().map(|items| items.map(array_text).transpose()).collect();
         }
         T::Date32 => {
-            let date = |days: i32| dated(days.into(), "", MAX_DATE_YEAR);
+            let date = |days: i32| dated(days.into(), "");
             return column
                 .as_primitive::<Date32Type>()
                 .iter()
@@ -150,9 +122,21 @@ fn texts(column: &ArrayRef) -> Result<Vec<Option<String>>> {
     (0..column.len()).map(text).collect()
 }
 
-fn nanoseconds() -> Error {
+pub(super) fn nanoseconds() -> Error {
     Error::invalid_data("it holds nanoseconds, which PostgreSQL would round")
         .with_hint("convert it to microseconds first")
+}
+
+fn max_year(has_time: bool) -> i64 {
+    if has_time { 294_276 } else { 5_874_897 }
+}
+
+pub(super) fn outside_calendar(has_time: bool) -> Error {
+    Error::invalid_data(format!(
+        "it holds a day outside PostgreSQL's, from 4714 BC to {}",
+        max_year(has_time)
+    ))
+    .with_hint("leave the column or those rows out")
 }
 
 fn timestamp(ticks: i64, unit: TimeUnit, is_instant: bool) -> Result<String> {
@@ -170,18 +154,16 @@ fn timestamp(ticks: i64, unit: TimeUnit, is_instant: bool) -> Result<String> {
     let (second, zone) = (seconds.rem_euclid(SECONDS_PER_DAY), if is_instant { "+00" } else { "" });
     let time =
         format!(" {:02}:{:02}:{:02}.{:06}{zone}", second / 3600, second / 60 % 60, second % 60, nanos / 1000);
-    dated(seconds.div_euclid(SECONDS_PER_DAY), &time, MAX_TIMESTAMP_YEAR)
+    dated(seconds.div_euclid(SECONDS_PER_DAY), &time)
 }
 
 /// The server knows no year 0 and no signs, and its years go further than chrono's.
-fn dated(days: i64, time: &str, max_year: i64) -> Result<String> {
+fn dated(days: i64, time: &str) -> Result<String> {
+    let max_year = max_year(!time.is_empty());
     let in_first_era = NaiveDate::from_epoch_days(days.rem_euclid(DAYS_PER_ERA) as i32);
     let found = in_first_era.map(|date| (i64::from(date.year()) + 400 * days.div_euclid(DAYS_PER_ERA), date));
     let Some((year, date)) = found.filter(|(year, _)| days >= MIN_DAY && *year <= max_year) else {
-        return Err(Error::invalid_data(format!(
-            "it holds a day outside PostgreSQL's, from 4714 BC to {max_year}"
-        ))
-        .with_hint("leave the column or those rows out"));
+        return Err(outside_calendar(!time.is_empty()));
     };
     let (year, era) = if year > 0 { (year, "") } else { (1 - year, " BC") };
     Ok(format!("{year:04}-{:02}-{:02}{time}{era}", date.month(), date.day()))

@@ -3,11 +3,11 @@
 use overhand_sdk::{Epoch, Error, ErrorKind, JobId, Result};
 
 use super::target::{Target, may_create};
+use crate::database::sql::{LEDGER, ids_of_query, ids_to_forget};
 use crate::postgres::address::TableName;
 use crate::postgres::connection::Connection;
 use crate::postgres::locks;
 
-const NAME: &str = "_overhand_writes";
 const VERSION: i32 = 1;
 /// A `regclass` follows its table through a rename or a dump, and never means a new table of the same name.
 const COLUMNS: &str = "target regclass, write_id text, version integer NOT NULL, \
@@ -19,7 +19,7 @@ pub(super) struct Ledger(TableName);
 
 impl Ledger {
     pub(super) fn beside(target: &TableName) -> Self {
-        Self(target.sibling(NAME))
+        Self(target.sibling(LEDGER))
     }
 
     fn not_allowed(&self, connection: &Connection) -> Error {
@@ -87,28 +87,23 @@ impl Ledger {
         if !self.exists(connection).await? {
             return Ok(0);
         }
-        let ids = Epoch::job_ids(query);
         let ask = format!("SELECT max(write_id COLLATE \"C\") FROM {} WHERE {AMONG}", self.0.sql());
-        let [first, last] = [ids.start(), ids.end()].map(|id| JobId(*id).to_string());
+        let [first, last] = ids_of_query(query);
         let found: Option<String> = connection.value(&ask, &[&target, &first, &last]).await?;
         Ok(found.and_then(|id| Epoch::batch_of(query, JobId::named(&id))).unwrap_or(0))
     }
 
-    /// Deletes the ids of a stream's earlier batches, if the role may. They would pile up.
+    /// Deletes the ids of a stream's earlier batches, if the role may.
     pub(super) async fn forget_before(
         &self,
         connection: &Connection,
         target: u32,
         epoch: Epoch,
     ) -> Result<()> {
-        /// For a second process of the query that has not yet noticed the first.
-        const KEPT_BATCHES: u64 = 100;
         let table = self.0.sql();
-        if epoch.batch > KEPT_BATCHES
+        if let Some([first, last]) = ids_to_forget(epoch)
             && connection.value("SELECT has_table_privilege($1::text, 'DELETE')", &[&table]).await?
         {
-            let [first, last] = [0, epoch.batch - KEPT_BATCHES]
-                .map(|batch| Epoch::new(epoch.query, batch).job_id().to_string());
             connection.rows(&format!("DELETE FROM {table} WHERE {AMONG}"), &[&target, &first, &last]).await?;
         }
         Ok(())

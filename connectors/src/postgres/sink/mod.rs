@@ -1,6 +1,7 @@
 //! Writing all or nothing. Tasks stage their rows on the server, and one transaction moves those of the
 //! chosen attempts into place.
 
+mod binary;
 mod cascade;
 mod commit;
 mod encode;
@@ -14,9 +15,6 @@ mod target;
 mod upsert;
 mod writer;
 
-use std::collections::HashMap;
-use std::sync::Mutex;
-
 use overhand_sdk::{
     Begin, CommitMessage, CommitOutcome, Error, ErrorKind, JobId, Result, SaveMode, Sink, SinkWriter,
     TaskAttempt, WriteJob, async_trait,
@@ -24,7 +22,9 @@ use overhand_sdk::{
 
 use super::address::{Address, Relation, TableName, identifier};
 use super::connection::{Connection, Server};
-use crate::sync::lock;
+use crate::database::joined;
+use crate::database::modes::where_output_exists;
+use crate::database::sql::{Remarks, has_mode};
 use ledger::Ledger;
 use staging::Staging;
 use target::Target;
@@ -36,9 +36,7 @@ pub(super) struct PostgresSink {
     cascade: bool,
     /// Tells its leases from those of another run of the same job.
     owner: JobId,
-    warnings: Mutex<Vec<String>>,
-    /// The jobs whose commit found that another write had come first.
-    skipped: Mutex<HashMap<JobId, Begin>>,
+    remarks: Remarks,
 }
 
 /// One of the job's columns: its quoted name in the table, and its name and type in staging.
@@ -60,22 +58,17 @@ fn columns_of(job: &WriteJob) -> Result<Vec<Column>> {
     columns.collect()
 }
 
-fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, each: impl Fn(T) -> String) -> String {
-    items.into_iter().map(each).collect::<Vec<_>>().join(separator)
-}
-
 impl PostgresSink {
     pub(super) fn new(Address { server, relation, options }: Address) -> Result<Self> {
         let Relation::Table(table) = relation else {
             return Err(server.error(ErrorKind::Unsupported, "a query cannot be written to", "name a table"));
         };
         let cascade = options.parse("cascade")?.unwrap_or(false);
-        let (warnings, skipped) = Default::default();
-        Ok(Self { server, table, cascade, owner: JobId::random(), warnings, skipped })
+        Ok(Self { server, table, cascade, owner: JobId::random(), remarks: Remarks::default() })
     }
 
     fn warn(&self, warning: impl AsRef<str>) {
-        lock(&self.warnings).push(format!("{}: {}", self.server.name, warning.as_ref()));
+        self.remarks.warn(format!("{}: {}", self.server.name, warning.as_ref()));
     }
 
     /// Whether the job has anything to do, given the table as it is.
@@ -94,15 +87,7 @@ impl PostgresSink {
         if is_committed || (job.may_repeat && ledger.has(connection, target.oid, job.id).await?) {
             return Ok(Begin::AlreadyCommitted);
         }
-        match job.mode {
-            SaveMode::Ignore => Ok(Begin::Skip),
-            SaveMode::Error => Err(self.server.error(
-                ErrorKind::AlreadyExists,
-                "the table exists",
-                "choose the mode overwrite, append or ignore",
-            )),
-            _ => Ok(Begin::Write),
-        }
+        where_output_exists(self, job, "the table exists").map_err(|error| error.at(&self.server.name))
     }
 
     /// Clears what this job has staged, and then what dead ones have.
@@ -131,8 +116,7 @@ impl PostgresSink {
 #[async_trait]
 impl Sink for PostgresSink {
     fn supports(&self, mode: SaveMode) -> bool {
-        use SaveMode as Mode;
-        matches!(mode, Mode::Error | Mode::Overwrite | Mode::Append | Mode::Ignore | Mode::Upsert)
+        has_mode(mode)
     }
 
     fn is_idempotent(&self, job: &WriteJob) -> bool {
@@ -140,7 +124,7 @@ impl Sink for PostgresSink {
     }
 
     fn warnings(&self) -> Vec<String> {
-        lock(&self.warnings).clone()
+        self.remarks.warnings()
     }
 
     async fn last_batch(&self, query: JobId) -> Result<Option<u64>> {
@@ -150,12 +134,12 @@ impl Sink for PostgresSink {
     }
 
     fn skipped_at_commit(&self, job: &WriteJob) -> Option<Begin> {
-        lock(&self.skipped).remove(&job.id)
+        self.remarks.skipped(job)
     }
 
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {
         let (columns, connection) = (columns_of(job)?, self.server.connect().await?);
-        lock(&self.warnings).clear();
+        self.remarks.begin();
         let target = Target::find(&connection, &self.table).await?;
         match self.decide(&connection, job, target.as_ref()).await? {
             Begin::Write => {}
@@ -207,8 +191,7 @@ impl Sink for PostgresSink {
             transaction.commit().await?;
         }
         if let Err(error) = self.clean_up(job, &staging).await {
-            lock(&self.warnings)
-                .push(format!("{}; staged rows are left, for a later write to clear", error.message()));
+            self.remarks.warn_of_staged_rows(&error);
         }
         Ok(())
     }

@@ -1,21 +1,15 @@
 //! `COMMIT`, and finding out what became of it when its answer is lost.
 
-use std::time::Duration;
-
-use overhand_sdk::{CommitOutcome, Result};
+use overhand_sdk::{CommitOutcome, Result, async_trait};
 use tokio_postgres::error::Severity;
 
-use crate::files::background;
+use crate::database::sql::outcome::{Witness, settle};
 use crate::postgres::connection::{Connection, Server};
 
 /// Differs on another server, and after a restart or a crash, which resets the statistics. The id of a
 /// transaction that was lost there may have been given to another.
 const INCARNATION: &str =
     "concat(pg_postmaster_start_time(), ' ', (SELECT stats_reset FROM pg_stat_bgwriter))";
-const INTERVAL: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How often a transaction is found still open before its session is ended.
-const GRACE_CHECKS: u32 = 8;
 
 /// A transaction that lacks only its `COMMIT`.
 pub(super) struct Transaction {
@@ -24,6 +18,7 @@ pub(super) struct Transaction {
 }
 
 struct Identity {
+    server: Server,
     id: i64,
     pid: i32,
     incarnation: String,
@@ -35,7 +30,10 @@ impl Transaction {
             connection.row(&format!("SELECT txid_current(), pg_backend_pid(), {INCARNATION}"), &[]).await?;
         let (id, pid, incarnation) =
             (connection.get(&row, 0)?, connection.get(&row, 1)?, connection.get(&row, 2)?);
-        Ok(Self { connection, identity: Identity { id, pid, incarnation } })
+        Ok(Self {
+            identity: Identity { server: connection.server.clone(), id, pid, incarnation },
+            connection,
+        })
     }
 
     pub(super) async fn commit(self) -> Result<()> {
@@ -48,30 +46,18 @@ impl Transaction {
                 && refusal.code().code().starts_with(['2', '4', 'P'])
         });
         let error = server.failed(error);
-        let asked = async move { Ok(tokio::time::timeout(PATIENCE, identity.outcome(&server)).await.ok()) };
-        let outcome = match is_refusal {
-            true => CommitOutcome::NotCommitted,
-            false => background::start(asked).await.ok().flatten().unwrap_or(CommitOutcome::Unknown),
-        };
-        if outcome == CommitOutcome::Committed { Ok(()) } else { Err(error.with_commit_outcome(outcome)) }
+        if is_refusal {
+            Err(error.with_commit_outcome(CommitOutcome::NotCommitted))
+        } else {
+            settle(error, identity).await
+        }
     }
 }
 
-impl Identity {
-    async fn outcome(&self, server: &Server) -> CommitOutcome {
-        let mut checks = 0;
-        loop {
-            if let Ok(Some(outcome)) = self.ask(server, checks >= GRACE_CHECKS).await {
-                return outcome;
-            }
-            checks += 1;
-            tokio::time::sleep(INTERVAL).await;
-        }
-    }
-
-    /// `None` while it is open.
-    async fn ask(&self, server: &Server, ends_session: bool) -> Result<Option<CommitOutcome>> {
-        let connection = server.connect().await?;
+#[async_trait]
+impl Witness for Identity {
+    async fn ask(&self, ends_session: bool) -> Result<Option<CommitOutcome>> {
+        let connection = self.server.connect().await?;
         if connection.value::<String>(&format!("SELECT {INCARNATION}"), &[]).await? != self.incarnation {
             return Ok(Some(CommitOutcome::Unknown));
         }
@@ -80,7 +66,6 @@ impl Identity {
             {
                 Some("committed") => Some(CommitOutcome::Committed),
                 Some("aborted") => Some(CommitOutcome::NotCommitted),
-                // The server has not noticed the break, and would wait for the COMMIT with all its locks held.
                 _ if ends_session => {
                     let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
                     WHERE pid = $1 AND backend_xid::text::int8 = $2::int8 % 4294967296 AND state = 'idle in transaction'";

@@ -1,18 +1,17 @@
 //! Where a job's rows wait for its commit: in an unlogged table or, for a role that may create none, in
 //! large objects. Either is on the server, so tasks can run in any process.
 
-use overhand_sdk::{Error, ErrorKind, JobId, Result, WriteJob};
+use overhand_sdk::{Error, ErrorKind, Result, WriteJob};
 use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
 
 use super::target::{Target, may_create};
 use super::{Column, joined};
+use crate::database::sql::{STAGING_PATTERN, staging_name};
 use crate::postgres::address::TableName;
 use crate::postgres::connection::Connection;
 use crate::postgres::locks;
 
-/// A name with one number is from a release that took no lease. Nothing shows that its job is dead.
-const NAME_PATTERN: &str = "^_overhand_staging_[0-9a-f]{16}_[0-9a-f]{16}$";
 /// An attempt that was given up may still be copying.
 const DROP_TIMEOUT: &str = "SET LOCAL lock_timeout = '2s'";
 /// Each takes a place in the server's lock table until its transaction ends.
@@ -41,9 +40,8 @@ pub(super) enum StagedRows {
 
 impl Staging {
     pub(super) fn of(target: &TableName, job: &WriteJob, columns: &[Column]) -> Self {
-        // One id may be used for several tables, or again with other columns.
         let layout = format!("{} {}", target.sql(), joined(columns, ", ", |column| column.sql_type.clone()));
-        Self(target.sibling(format!("_overhand_staging_{}_{}", job.id, JobId::named(&layout))))
+        Self(target.sibling(staging_name(job, &layout)))
     }
 
     pub(super) fn lease_key(&self) -> i64 {
@@ -199,7 +197,7 @@ pub(super) async fn clear_abandoned(connection: &Connection, own: &Staging) -> R
         UNION SELECT description FROM {OBJECTS} AND description ~ $2"
     );
     let mut outcome = Ok(());
-    for row in connection.rows(&list, &[&own.0.schema, &NAME_PATTERN]).await? {
+    for row in connection.rows(&list, &[&own.0.schema, &STAGING_PATTERN]).await? {
         let name: String = connection.get(&row, 0)?;
         if name != own.0.name {
             outcome = outcome.and(Staging(own.0.sibling(name)).clear(connection, false).await);

@@ -7,6 +7,7 @@ use overhand_sdk::{ErrorKind, Result};
 
 use super::joined;
 use super::target::Pair;
+use crate::database::sql::bad_key;
 use crate::postgres::connection::Connection;
 
 const MAX_SHOWN_CHARS: usize = 200;
@@ -63,14 +64,5 @@ async fn check_key(connection: &Connection, key: &[&Pair<'_>], rows: &str) -> Re
     let Some(row) = connection.rows(&find, &[]).await?.pop() else { return Ok(()) };
     let (values, count): (String, i64) = (connection.get(&row, 0)?, connection.get(&row, 2)?);
     let key = format!("({}) = ({values})", joined(key, ", ", |pair| pair.job.name.clone()));
-    let (why, hint) = match connection.get(&row, 1)? {
-        true => {
-            (format!("the key {key} has a null, which matches no row"), "leave those rows out, or fill it in")
-        }
-        false => (
-            format!("the job has {count} rows with the key {key}"),
-            "keep one row for each key, or add a column to it",
-        ),
-    };
-    Err(connection.server.error(ErrorKind::InvalidData, why, hint))
+    Err(bad_key(&key, connection.get(&row, 1)?, count).at(&connection.server.name))
 }

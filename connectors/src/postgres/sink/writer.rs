@@ -9,19 +9,24 @@ use overhand_sdk::{CommitMessage, Error, JobId, Result, SinkWriter, async_trait}
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::CopyInSink;
 
-use super::encode::{copy_text, json_rows};
+use super::binary;
+use super::encode::json_rows;
 use super::staging::{Staged, StagedRows, Staging};
 use super::target::may_create;
 use crate::postgres::connection::Connection;
+use crate::postgres::copy::{HEADER, TRAILER};
 
 /// The server parses a chunk at once, and each adds a number to the commit message.
 const CHUNK_BYTES: usize = 4 << 20;
 
 pub(super) async fn open(connection: Connection, staging: &Staging) -> Result<Box<dyn SinkWriter>> {
     if staging.has_table(&connection).await? {
-        let copy = connection.client.copy_in(&format!("COPY {} FROM STDIN", staging.0.sql())).await;
+        let copy =
+            connection.client.copy_in(&format!("COPY {} FROM STDIN (FORMAT binary)", staging.0.sql())).await;
         let copy = Box::pin(copy.map_err(|error| connection.server.failed(error))?);
-        return Ok(Box::new(CopyWriter { attempt: JobId::random().0.cast_signed(), copy, connection }));
+        let mut writer = CopyWriter { attempt: JobId::random().0.cast_signed(), copy, connection };
+        writer.send(HEADER.into()).await?;
+        return Ok(Box::new(writer));
     }
     if may_create(&connection, &staging.0).await? {
         return Err(Staging::gone(&connection));
@@ -40,14 +45,20 @@ struct CopyWriter {
     connection: Connection,
 }
 
+impl CopyWriter {
+    async fn send(&mut self, bytes: Bytes) -> Result<()> {
+        self.copy.send(bytes).await.map_err(|error| self.connection.server.failed(error))
+    }
+}
+
 #[async_trait]
 impl SinkWriter for CopyWriter {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let lines = copy_text(&batch, &self.attempt.to_string())?;
-        self.copy.send(lines.into()).await.map_err(|error| self.connection.server.failed(error))
+        self.send(binary::rows(&batch, self.attempt)?.into()).await
     }
 
     async fn finish(mut self: Box<Self>) -> Result<CommitMessage> {
+        self.send(TRAILER.into()).await?;
         let rows = self.copy.as_mut().finish().await.map_err(|error| self.connection.server.failed(error))?;
         CommitMessage::new(&Staged { rows, place: StagedRows::Table { attempt: self.attempt } })
     }

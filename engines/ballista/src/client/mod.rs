@@ -20,7 +20,8 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::LogicalPlanNode;
 use overhand_datafusion::internal::{
-    CommitExec, Destination, Invalidator, ordering_of, to_engine, with_copy_as_insert,
+    CommitExec, Destination, Invalidator, ordering_of, to_engine, with_aggregates_answered,
+    with_copy_as_insert,
 };
 use overhand_datafusion::{Overhand, OverhandTable, WithOverhand};
 use overhand_sdk::{Registry, SaveMode, async_trait};
@@ -102,7 +103,7 @@ impl QueryPlanner for ClientPlanner {
         plan: &LogicalPlan,
         state: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = &with_copy_as_insert(plan, state)?;
+        let plan = &with_aggregates_answered(with_copy_as_insert(plan, state)?).await?;
         if !reads_a_location(plan)? {
             return DefaultPhysicalPlanner::default().create_physical_plan(plan, state).await;
         }

@@ -11,6 +11,6 @@ mod write;
 
 pub(crate) use codec::Codec;
 pub(crate) use inner::InnerStageExec;
-pub(crate) use scan::hold_tables;
+pub(crate) use scan::{ScanHold, hold_scans, live_table};
 pub(crate) use stage::{StageNode, StagePlanner};
-pub(crate) use tables::{TableHold, TableSpec};
+pub(crate) use tables::TableSpec;

@@ -20,7 +20,7 @@ use datafusion::physical_plan::{
 };
 use overhand_datafusion::internal::{PlannedScan, ScanSpec, from_engine, to_engine};
 use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt};
-use overhand_sdk::{BatchStream, Error, SortKey, Split};
+use overhand_sdk::{BatchStream, Error, Scan, SortKey, Split};
 use serde::{Deserialize, Serialize};
 
 use super::address::Columns;
@@ -33,6 +33,7 @@ pub(super) struct Reading {
     spec: ScanSpec,
     columns: Columns,
     ordering: Vec<SortKey>,
+    is_repeatable: bool,
 }
 
 #[derive(Debug)]
@@ -40,7 +41,8 @@ pub(super) struct SplitScanExec {
     pub(super) reading: Reading,
     splits: Arc<dyn ExecutionPlan>,
     tables: Arc<Tables>,
-    /// Known only on the scheduler.
+    /// This and the statistics are known only on the scheduler.
+    planned: Option<Scan>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -56,9 +58,15 @@ impl SplitScanExec {
         };
         let partitions = planned.groups.iter().map(partition).collect::<Result<Vec<_>>>()?;
         let columns = Columns::new(&planned.scan.schema()).map_err(to_engine)?;
-        let reading = Reading { table, spec: planned.spec, columns, ordering: planned.ordering };
+        let reading = Reading {
+            table,
+            spec: planned.spec,
+            columns,
+            ordering: planned.ordering,
+            is_repeatable: planned.is_repeatable,
+        };
         let scan = Self::new(reading, MemorySourceConfig::try_new_exec(&partitions, schema, None)?, tables)?;
-        Ok(Self { statistics: planned.statistics, ..scan })
+        Ok(Self { planned: Some(planned.scan), statistics: planned.statistics, ..scan })
     }
 
     pub(super) fn new(reading: Reading, splits: Arc<dyn ExecutionPlan>, tables: Arc<Tables>) -> Result<Self> {
@@ -69,18 +77,45 @@ impl SplitScanExec {
             splits.output_partitioning().partition_count(),
         );
         let (statistics, metrics) = (Statistics::new_unknown(&schema).into(), ExecutionPlanMetricsSet::new());
-        Ok(Self { reading, splits, tables, statistics, properties, metrics })
+        Ok(Self { reading, splits, tables, planned: None, statistics, properties, metrics })
+    }
+}
+
+fn of_each_scan<T>(plan: &Arc<dyn ExecutionPlan>, each: impl Fn(&SplitScanExec) -> Option<T>) -> Vec<T> {
+    let mut all = Vec::new();
+    let _ = plan.apply(|node| {
+        all.extend(node.downcast_ref().and_then(&each));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    all
+}
+
+/// Ends a job's scan when it is dropped. The scheduler keeps the plan for long after that.
+#[derive(Debug)]
+pub(crate) struct ScanHold {
+    scan: Option<Scan>,
+    _table: TableHold,
+}
+
+impl Drop for ScanHold {
+    fn drop(&mut self) {
+        self.scan.iter().for_each(Scan::end);
     }
 }
 
 /// Keeps each table that `plan` scans open.
-pub(crate) fn hold_tables(plan: &Arc<dyn ExecutionPlan>) -> Vec<TableHold> {
-    let mut holds = Vec::new();
-    let _ = plan.apply(|node| {
-        holds.extend(node.downcast_ref::<SplitScanExec>().map(|scan| scan.tables.hold(&scan.reading.table)));
-        Ok(TreeNodeRecursion::Continue)
-    });
-    holds
+pub(crate) fn hold_scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<ScanHold> {
+    of_each_scan(plan, |own| {
+        Some(ScanHold { scan: own.planned.clone(), _table: own.tables.hold(&own.reading.table) })
+    })
+}
+
+/// One of the tables in `plan` that may give other rows if it is read again.
+pub(crate) fn live_table(plan: &Arc<dyn ExecutionPlan>) -> Option<String> {
+    of_each_scan(plan, |own| {
+        (!own.reading.is_repeatable).then(|| own.reading.table.place.first().to_string())
+    })
+    .pop()
 }
 
 async fn read(
@@ -144,7 +179,7 @@ impl ExecutionPlan for SplitScanExec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let splits = children.pop().ok_or_else(|| internal_datafusion_err!("a scan needs its splits"))?;
         let scan = Self::new(self.reading.clone(), splits, self.tables.clone())?;
-        Ok(Arc::new(Self { statistics: self.statistics.clone(), ..scan }))
+        Ok(Arc::new(Self { planned: self.planned.clone(), statistics: self.statistics.clone(), ..scan }))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

@@ -9,7 +9,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use overhand_datafusion::OverhandTable;
-use overhand_datafusion::internal::{PlannedScan, ScanSpec, open_as, to_engine};
+use overhand_datafusion::internal::{PlannedScan, ScanSpec, open_as, to_engine, with_nested_fields};
 use overhand_sdk::{Error, Input, Registry, Result, Table, async_trait};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
@@ -18,7 +18,7 @@ use super::address::{Columns, TableAddress};
 use super::scan::SplitScanExec;
 
 /// Opening lists files and reads footers, which every task should not do again. But an open table
-/// may hold a transaction on a database.
+/// may hold connections to a database.
 const KEPT_OPEN: Duration = Duration::from_secs(60);
 
 /// How to open a table.
@@ -29,6 +29,7 @@ pub(crate) struct TableSpec {
     pub(super) place: TableAddress,
     columns: Columns,
     has_given_columns: bool,
+    nested: Vec<Vec<String>>,
 }
 
 impl TableSpec {
@@ -36,10 +37,12 @@ impl TableSpec {
         let (input, id) = table.origin().ok_or_else(|| Error::unsupported("this table has no location"))?;
         let source = registry.source(input.format.as_deref().unwrap_or_default())?;
         let place = TableAddress::new(&**source, input.locations(), &input.options)?;
+        let (columns, nested) = table.stored_columns();
         Ok(Self {
             id,
             place,
-            columns: Columns::new(&table.schema())?,
+            columns: Columns::new(&columns)?,
+            nested: nested.to_vec(),
             has_given_columns: input.schema.is_some(),
         })
     }
@@ -50,7 +53,10 @@ impl TableSpec {
             self.place.locations.iter().skip(1).fold(first, Input::and).format(&self.place.format);
         (input.options, input.schema) =
             (self.place.options(), self.has_given_columns.then(|| schema.clone()));
-        open_as(registry, &input, &schema).await.map_err(|error| error.at("on the cluster"))
+        let table = open_as(registry, &input, &schema).await;
+        table
+            .and_then(|table| with_nested_fields(table, &self.nested))
+            .map_err(|error| error.at("on the cluster"))
     }
 }
 

@@ -21,6 +21,7 @@ pub(super) struct WriteSpec {
     clustering: Vec<String>,
     job: JobId,
     may_repeat: bool,
+    is_atomic: bool,
     mode: SaveMode,
     key: Vec<String>,
     columns: Columns,
@@ -48,6 +49,7 @@ impl WriteSpec {
             clustering: clustering.clone(),
             job: job.id,
             may_repeat: job.may_repeat,
+            is_atomic: destination.is_atomic,
             mode: job.mode,
             key: job.key.clone(),
             columns: Columns::new(&job.schema).map_err(to_engine)?,
@@ -71,6 +73,7 @@ impl WriteSpec {
         (job.id, job.is_sorted) = (self.job, !self.sorted_by.is_empty());
         job.ordering = self.sorted_by.iter().map(key).collect();
         let mut destination = Destination::joining(registry, output, job, self.clustering.clone());
+        destination.is_atomic = self.is_atomic;
         if let Some((layout, bytes)) = &self.copy {
             let factory = BallistaLogicalExtensionCodec::default().try_decode_file_format(bytes, context)?;
             let encoding = Encoding::of(&*factory)

@@ -14,15 +14,17 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
 use super::live::{LiveOutputs, has_rerun};
-use crate::plan::{InnerStageExec, TableHold, hold_tables};
+use super::reruns::Reruns;
+use crate::plan::{InnerStageExec, ScanHold, hold_scans};
 
 #[derive(Debug)]
 pub(super) struct WatchedGraph {
     stock: ExecutionGraphBox,
     /// As first planned. Resolving a stage builds its inputs' row counts into it.
     unresolved: HashMap<usize, UnresolvedStage>,
-    /// A source's splits may need its table to stay open, as those of a database snapshot do.
-    _tables: Vec<TableHold>,
+    /// A source's splits may need its scan to stay open, as those of a database snapshot do.
+    scans: Vec<ScanHold>,
+    reruns: Reruns,
 }
 
 impl WatchedGraph {
@@ -34,7 +36,8 @@ impl WatchedGraph {
         };
         Self {
             unresolved: stock.stages().iter().filter_map(waiting).collect(),
-            _tables: hold_tables(&stock.physical_plan()),
+            scans: hold_scans(&stock.physical_plan()),
+            reruns: Reruns::default(),
             stock,
         }
     }
@@ -105,8 +108,11 @@ impl ExecutionGraph for WatchedGraph {
     fn fetch_running_stage(&mut self, skipped: &[usize]) -> Option<&mut RunningStage> {
         let stage = self.stock.fetch_running_stage(skipped)?;
         let (id, is_new) = (stage.stage_id, stage.task_infos.is_empty());
-        if is_new && let Err(error) = self.prepare(id) {
-            self.stock.fail_job(error.to_string());
+        let refusal = self.reruns.refusal(stage);
+        if let Some(why) = refusal.or_else(|| Some(is_new.then(|| self.prepare(id))?.err()?.to_string())) {
+            self.stock.fail_job(why);
+            self.scans.clear();
+            return None;
         }
         self.running_stage(id)
     }
@@ -118,6 +124,7 @@ impl ExecutionGraph for WatchedGraph {
         most_task_failures: usize,
         most_stage_failures: usize,
     ) -> Result<Vec<QueryStageSchedulerEvent>> {
+        self.reruns.note(&statuses);
         let events =
             self.stock.update_task_status(executor, statuses, most_task_failures, most_stage_failures);
         // Ballista would only log the error, and leave the job waiting for ever.

@@ -3,6 +3,7 @@
 mod graph;
 mod joins;
 mod live;
+mod reruns;
 mod state;
 
 pub(crate) use joins::with_join_rules;

@@ -53,7 +53,15 @@ impl ClusterState for WatchedState {
         executors: Option<HashSet<String>>,
     ) -> Result<Vec<BoundTask>> {
         self.watch(&active).await?;
-        self.stock.bind_schedulable_tasks(policy, active, executors).await
+        let tasks = self.stock.bind_schedulable_tasks(policy, active.clone(), executors).await?;
+        // A graph may fail its job in place of giving a task, and its client must hear of that.
+        for (id, job) in active.iter() {
+            let graph = job.execution_graph.read().await;
+            if matches!(graph.status().status, Some(job_status::Status::Failed(_))) {
+                self.jobs.save_job(id, &graph).await?;
+            }
+        }
+        Ok(tasks)
     }
 
     async fn init(&self) -> Result<()> {

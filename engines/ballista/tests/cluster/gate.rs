@@ -1,5 +1,5 @@
 //! `gate://FILE` has the numbers 1 to 7, but gives them only once that file exists. A write to it makes
-//! `FILE.committing`, and waits for the same.
+//! `FILE.committing`, and waits for the same. If it is called `live`, it can neither repeat nor commit all at once.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,6 +47,10 @@ impl TableScan for Gate {
         7
     }
 
+    fn is_repeatable(&self) -> bool {
+        !self.0.ends_with("live")
+    }
+
     async fn scan(&self, partition: usize) -> Result<BatchStream> {
         while partition == 6 && !self.0.exists() {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -68,11 +72,18 @@ impl Sink for Gate {
         true
     }
 
+    fn is_atomic(&self) -> bool {
+        !self.0.ends_with("live")
+    }
+
     fn warnings(&self) -> Vec<String> {
         vec!["the gate creaks".into()]
     }
 
     async fn writer(&self, job: &WriteJob, _: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
+        if !self.is_atomic() {
+            std::fs::write(self.0.with_extension("written"), "")?;
+        }
         Ok(Box::new(Witness(format!("{} {:?} {} {}", job.mode, job.key, job.id, job.may_repeat))))
     }
 

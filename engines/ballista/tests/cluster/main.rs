@@ -4,10 +4,13 @@
 #[path = "../../../datafusion/tests/engine/answers.rs"]
 mod answers;
 mod commands;
+#[path = "../../../datafusion/tests/engine/databases.rs"]
+mod databases;
 mod faults;
 mod gate;
 mod interrupts;
 mod launcher;
+mod live;
 mod queries;
 #[path = "../../../../tests/src/connectors/s3_server.rs"]
 #[allow(dead_code, reason = "the connectors' tests use the rest")]

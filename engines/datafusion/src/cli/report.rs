@@ -81,7 +81,9 @@ impl Report {
         }
         let whole = Error::new(if is_cancelled { ErrorKind::External } else { error.kind() }, message);
         let whole = error.hint().into_iter().fold(whole, Error::with_hint);
-        let unknown = error.commit_outcome().filter(|outcome| *outcome == CommitOutcome::Unknown);
-        Err(unknown.into_iter().fold(whole, Error::with_commit_outcome))
+        let in_doubt = error
+            .commit_outcome()
+            .filter(|own| matches!(own, CommitOutcome::Unknown | CommitOutcome::Partial));
+        Err(in_doubt.into_iter().fold(whole, Error::with_commit_outcome))
     }
 }

@@ -20,6 +20,7 @@ pub(crate) use stored_as::StoredAs;
 
 use crate::OverhandTable;
 use crate::installed::Installed;
+use crate::table::with_aggregates_answered;
 
 /// `plan`, with an `INSERT` in place of its `COPY`.
 pub fn with_copy_as_insert(plan: &LogicalPlan, state: &dyn Session) -> Result<LogicalPlan> {
@@ -58,7 +59,7 @@ impl QueryPlanner for CopyPlanner {
         plan: &LogicalPlan,
         state: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = with_copy_as_insert(plan, state)?;
+        let plan = with_aggregates_answered(with_copy_as_insert(plan, state)?).await?;
         match &self.0 {
             Some(planner) => planner.create_physical_plan(&plan, state).await,
             None => DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await,

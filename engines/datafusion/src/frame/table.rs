@@ -140,7 +140,10 @@ impl ScanPlanner for FrameTable {
         let statistics =
             StatisticsContext::new().compute(&*physical, &StatisticsArgs::new()).map_err(from_engine)?;
         let has_chance = physical.exists(|node| Ok(!is_repeatable(node))).map_err(from_engine)?;
-        let splits = match has_chance || request.limit.is_some() {
+        let is_live =
+            |node: &Plan| Ok(node.downcast_ref::<ScanExec>().is_some_and(|own| !own.is_repeatable()));
+        let reads_live_rows = physical.exists(is_live).map_err(from_engine)?;
+        let splits = match has_chance || reads_live_rows || request.limit.is_some() {
             true => vec![Split::new(&None::<(usize, usize)>)?],
             false => {
                 let (runs, partitions) =
@@ -154,6 +157,7 @@ impl ScanPlanner for FrameTable {
             figure.get_value().map_or(Estimate::Unknown, |count| Estimate::Estimated(*count as u64))
         };
         let mut plan = ScanPlan::new(splits);
+        plan.is_repeatable = !reads_live_rows;
         (plan.statistics.rows, plan.statistics.bytes) =
             (guess(statistics.num_rows), guess(statistics.total_byte_size));
         Ok(plan)

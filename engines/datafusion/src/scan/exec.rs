@@ -46,6 +46,10 @@ impl ScanExec {
         &self.invalidator
     }
 
+    pub(crate) fn is_repeatable(&self) -> bool {
+        self.planned.is_repeatable
+    }
+
     pub(crate) fn clustering(&self) -> &[String] {
         &self.planned.clustering
     }

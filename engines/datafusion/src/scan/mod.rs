@@ -13,3 +13,4 @@ pub(crate) use numeric_text::NumericTextRule;
 pub use opening::Invalidator;
 pub(crate) use opening::Opening;
 pub use planned::{PlannedScan, ScanSpec};
+pub(crate) use statistics::to_scalar;

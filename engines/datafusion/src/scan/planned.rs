@@ -89,6 +89,8 @@ pub struct PlannedScan {
     pub statistics: Arc<Statistics>,
     /// What reads the splits.
     pub scan: Scan,
+    /// Whether a split gives the same rows again.
+    pub is_repeatable: bool,
     /// Rows that agree in these columns are in one partition.
     pub(crate) clustering: Vec<String>,
 }
@@ -96,7 +98,7 @@ pub struct PlannedScan {
 impl PlannedScan {
     /// Plans `spec` over `table`, in up to `partitions` partitions.
     pub async fn new(table: &Table, spec: ScanSpec, partitions: usize) -> Result<Self> {
-        let scan = spec.scan_of(table).map_err(to_engine)?;
+        let scan = spec.scan_of(table).map_err(to_engine)?.end_when_dropped();
         let (plan, schema) = (scan.plan().await.map_err(to_engine)?, scan.schema());
         // A limit holds for each partition, and the statistics speak of one.
         let partitions = if spec.limit.is_some() { 1 } else { partitions };
@@ -122,6 +124,7 @@ impl PlannedScan {
             ordering: plan.ordering.into_iter().take_while(|key| keeps_order && holds(key)).collect(),
             statistics: Arc::new(to_engine_statistics(&plan.statistics, &schema)),
             scan,
+            is_repeatable: plan.is_repeatable,
             clustering: plan.partitioning,
         })
     }

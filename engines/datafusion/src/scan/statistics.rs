@@ -8,7 +8,7 @@ use datafusion::common::{ColumnStatistics, ScalarValue};
 use overhand_sdk::{Estimate, Statistics, Value};
 
 /// `value` in `data_type`, if that holds it exactly. A float never counts: the two sides order them differently.
-pub(super) fn to_scalar(value: &Value, data_type: &DataType) -> Option<ScalarValue> {
+pub(crate) fn to_scalar(value: &Value, data_type: &DataType) -> Option<ScalarValue> {
     let whole = |nanos: i128, per_unit: i128| i64::try_from(nanos / per_unit).ok();
     let own = match (value, data_type) {
         (Value::Boolean(truth), _) => ScalarValue::from(*truth),

@@ -1,12 +1,14 @@
 //! Overhand's tables in DataFusion.
 
+mod aggregates;
 mod factory;
 mod insert;
+mod nested;
 mod readers;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
@@ -17,7 +19,10 @@ use overhand_sdk::{
     DataSource, ErrorKind, Input, Options, Output, Registry, SaveMode, Support, Table, async_trait,
 };
 
+pub use aggregates::with_aggregates_answered;
 pub(crate) use factory::{TableFactory, option_name};
+pub(crate) use nested::NestedFieldsRule;
+pub use nested::with_nested_fields;
 
 use crate::error::to_engine;
 use crate::scan::{Invalidator, Opening, PlannedScan, ScanExec, ScanSpec, from_engine_filter, is_simplified};
@@ -35,9 +40,11 @@ pub struct OverhandTable {
     opening: Arc<Mutex<Opening>>,
     /// `None` for a table that came already open.
     origin: Option<Origin>,
+    /// The fields within its structs that a query reads as columns of their own, at the end of `schema`.
+    nested: Vec<Vec<String>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Origin {
     registry: Registry,
     input: Input,
@@ -78,6 +85,7 @@ impl OverhandTable {
             schema,
             opening: Arc::new(Mutex::new(Opening { id: random_id(), table, is_outdated: false })),
             origin: None,
+            nested: Vec::new(),
         }
     }
 
@@ -134,11 +142,16 @@ impl OverhandTable {
     }
 
     async fn current(&self) -> Result<Opening> {
+        let opening = self.current_as_stored().await?;
+        Ok(Opening { table: with_nested_fields(opening.table, &self.nested).map_err(to_engine)?, ..opening })
+    }
+
+    async fn current_as_stored(&self) -> Result<Opening> {
         let seen = self.opening().clone();
         let Some(Origin { registry, input, .. }) = self.origin.as_ref().filter(|_| seen.is_outdated) else {
             return Ok(seen);
         };
-        let table = open_as(registry, input, &self.schema).await.map_err(to_engine)?;
+        let table = open_as(registry, input, &self.stored_columns().0).await.map_err(to_engine)?;
         let (fresh, mut opening) = (Opening { id: seen.id, table, is_outdated: false }, self.opening());
         if opening.id == seen.id {
             *opening = fresh.clone();
@@ -150,6 +163,13 @@ impl OverhandTable {
     #[doc(hidden)]
     pub fn origin(&self) -> Option<(&Input, u64)> {
         Some((&self.origin.as_ref()?.input, self.opening().id))
+    }
+
+    /// The columns that it was opened with, and the nested fields that were added to them.
+    #[doc(hidden)]
+    pub fn stored_columns(&self) -> (SchemaRef, &[Vec<String>]) {
+        let own = &self.schema.fields()[..self.schema.fields().len() - self.nested.len()];
+        (Schema::new_with_metadata(own.to_vec(), self.schema.metadata().clone()).into(), &self.nested)
     }
 
     /// What has it opened again.
@@ -171,6 +191,7 @@ impl TableProvider for OverhandTable {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
         let Opening { table, is_outdated, .. } = self.opening().clone();
+        let table = with_nested_fields(table, &self.nested).map_err(to_engine)?;
         // The table that will be scanned may be partitioned otherwise, and so apply other filters.
         let is_current = !is_outdated || self.origin.is_none();
         let claim = |filter: &&Expr| {

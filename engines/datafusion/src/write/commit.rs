@@ -61,6 +61,9 @@ impl CommitExec {
         let progress = context.session_config().get_extension::<WriteProgress>().unwrap_or_default();
         let (mut rows, mut query_error) = (0, None);
         let stage = async {
+            if !sink.is_atomic() {
+                progress.set(location, Phase::Committing(job.cure_for_unknown(&**sink)));
+            }
             let staged = self.stage_all(context, &dropped).await.map_err(|error| match error {
                 DataFusionError::External(cause) if cause.is::<Error>() => {
                     cause.downcast().map_or_else(Error::external, |ours| *ours)
@@ -91,8 +94,8 @@ impl CommitExec {
                     Ok(TreeNodeRecursion::Continue)
                 })?;
                 progress.set(location, Phase::Failed(copy_of(&error)));
-                // Callers match on the variants of DataFusion's own errors.
-                Err(query_error.unwrap_or_else(|| to_engine(error)))
+                // Callers match on the variants of DataFusion's own errors, but those cannot say that rows were left.
+                Err(query_error.filter(|_| sink.is_atomic()).unwrap_or_else(|| to_engine(error)))
             }
         }
     }

@@ -36,6 +36,8 @@ pub struct Destination {
     pub job: WriteJob,
     /// What the sink wants each writer's rows grouped by.
     pub clustering: Vec<String>,
+    /// If not, rows show as they are written, and no task may run twice.
+    pub is_atomic: bool,
     /// Set where the files are in one of DataFusion's formats, and not in one of the registry's.
     pub copy: Option<Arc<CopyFormat>>,
     /// The tables of this process that must look again once it has ended.
@@ -56,14 +58,15 @@ impl Destination {
         // Joins and sorts merge dictionaries, so that the categories are in no order any more.
         let job = WriteJob::to(&output, without_category_order(&schema));
         let mut destination = Self { copy, ..Self::joining(registry, output, job, Vec::new()) };
-        destination.clustering = destination.sink(runtime).await?.clustering().to_vec();
+        let sink = destination.sink(runtime).await?.clone();
+        (destination.clustering, destination.is_atomic) = (sink.clustering().to_vec(), sink.is_atomic());
         Ok(destination)
     }
 
     /// A write that another process has opened.
     pub fn joining(registry: &Registry, output: Output, job: WriteJob, clustering: Vec<String>) -> Self {
         let (copy, readers, sink) = Default::default();
-        Self { output, job, clustering, copy, readers, registry: registry.clone(), sink }
+        Self { output, job, clustering, is_atomic: true, copy, readers, registry: registry.clone(), sink }
     }
 
     /// What knows the output's format, and which of its options are secret.

@@ -51,7 +51,7 @@ fn is_dynamic(mode: &str) -> Result<bool> {
 }
 
 /// The options of a table that shape an `INSERT`.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct InsertOptions {
     /// Whether `INSERT OVERWRITE` replaces only the partitions that it has rows for. By default the session says.
     pub(crate) is_dynamic: Option<bool>,

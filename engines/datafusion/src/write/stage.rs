@@ -60,6 +60,11 @@ pub struct StageExec {
 }
 
 impl StageExec {
+    /// Whether a task of it may run twice.
+    pub fn may_rerun(&self) -> bool {
+        self.destination.is_atomic
+    }
+
     /// Stages `input`, grouped as the sink wants it and within that in the order that it has.
     pub fn new(input: Arc<dyn ExecutionPlan>, destination: Destination) -> Result<Self> {
         let (input, required) = Requirement::of(input, &destination)?;

@@ -4,6 +4,7 @@
 mod answers;
 mod command;
 mod copy;
+mod databases;
 mod frames;
 mod memory;
 mod numeric_text;

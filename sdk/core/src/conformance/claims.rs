@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::fault;
 use super::rows::Rows;
 use crate::arrow::array::{Array, RecordBatch};
-use crate::{Estimate, Result, SortKey, Statistics, Value, column_index};
+use crate::{Estimate, Result, Scan, ScanAggregate, SortKey, Statistics, Value, column_index};
 
 fn values_of(rows: &RecordBatch, column: &str) -> Result<Vec<Option<Value>>> {
     let values = rows.column(column_index(rows.schema_ref(), column)?);
@@ -37,6 +37,35 @@ pub(super) fn check_statistics(claimed: &Statistics, rows: &RecordBatch) -> Resu
                 None => continue,
             };
             return Err(fault(format!("the statistics give `{name}` the {what} {bound}, but {problem}")));
+        }
+    }
+    Ok(())
+}
+
+/// Asks for the count, and for the figures of one column: which one follows from the rows.
+pub(super) async fn check_aggregates(scan: &Scan, rows: &RecordBatch) -> Result<()> {
+    let mut asked = vec![(ScanAggregate::CountRows, Some(Value::Int(rows.num_rows() as i64)))];
+    if let Some(at) = rows.num_rows().checked_rem(rows.num_columns()) {
+        let name = rows.schema_ref().field(at).name();
+        let count = rows.num_rows() - rows.column(at).logical_null_count();
+        let values: Option<Vec<Value>> = values_of(rows, name)?.into_iter().collect();
+        let outermost = |beyond| {
+            let outer = |a: Value, b: &Value| {
+                if a == Value::Null || b.compare(&a) == Some(beyond) { b.clone() } else { a }
+            };
+            Some(values.as_ref()?.iter().fold(Value::Null, outer))
+        };
+        asked.push((ScanAggregate::Count(name.clone()), Some(Value::Int(count as i64))));
+        asked.push((ScanAggregate::Min(name.clone()), outermost(Ordering::Less)));
+        asked.push((ScanAggregate::Max(name.clone()), outermost(Ordering::Greater)));
+    }
+    for (aggregate, expected) in asked {
+        let answer = scan.aggregate(std::slice::from_ref(&aggregate)).await?.and_then(|mut all| all.pop());
+        if let Some((answer, expected)) = answer.zip(expected)
+            && answer != expected
+            && answer.compare(&expected) != Some(Ordering::Equal)
+        {
+            return Err(fault(format!("it answers {aggregate:?} with {answer}, but that is {expected}")));
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use super::rows::Rows;
 use super::sink::{Job, Trial};
 use crate::arrow::array::{Array, BooleanArray, RecordBatch};
 use crate::arrow::compute::{concat_batches, filter_record_batch, not};
-use crate::{Begin, CommitOutcome, Error, Result, SaveMode, Sink, TaskAttempt, column_index};
+use crate::{Begin, CommitOutcome, Error, Guarantee, Result, SaveMode, Sink, TaskAttempt, column_index};
 
 impl<Open, Read> Trial<'_, Open, Read>
 where
@@ -43,6 +43,31 @@ where
         }
         (self.open)(place).await?.abort(&job.write).await?;
         self.expect(place, &[a, b], "after the same job, and its abort").await
+    }
+
+    /// For a sink that is not atomic. What a failure leaves must be whole rows of the job.
+    pub(super) async fn keeps_its_guarantee(&self, place: usize, [a, b, c]: &[RecordBatch; 3]) -> Result<()> {
+        let (sink, job) = ((self.open)(place).await?, self.job(place, SaveMode::Append));
+        if !sink.supports(SaveMode::Append) {
+            return Ok(());
+        }
+        self.run(&self.job(place, SaveMode::Append), &[c]).await?;
+        let stage = async {
+            self.stage(&job, TaskAttempt::default(), a).await?;
+            Err(fault("a task failed"))
+        };
+        // Only the error is of interest, and what it leaves.
+        let _ = job.write.run(&*sink, stage).await;
+        let left = (self.read)(place).await?;
+        Rows::of(&left)?.must_be_among(&Rows::of([a, c])?).map_err(|error| error.at("after the failure"))?;
+        Rows::of([c])?.must_be_among(&Rows::of(&left)?).map_err(|error| error.at("the earlier rows"))?;
+        self.run(&self.job(place, SaveMode::Append), &[a, b]).await?;
+        let mut expected = vec![a, b];
+        match sink.guarantee(&job.write) {
+            Guarantee::AtLeastOnce => expected.extend(&left),
+            _ => expected.push(c),
+        }
+        self.expect(place, &expected, "after the second run").await
     }
 
     pub(super) async fn overwrites_partitions(&self, place: usize) -> Result<()> {
@@ -84,7 +109,9 @@ where
         self.run(&upsert(), &[a, b]).await?;
         self.expect(place, &[a, b], "after an upsert into nothing").await?;
         let in_one_task = concat_batches(a.schema_ref(), [c, b, &changed])?;
-        for twice in [&[&in_one_task][..], &[c, b, &changed], &[c, c]] {
+        let with_a_key_twice = [&[&in_one_task][..], &[c, b, &changed], &[c, c]];
+        let is_atomic = self.is_atomic().await?;
+        for twice in with_a_key_twice.into_iter().filter(|_| is_atomic) {
             match self.run(&upsert(), twice).await {
                 Err(error) if error.commit_outcome() == Some(CommitOutcome::NotCommitted) => {}
                 Err(error) => return Err(error),

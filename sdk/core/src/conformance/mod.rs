@@ -66,7 +66,7 @@ impl Conformance {
     }
 
     /// Compares scans with random columns, predicates and limits with a full scan that is filtered
-    /// afterwards, and holds statistics, ordering and partitioning to the rows. The boundary cases come first,
+    /// afterwards, and holds statistics, aggregates, ordering and partitioning to the rows. The boundary cases come first,
     /// whatever the seed: limits of 0, 1 and around each size, no columns, and tests at each column's ends.
     ///
     /// `open` is called twice: one table plans the splits, and the other reads them once they have
@@ -91,7 +91,8 @@ impl Conformance {
     /// Writes `rows`, of which there must be three or more, through commits, retries, aborts and
     /// each save mode that the sink does not refuse as [`ErrorKind::Unsupported`]. A sink that declares
     /// them is also held to a repeated commit or epoch, to overwriting partitions, and to an upsert. That takes the
-    /// first column with no null and no value twice for its key.
+    /// first column with no null and no value twice for its key. A sink that is not atomic is held to its
+    /// [`guarantee`](Sink::guarantee), in place of retries and aborts.
     ///
     /// Each number stands for another place, which starts out empty. `open` gives a new sink for it,
     /// and `read` its rows: none, or [`ErrorKind::NotFound`], before the first commit.

@@ -39,8 +39,12 @@ where
         ];
         let named = |what: &'static str| move |error: Error| fault(format!("{what}: {error}"));
         self.commits_all_at_once(&parts).await.map_err(named("a write of two partitions"))?;
-        self.commits_one_attempt(&parts).await.map_err(named("a task that is tried again"))?;
-        self.aborts(&parts).await.map_err(named("an aborted write"))?;
+        if self.is_atomic().await? {
+            self.commits_one_attempt(&parts).await.map_err(named("a task that is tried again"))?;
+            self.aborts(&parts).await.map_err(named("an aborted write"))?;
+        } else {
+            self.keeps_its_guarantee(1, &parts).await.map_err(named("a write that fails, and runs again"))?;
+        }
         self.commits_no_rows().await.map_err(named("a write of no rows"))?;
         self.follows(SaveMode::Error, 4, &parts).await.map_err(named("the mode error"))?;
         self.follows(SaveMode::Ignore, 5, &parts).await.map_err(named("the mode ignore"))?;
@@ -84,7 +88,9 @@ where
         let (job, _) = self.begin(0, SaveMode::Error).await?;
         let second = self.stage(&job, TaskAttempt::new(1, 0), b).await?;
         let first = self.stage(&job, TaskAttempt::new(0, 0), a).await?;
-        self.expect(0, &[], "before the commit").await?;
+        if self.is_atomic().await? {
+            self.expect(0, &[], "before the commit").await?;
+        }
         self.commit(&job, vec![first, second]).await?;
         self.expect(0, &[a, b], "after the commit").await
     }
@@ -121,12 +127,16 @@ where
         [old, new, aborted]: &[RecordBatch; 3],
     ) -> Result<()> {
         self.commit_with(&self.begin(place, SaveMode::Error).await?.0, old).await?;
+        if !(self.open)(place).await?.supports(mode) {
+            return Ok(());
+        }
         match (self.begin(place, mode).await, mode) {
             (Err(error), _) if error.kind() == ErrorKind::Unsupported => {}
             (Err(error), SaveMode::Error) if error.kind() == ErrorKind::AlreadyExists => {}
             (Ok((_, Begin::Skip)), SaveMode::Ignore) => {}
             (Ok((job, Begin::Write)), SaveMode::Append | SaveMode::Overwrite) => {
-                self.abort_with(&job, aborted).await?;
+                let staged = if self.is_atomic().await? { aborted.num_rows() } else { 0 };
+                self.abort_with(&job, &aborted.slice(0, staged)).await?;
                 self.expect(place, &[old], "after an abort").await?;
                 self.commit_with(&self.begin(place, mode).await?.0, new).await?;
                 let both = [old, new];
@@ -142,13 +152,19 @@ where
         self.expect(place, &[old], "after `begin`").await
     }
 
+    pub(super) async fn is_atomic(&self) -> Result<bool> {
+        Ok((self.open)(0).await?.is_atomic())
+    }
+
     pub(super) fn job(&self, place: usize, mode: SaveMode) -> Job {
         Job { place, write: WriteJob::new(JobId::random(), self.rows.schema(), mode) }
     }
 
     pub(super) async fn begin(&self, place: usize, mode: SaveMode) -> Result<(Job, Begin)> {
-        let job = self.job(place, mode);
-        let begin = (self.open)(place).await?.begin(&job.write).await?;
+        let sink = (self.open)(place).await?;
+        // The mode error stands for a first write, which a sink without it takes as an append.
+        let job = self.job(place, if sink.supports(mode) { mode } else { SaveMode::Append });
+        let begin = sink.begin(&job.write).await?;
         Ok((job, begin))
     }
 

@@ -78,7 +78,8 @@ impl Source {
     /// The plan, and the rows of each split. They are read last first, since any order must do.
     async fn read(&self, case: &Case) -> Result<(ScanPlan, Vec<RecordBatch>)> {
         let read = async {
-            let (plan, scan) = (scan_of(&self.planning, case)?.plan().await?, scan_of(&self.reading, case)?);
+            let planning = scan_of(&self.planning, case)?.end_when_dropped();
+            let (plan, scan) = (planning.plan().await?, scan_of(&self.reading, case)?);
             let mut splits = Vec::new();
             for split in plan.splits.iter().rev() {
                 let batches: Result<Vec<_>> =
@@ -108,6 +109,7 @@ impl Source {
                 .and(claims::check_ordering(&plan.ordering, rows));
             claims.map_err(|error| error.at(format_args!("split {number}")))?;
         }
+        claims::check_aggregates(&scan_of(&self.planning, case)?, &expected).await?;
         let kept = case.limit.unwrap_or(usize::MAX).min(expected.num_rows());
         claims::check_statistics(&plan.statistics, &expected.slice(0, kept))?;
         if plan.is_sorted {

@@ -1,11 +1,14 @@
 //! Reading: the traits that a source implements, and the scan that completes their work.
 
+mod aggregate;
 mod estimate;
+mod lease;
 mod planner;
 mod stream;
 mod table;
 mod tiers;
 
+pub use aggregate::ScanAggregate;
 pub use planner::{ScanMetrics, ScanPlan, ScanPlanner, ScanRequest, Split, Support};
 pub use stream::{BatchStream, batch_stream, limit_stream};
 pub use table::{Scan, ScanBuilder, Table};

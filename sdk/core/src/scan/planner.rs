@@ -1,5 +1,6 @@
 //! The planning trait that every tier leads into.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,9 +8,10 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::lease::Lease;
 use crate::arrow::datatypes::SchemaRef;
 use crate::payload::Payload;
-use crate::{BatchStream, Expr, Result, SortKey, Statistics};
+use crate::{BatchStream, Expr, Result, ScanAggregate, SortKey, Statistics, Table, Value};
 
 /// A source that plans its own splits, like Spark's DataSource V2.
 #[async_trait]
@@ -45,6 +47,22 @@ pub trait ScanPlanner: Send + Sync {
     ///
     /// The split may have been planned by the same table opened in another process.
     async fn read(&self, split: &Split, request: &ScanRequest) -> Result<BatchStream>;
+
+    /// The value of each of `aggregates` over the rows that pass all of the request's filters, inexact ones too.
+    /// `None` unless it can give every one exactly. The rows are then read.
+    async fn aggregate(
+        &self,
+        _aggregates: &[ScanAggregate],
+        _request: &ScanRequest,
+    ) -> Result<Option<Vec<Value>>> {
+        Ok(None)
+    }
+
+    /// The same table, with a column at its end for each of `paths`: a struct column, then the names of fields
+    /// within it. The column is named by its path, joined with dots. Through it an engine pushes down nested fields.
+    fn with_nested_fields(&self, _paths: &[Vec<String>]) -> Option<Table> {
+        None
+    }
 }
 
 /// What a source does with a filter.
@@ -183,6 +201,10 @@ pub struct ScanPlan {
     /// Set where the same version and splits always give the same rows in the same order, in any
     /// process, so it must name the table too. A checkpoint is resumed only over such inputs. Put no secret in it.
     pub version: Option<String>,
+    /// Whether a split that is read again gives the same rows, in any order. Unset it for a live store. Recovery
+    /// then never mixes rows from two readings: it starts over, or fails.
+    pub is_repeatable: bool,
+    pub(super) lease: Option<Lease>,
 }
 
 impl ScanPlan {
@@ -196,6 +218,15 @@ impl ScanPlan {
             partitions: None,
             is_sorted: false,
             version: None,
+            is_repeatable: true,
+            lease: None,
         }
+    }
+
+    /// Keeps `resource`, such as the transaction that the splits are read in, until the scan [ends](crate::Scan::end).
+    /// A source that needs it again keeps only a `Weak` of it.
+    #[must_use]
+    pub fn holding(self, resource: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { lease: Some(Lease::new(resource)), ..self }
     }
 }

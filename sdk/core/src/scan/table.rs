@@ -3,41 +3,54 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::estimate::narrow;
+use super::lease::Leases;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::datatypes::SchemaRef;
 use crate::schema::conform;
 use crate::{
-    BatchStream, Estimate, Expr, Filter, Predicate, Result, ScanMetrics, ScanPlan, ScanPlanner, ScanRequest,
-    Split, Statistics, Support, column_index, limit_stream,
+    BatchStream, Error, Estimate, Expr, Filter, Predicate, Result, ScanAggregate, ScanMetrics, ScanPlan,
+    ScanPlanner, ScanRequest, Split, Statistics, Support, Value, column_index, limit_stream,
 };
 
 /// A schema, some partitions, and a stream of batches for each. Clones share the source.
 #[derive(Clone)]
-pub struct Table(Arc<dyn ScanPlanner>);
+pub struct Table {
+    source: Arc<dyn ScanPlanner>,
+    /// Of the last scan that was dropped without an end. Its splits may still be read, perhaps elsewhere.
+    leases: Arc<Leases>,
+}
 
 impl Table {
     /// A table over a source that plans its own splits.
     pub fn new(planner: impl ScanPlanner + 'static) -> Self {
-        Self(Arc::new(planner))
+        Self { source: Arc::new(planner), leases: Arc::default() }
     }
 
     /// All of its columns.
     pub fn schema(&self) -> SchemaRef {
-        self.0.schema()
+        self.source.schema()
     }
 
     /// What the user should know of how it is read, such as a column that was left as text.
     pub fn warnings(&self) -> Vec<String> {
-        self.0.warnings()
+        self.source.warnings()
     }
 
     /// The columns whose values name its folders. Rows that are added to it must be partitioned by them.
     pub fn partition_by(&self) -> Vec<String> {
-        self.0.partition_by()
+        self.source.partition_by()
+    }
+
+    /// The table with a column for each of these nested fields, if its source can read them alone: see
+    /// [`ScanPlanner::with_nested_fields`].
+    pub fn with_nested_fields(&self, paths: &[Vec<String>]) -> Option<Self> {
+        self.source.with_nested_fields(paths)
     }
 
     /// Starts a scan of every row and column.
@@ -105,7 +118,7 @@ impl ScanBuilder {
         };
         let terms = |filters: Vec<Expr>| -> Result<Vec<(Expr, Support)>> {
             let bound = Predicate::new(Expr::And(filters), &full)?.expr().clone().into_conjuncts();
-            Ok(bound.into_iter().map(|term| (term.clone(), self.table.0.support(&term))).collect())
+            Ok(bound.into_iter().map(|term| (term.clone(), self.table.source.support(&term))).collect())
         };
         let all_but = |terms: &[(Expr, Support)], left_out: Support| -> Vec<Expr> {
             terms.iter().filter(|(_, support)| *support != left_out).map(|(term, _)| term.clone()).collect()
@@ -137,6 +150,8 @@ impl ScanBuilder {
             filters,
             limit: self.limit,
             table: self.table,
+            leases: Leases::default(),
+            ends_when_dropped: AtomicBool::new(false),
         })))
     }
 }
@@ -155,6 +170,16 @@ struct Parts {
     output: Vec<usize>,
     schema: SchemaRef,
     limit: Option<usize>,
+    leases: Leases,
+    ends_when_dropped: AtomicBool,
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        if !*self.ends_when_dropped.get_mut() {
+            self.table.leases.inherit(&self.leases);
+        }
+    }
 }
 
 impl Scan {
@@ -174,8 +199,47 @@ impl Scan {
     }
 
     /// Finds the splits. Statistics, ordering and partitioning describe what this scan returns.
+    ///
+    /// The source may keep something open for them, such as a transaction, until the scan [ends](Self::end).
     pub async fn plan(&self) -> Result<ScanPlan> {
-        let mut plan = self.0.table.0.plan(&self.0.request).await?;
+        let mut plan = self.plan_with_lease().await?;
+        self.0.leases.add(plan.lease.take());
+        Ok(plan)
+    }
+
+    /// Says that the splits planned so far will not be read any more. A scan that is never ended may keep its
+    /// source's transaction until the table is dropped.
+    pub fn end(&self) {
+        self.0.leases.clear();
+    }
+
+    /// Has the scan end when it, its clones and its streams have all been dropped.
+    #[must_use]
+    pub fn end_when_dropped(self) -> Self {
+        self.0.ends_when_dropped.store(true, Ordering::Relaxed);
+        self
+    }
+
+    /// The value of each of `aggregates` over its rows, if the source can find them all by itself. They may
+    /// name any column of the table. Prefilters count as filters here.
+    pub async fn aggregate(&self, aggregates: &[ScanAggregate]) -> Result<Option<Vec<Value>>> {
+        let Parts { table, request, filters, limit, .. } = &*self.0;
+        for name in aggregates.iter().filter_map(ScanAggregate::column) {
+            column_index(&table.schema(), name)?;
+        }
+        if limit.is_some() || filters.iter().any(|(_, support)| *support == Support::Unsupported) {
+            return Ok(None);
+        }
+        match table.source.aggregate(aggregates, request).await? {
+            Some(values) if values.len() != aggregates.len() => {
+                Err(Error::external("the source did not give one value for each aggregate"))
+            }
+            values => Ok(values),
+        }
+    }
+
+    async fn plan_with_lease(&self) -> Result<ScanPlan> {
+        let mut plan = self.0.table.source.plan(&self.0.request).await?;
         self.adjust(&mut plan.statistics);
         plan.splits.iter_mut().for_each(|split| self.adjust(split.statistics_mut()));
         let kept = plan.ordering.iter().take_while(|key| key.position.is_none() && self.returns(&key.column));
@@ -190,7 +254,7 @@ impl Scan {
     /// The rows of one split. The limit holds for each split, so a caller of several must cut again.
     pub async fn read(&self, split: &Split) -> Result<BatchStream> {
         let parts = self.0.clone();
-        let batches = parts.table.0.read(split, &parts.request).await?;
+        let batches = parts.table.source.read(split, &parts.request).await?;
         let complete = move |batch: Result<RecordBatch>| {
             let mut batch = conform(batch?, &parts.request.schema, "the source")?;
             parts.request.metrics.add_rows_read(batch.num_rows());
@@ -205,7 +269,7 @@ impl Scan {
 
     /// The rows of `splits`, one after another.
     pub fn read_all(&self, splits: Vec<Split>) -> BatchStream {
-        let ahead = usize::from(self.0.table.0.prefetches() && self.0.limit.is_none());
+        let ahead = usize::from(self.0.table.source.prefetches() && self.0.limit.is_none());
         let start = (self.clone(), splits.into_iter(), VecDeque::new());
         let opened = stream::unfold(start, move |(scan, mut splits, mut open)| async move {
             while open.len() <= ahead
@@ -218,9 +282,14 @@ impl Scan {
         self.limited(opened.try_flatten().boxed())
     }
 
-    /// All rows, one split after another.
+    /// All rows, one split after another. This reading ends with them.
     pub async fn stream(&self) -> Result<BatchStream> {
-        Ok(self.read_all(self.plan().await?.splits))
+        let ScanPlan { splits, mut lease, .. } = self.plan_with_lease().await?;
+        let end = stream::poll_fn(move |_| {
+            drop(lease.take());
+            Poll::Ready(None)
+        });
+        Ok(self.read_all(splits).chain(end).boxed())
     }
 
     /// All rows, in memory.

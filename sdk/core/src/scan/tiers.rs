@@ -31,6 +31,11 @@ macro_rules! describes_a_table {
         fn version(&self) -> Option<String> {
             None
         }
+
+        /// Whether a partition that is scanned again gives the same rows: see [`ScanPlan::is_repeatable`].
+        fn is_repeatable(&self) -> bool {
+            true
+        }
     };
 }
 
@@ -119,6 +124,7 @@ impl ScanPlanner for Tier {
         let splits = (0..ask!(self, partitions)).map(|partition| Split::new(&partition));
         let mut plan = ScanPlan::new(splits.collect::<Result<_>>()?);
         (plan.statistics, plan.version) = (ask!(self, statistics), ask!(self, version));
+        plan.is_repeatable = ask!(self, is_repeatable);
         if !request.filters.is_empty() {
             plan.statistics.loosen();
         }

@@ -21,7 +21,8 @@ use crate::{Error, Result, SortKey};
 ///
 /// A job calls [`begin`](Self::begin) once, then [`writer`](Self::writer) for each task attempt,
 /// perhaps in other processes, and at last [`commit`](Self::commit) or [`abort`](Self::abort).
-/// No row may be visible before the commit. [`WriteJob::run`] makes these calls for any engine.
+/// No row may be visible before the commit, unless it says that it is not [atomic](Self::is_atomic).
+/// [`WriteJob::run`] makes these calls for any engine.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// Columns by whose values each writer wants its rows grouped, so that it needs only one file
@@ -30,10 +31,17 @@ pub trait Sink: Send + Sync {
         &[]
     }
 
-    /// Whether it serves `mode`. [`SaveMode::OverwritePartitions`] and [`SaveMode::Upsert`] reach only a
-    /// sink that says so. The other four are for [`begin`](Self::begin) to refuse.
+    /// Whether it serves `mode`. No other reaches it. By default it serves all but
+    /// [`SaveMode::OverwritePartitions`] and [`SaveMode::Upsert`].
     fn supports(&self, mode: SaveMode) -> bool {
         mode.is_basic()
+    }
+
+    /// Whether a job's rows show all at once, at its commit. If not, they show as they are written, and a failure
+    /// leaves some: its outcome is [`Partial`](crate::CommitOutcome::Partial). No task is then run again once it
+    /// has a writer, and [`guarantee`](Self::guarantee) tells the user what running the job again does.
+    fn is_atomic(&self) -> bool {
+        true
     }
 
     /// Whether it remembers the id of `job` once that is committed, so that running or committing it again
@@ -42,7 +50,7 @@ pub trait Sink: Send + Sync {
         false
     }
 
-    /// What a stream's batches get, of which `job` is one. By default that follows from the above.
+    /// What writing the rows of `job` again does, as a stream does after a crash. By default that follows from the above.
     fn guarantee(&self, job: &WriteJob) -> Guarantee {
         match job.mode {
             _ if self.is_idempotent(job) => Guarantee::ExactlyOnce,
@@ -144,6 +152,11 @@ const MODES: [(SaveMode, &str); 6] = [
 ];
 
 impl SaveMode {
+    pub(crate) fn served_by(sink: &dyn Sink) -> String {
+        Vec::from_iter(MODES.iter().filter(|(mode, _)| sink.supports(*mode)).map(|(_, name)| *name))
+            .join(", ")
+    }
+
     fn is_basic(self) -> bool {
         matches!(self, Self::Error | Self::Overwrite | Self::Append | Self::Ignore)
     }
@@ -212,7 +225,7 @@ pub struct WriteJob {
     pub ordering: Vec<SortKey>,
     /// Whether that order also holds from each partition to the next.
     pub is_sorted: bool,
-    /// For [`SaveMode::Upsert`], the columns that tell rows apart. The sink refuses a job that has a key twice.
+    /// For [`SaveMode::Upsert`], the columns that tell rows apart. An atomic sink refuses a job that has a key twice.
     pub key: Vec<String>,
     /// Whether the caller chose the id, and may use it again. If not, a sink need not remember it.
     pub may_repeat: bool,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::{BatchStream, JobId, Output, Result, SaveMode, Sink, WriteJob};
+use overhand_sdk::{BatchStream, JobId, Output, Result, SaveMode, ScanAggregate, Sink, Value, WriteJob};
 use overhand_shuffle_storage::{Place, StorageLevel, StorageUsage};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -27,8 +27,8 @@ impl Dataset {
         }
     }
 
-    /// Computes the rows and writes them: all of them or none. An error
-    /// [says which](overhand_sdk::Error::commit_outcome), or that this is unknown.
+    /// Computes the rows and writes them: all of them or none, if the sink is atomic. An error
+    /// [says what it leaves](overhand_sdk::Error::commit_outcome).
     pub async fn write(&self, output: impl Into<Output>) -> Result<JobReport> {
         let mut output = output.into();
         self.session.limit(&mut output.memory);
@@ -74,8 +74,14 @@ impl Dataset {
             .1)
     }
 
-    /// Computes the rows, which fills any cache on their way, and counts them.
+    /// Computes the rows, which fills any cache on their way, and counts them. A database counts its own.
     pub async fn count(&self) -> Result<u64> {
+        if let Step::Scan(source) = &self.plan.step
+            && let Some([Value::Int(rows)]) =
+                source.scan()?.aggregate(&[ScanAggregate::CountRows]).await?.as_deref()
+        {
+            return Ok(rows.unsigned_abs());
+        }
         Ok(Job::run(&self.session, &self.plan, "count", |job, plan| output::gather(job, plan, false))
             .await?
             .0

@@ -14,7 +14,7 @@ use overhand_shuffle_storage::internal::Partitioning;
 use super::Dataset;
 use crate::execution::output;
 use crate::execution::send::{send_prepared, stream_of};
-use crate::partitions::Parts;
+use crate::partitions::{DeterministicLevel, Parts};
 use crate::scheduler::Job;
 
 impl Dataset {
@@ -82,6 +82,7 @@ impl ScanPlanner for DatasetTable {
         plan.statistics.bytes = bytes.map_or(Estimate::Unknown, Estimate::Estimated);
         (plan.partitioning, plan.partitions) = (partitioning.keys, partitioning.count);
         (plan.ordering, plan.is_sorted) = (partitioning.ordering, partitioning.is_sorted);
+        plan.is_repeatable = parts.determinism != DeterministicLevel::Indeterminate;
         Ok(plan)
     }
 

@@ -1,10 +1,14 @@
 //! The ends of a job that can start over: a sink, a count, or all rows in memory.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::{FutureExt, TryStreamExt};
-use overhand_sdk::{BatchStream, Begin, CommitMessage, JobId, Result, Sink, TaskAttempt, WriteJob};
+use overhand_sdk::{
+    BatchStream, Begin, CommitMessage, Error, ErrorKind, JobId, Result, Sink, TaskAttempt, WriteJob,
+};
+use overhand_shuffle_core::internal::lock;
 
 use super::clustering::cluster;
 use super::prepare;
@@ -29,7 +33,7 @@ pub(crate) async fn write(job: Arc<Job>, plan: Plan, sink: Arc<dyn Sink>, mut wr
                 });
                 return Ok(());
             }
-            Err(error) if !job.may_start_over(&error) => return Err(error),
+            Err(error) if !sink.is_atomic() || !job.may_start_over(&error) => return Err(error),
             Err(_) if write.may_repeat => {}
             Err(_) => write.id = JobId::random(),
         }
@@ -47,11 +51,14 @@ async fn stage(
         [] => prepare(job, plan).await?,
         columns => cluster(job, plan, columns).await?,
     };
-    let shared = (sink.clone(), Arc::new(write.clone()), parts.numbers.clone());
+    let shared = (sink.clone(), Arc::new(write.clone()), parts.numbers.clone(), Arc::new(Begun::default()));
     let run = move |task: Task| {
-        let (sink, write, numbers) = shared.clone();
+        let (sink, write, numbers, begun) = shared.clone();
         let attempt = TaskAttempt::new(numbers[task.index], task.context.attempt());
-        async move { write_part(&*sink, &write, attempt, task.batches()).await }
+        async move {
+            let written = write_part(&*sink, &write, attempt, task.batches(), &begun).await;
+            written.inspect_err(|error| begun.note_failure(attempt.partition, error))
+        }
     };
     let staged = job.run_stage("writing", &parts, (0..parts.len()).collect(), run).await?;
     job.root.check_cancelled()?;
@@ -60,17 +67,43 @@ async fn stage(
     Ok(numbered.filter_map(|(number, staged)| Some((*number, staged?.0))).collect())
 }
 
+/// The partitions whose rows have begun to show in a sink that is not atomic, each with what stopped it.
+#[derive(Default)]
+struct Begun(Mutex<HashMap<usize, Option<Error>>>);
+
+impl Begun {
+    /// Refuses a second attempt, which would write rows twice.
+    fn begin(&self, partition: usize) -> Result<()> {
+        match lock(&self.0).insert(partition, None) {
+            None => Ok(()),
+            Some(stopped) => Err(stopped.unwrap_or_else(|| Error::external("a task was stopped halfway"))),
+        }
+    }
+
+    fn note_failure(&self, partition: usize, error: &Error) {
+        if let Some(stopped) = lock(&self.0).get_mut(&partition) {
+            // Of another kind, it would be tried again or taken for a cancellation.
+            let last = Error::new(ErrorKind::Io, error.message());
+            *stopped = Some(error.hint().into_iter().fold(last, Error::with_hint));
+        }
+    }
+}
+
 /// Stages one partition. One with no rows gets no writer.
 async fn write_part(
     sink: &dyn Sink,
     write: &WriteJob,
     attempt: TaskAttempt,
     batches: BatchStream,
+    begun: &Begun,
 ) -> Result<Option<(CommitMessage, u64)>> {
     let mut batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
     let mut next = batches.try_next().await?;
     if next.is_none() {
         return Ok(None);
+    }
+    if !sink.is_atomic() {
+        begun.begin(attempt.partition)?;
     }
     let (mut writer, mut rows) = (sink.writer(write, attempt).await?, 0);
     while let Some(batch) = next {

@@ -28,6 +28,7 @@ pub(crate) struct ReadCounts {
 
 impl PlannedScan {
     pub(crate) async fn new(scan: Scan, counts_as_input: bool) -> Result<Self> {
+        let scan = scan.end_when_dropped();
         let plan = scan.plan().await?;
         let splits = Digest::of(plan.splits.iter().map(Digest::of_serialized).collect::<Result<Vec<_>>>()?);
         Ok(Self { scan, plan, splits, counted: counts_as_input.then(Mutex::default) })
@@ -63,10 +64,10 @@ impl PlannedScan {
         };
         let numbers: Vec<_> = tasks.iter().enumerate().map(number).collect();
         let division = Digest::of((self.splits, Vec::from_iter(tasks.iter().map(Vec::len))));
-        let determinism = if self.plan.version.is_some() {
-            DeterministicLevel::Determinate
-        } else {
-            DeterministicLevel::Unordered
+        let determinism = match (self.plan.is_repeatable, &self.plan.version) {
+            (false, _) => DeterministicLevel::Indeterminate,
+            (true, None) => DeterministicLevel::Unordered,
+            (true, Some(_)) => DeterministicLevel::Determinate,
         };
         let scan = self.scan.clone();
         let parts = Parts::new(numbers, move |index, _| scan.read_all(tasks[index].clone()));

@@ -62,7 +62,7 @@ async fn a_job_fails_where_it_would_wait_for_ever_behind_alter_table() {
     fails(opened.scan().build().unwrap().plan().await, &["ALTER TABLE"]);
     fails(staged.commit().await, &["ALTER TABLE", "nothing was committed"]);
     staged.abort().await;
-    drop(scan);
+    scan.end();
     alter.await.unwrap().unwrap();
     assert_eq!(database.rows("SELECT count(*) FROM t").await, ["2000"]);
 }
@@ -137,4 +137,35 @@ async fn a_filter_on_a_uuid_uses_its_index_and_means_what_it_does_for_text() {
             assert_eq!(sorted(lines(&found(&filter).await)), sorted(lines(&expected)), "{filter}");
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run `.ci/with-servers cargo test -- --ignored`"]
+async fn a_transaction_ends_with_its_scan_unless_the_snapshot_is_held() {
+    let database = Database::with("CREATE TABLE t AS SELECT 1 n").await;
+    let is_free = "NOT EXISTS (SELECT FROM pg_locks WHERE relation = 't'::regclass)";
+    let session = Session::new(overhand_cli::registry()).unwrap();
+    let dataset = session.read(database.input("t")).await.unwrap();
+    let table = overhand_cli::registry().open(database.input("t")).await.unwrap();
+    let scan = table.scan().build().unwrap();
+    for rows in 1..3 {
+        assert_eq!(row_count(&scan.collect().await.unwrap()), rows);
+        assert_eq!(row_count(&dataset.collect().await.unwrap()), rows);
+        assert_eq!(dataset.count().await.unwrap(), rows as u64);
+        database.until(is_free).await;
+        database.run("INSERT INTO t VALUES (2)").await;
+    }
+
+    let splits = table.scan().build().unwrap().plan().await.unwrap().splits;
+    database.run("DELETE FROM t").await;
+    assert_eq!(row_count(&scan.read_all(splits.clone()).try_collect::<Vec<_>>().await.unwrap()), 3);
+    drop((scan, table));
+    database.until(is_free).await;
+
+    let held = session.read(database.input("t").option("hold_snapshot", true)).await.unwrap();
+    assert_eq!(held.count().await.unwrap(), 0);
+    database.run("INSERT INTO t VALUES (2)").await;
+    assert_eq!((held.count().await.unwrap(), dataset.count().await.unwrap()), (0, 1));
+    let late = overhand_cli::registry().open(database.input("t")).await.unwrap().scan().build().unwrap();
+    fails(late.read(&splits[0]).await, &["snapshot is gone"]);
 }

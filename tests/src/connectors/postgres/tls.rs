@@ -7,7 +7,7 @@ use super::*;
 async fn tls_is_used_and_checked_as_sslmode_says() {
     let database =
         Database::with("CREATE VIEW v AS SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()").await;
-    let root = std::env::var("OVERHAND_TEST_POSTGRES_ROOT").unwrap();
+    let root = std::env::var("OVERHAND_TEST_ROOT").unwrap();
     let with = |mode: &str| database.input("v").option("sslmode", mode);
     for (input, is_encrypted) in [
         (with("disable"), false),
@@ -50,7 +50,7 @@ async fn is_encrypted(server: Server, host: &str, options: &[(&str, &str)]) -> R
 }
 
 fn certificate(name: &str) -> String {
-    std::env::var("OVERHAND_TEST_POSTGRES_ROOT").unwrap().replace("root.crt", name)
+    std::env::var("OVERHAND_TEST_ROOT").unwrap().replace("root.crt", name)
 }
 
 #[tokio::test]

@@ -351,7 +351,7 @@ async fn tls_and_sasl_are_checked_and_no_password_shows() {
     let (topic, folder) = (Topic::new(1).await, tempfile::tempdir().unwrap());
     topic.send(0, ["a"]).await;
     let (broker, root) =
-        (setting("OVERHAND_TEST_KAFKA_TLS"), format!("tls_ca={}", setting("OVERHAND_TEST_KAFKA_ROOT")));
+        (setting("OVERHAND_TEST_KAFKA_TLS"), format!("tls_ca={}", setting("OVERHAND_TEST_ROOT")));
     let stream = |password: &str, options: &str| {
         let url = format!("kafka://tester:{password}@{broker}/{}?{options}", topic.name);
         run(

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod command;
+mod databases;
 mod kafka;
 mod kills;
 mod postgres;
