@@ -40,7 +40,11 @@ pub(super) fn cql_type(data_type: &DataType) -> Result<String> {
         }
         T::Map(entry, _) => match entry.data_type() {
             T::Struct(parts) => {
-                return Ok(format!("map<{}, {}>", inner(parts[0].data_type())?, inner(parts[1].data_type())?));
+                return Ok(format!(
+                    "map<{}, {}>",
+                    inner(parts[0].data_type())?,
+                    inner(parts[1].data_type())?
+                ));
             }
             other => return Err(no_type("Cassandra", other)),
         },

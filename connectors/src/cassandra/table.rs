@@ -156,11 +156,6 @@ impl CassandraTable {
         if let tests @ [_, ..] = &[own_tests, tests].concat()[..] {
             select += &format!(" WHERE {}", tests.join(" AND "));
         }
-        let limit = request
-            .limit
-            .filter(|_| !self.bad_rows.are_set_aside())
-            .and_then(|rows| i32::try_from(rows).ok());
-        select += &limit.map_or(String::new(), |rows| format!(" LIMIT {}", rows.max(1)));
         select += if needs_filtering { " ALLOW FILTERING" } else { "" };
         (
             select,

@@ -49,7 +49,10 @@ fn changes(Pair { job, target }: &Pair) -> Option<String> {
     let (value, from, places) = (&job.staged, job.sql_type.family, target.places.unwrap_or(0));
     // The optimizer takes two casts that differ only in their places for one, and so `a <> b` for false.
     let has_more_places = |as_type: &str| {
-        format!("MICROSECOND(CAST({value} AS {as_type}(6))) % {} <> 0", 10_u32.pow(6_u32.saturating_sub(places.into())))
+        format!(
+            "MICROSECOND(CAST({value} AS {as_type}(6))) % {} <> 0",
+            10_u32.pow(6_u32.saturating_sub(places.into()))
+        )
     };
     let below_micros = match from {
         Family::Text => format!(" OR {value} REGEXP '[.][0-9]{{6}}[0-9]*[1-9]'"),
@@ -60,7 +63,9 @@ fn changes(Pair { job, target }: &Pair) -> Option<String> {
             format!("{value} <> ROUND({value}) OR ({value} <> 0 AND {value} NOT BETWEEN 1901 AND 2155)")
         }
         (_, Family::Exact(_), Family::Exact(own)) if own <= places as i8 => return None,
-        (_, Family::Exact(_), Family::Text) => format!("CAST({value} AS DECIMAL(65,{places})) - CAST({value} AS DECIMAL(65,30)) <> 0"),
+        (_, Family::Exact(_), Family::Text) => {
+            format!("CAST({value} AS DECIMAL(65,{places})) - CAST({value} AS DECIMAL(65,30)) <> 0")
+        }
         (_, Family::Exact(_), _) => format!("CAST({value} AS DECIMAL(65,{places})) <> {value}"),
         (float, Family::Float, _) => {
             let stored = format!("CAST({value} AS {float})");

@@ -81,9 +81,7 @@ async fn check_key(connection: &mut Connection, key: &[&Pair<'_>], rows: &str) -
         joined(key, ", ", |pair| as_stored(pair))
     );
     // Long text is grouped by its first 1,024 bytes otherwise.
-    connection
-        .run("SET max_sort_length = 16384, sort_buffer_size = 4194304")
-        .await?;
+    connection.run("SET max_sort_length = 16384, sort_buffer_size = 4194304").await?;
     let Some((values, has_null, count)) = connection.first::<(Vec<u8>, _, _)>(&find, ()).await? else {
         return Ok(());
     };

@@ -33,7 +33,7 @@ impl Database {
     }
 
     fn input(&self, table: &str) -> Input {
-        Input::new(&self.url).option("table", table)
+        Input::new(&self.url).option("table", table).option("sslmode", "disable")
     }
 
     fn output(&self, table: &str, mode: SaveMode) -> Output {
