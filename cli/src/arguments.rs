@@ -98,7 +98,7 @@ pub struct InputArguments {
     /// A file, folder, glob or URL, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<String>,
-    /// csv, tsv, parquet, arrow, json, jsonl, text, postgres, checkpoint or tpch [default: by scheme or extension]
+    /// csv, tsv, parquet, arrow, json, jsonl, text, checkpoint, tpch or a database [default: by scheme or extension]
     #[arg(long, value_name = "F", help_heading = "Reading")]
     pub(crate) format: Option<String>,
     /// A format's option, such as delimiter=';' or header=false

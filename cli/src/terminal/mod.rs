@@ -16,7 +16,7 @@ pub use signals::{interrupt, unless_interrupted};
 /// What a shell reports for a command that Ctrl-C ended.
 pub const INTERRUPTED: u8 = 130;
 
-/// The status of a write that may or may not have been committed.
+/// The status of a write that may or may not have been committed, or that may have left some rows.
 pub const OUTCOME_UNKNOWN: u8 = 3;
 
 /// Planning SQL recurses. Only what is used takes memory.

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use records::{Committed, Metadata, Planned, SourceRecord, StreamTimes};
 
-use crate::state::STATE_FOLDER;
+use crate::state::{RESTORE, STATE_FOLDER};
 
 const METADATA: &str = "metadata";
 const LOCK: &str = "lock";
@@ -132,7 +132,7 @@ impl Checkpoint {
             _ => {
                 let error =
                     Error::invalid_data("this checkpoint has lost its latest commit").at(&self.folder);
-                return Err(error.with_hint("restore it, or start with a new one"));
+                return Err(error.with_hint(RESTORE));
             }
         };
         let committed =

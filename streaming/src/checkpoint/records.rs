@@ -5,7 +5,7 @@ use overhand_sdk::{Error, JobId, Offset, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::state::StoredRun;
+use crate::state::{RESTORE, StoredRun};
 use crate::stream::Nanos;
 
 const MAGIC: &str = "overhand-stream";
@@ -67,7 +67,7 @@ pub(super) fn encode(record: &impl Serialize) -> Result<Bytes> {
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let damaged = || {
         Error::invalid_data("this file is damaged")
-            .with_hint("restore the checkpoint, or start with a new one and a new output")
+            .with_hint(RESTORE)
     };
     let (head, json) =
         str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n')).ok_or_else(damaged)?;

@@ -25,6 +25,8 @@ use run::{Body, Run, RunWriter};
 pub use store::{Retention, Store};
 
 pub(crate) const STATE_FOLDER: &str = "state";
+/// The cure for a damaged checkpoint. A new one over the old output would add its rows again.
+pub(crate) const RESTORE: &str = "restore the checkpoint, or start with a new one and a new output";
 const CHUNK_BYTES: u64 = 4 << 20;
 /// A larger run has a file of its own, so that no small one keeps it from being deleted.
 const MAX_SHARED_BYTES: u64 = 1 << 20;
@@ -85,7 +87,7 @@ impl Stores {
                         true => error,
                         false => error
                             .at(format_args!("{folder}/{}", run.path()))
-                            .with_hint("restore the checkpoint, or start with a new one"),
+                            .with_hint(RESTORE),
                     });
                 store.runs.push(loaded?);
             }
