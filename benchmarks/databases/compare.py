@@ -73,7 +73,7 @@ def report(what: str, side: str, runs: list[tuple[float, float, float]]) -> None
 
 
 def peer(name: str, url: str) -> list[str]:
-    return [sys.executable, "-B", str(Path(__file__).with_name("peers.py")), name, url, str(FILE)]
+    return [sys.executable, "-B", "-W", "ignore", str(Path(__file__).with_name("peers.py")), name, url, str(FILE)]
 
 
 def run_sql(name: str, *statements: str) -> None:

@@ -68,4 +68,5 @@ def processor_seconds(process: psutil.Process) -> float:
             total += sum(child.cpu_times()[:2])
         except psutil.NoSuchProcess:
             return processor_seconds(process)
-    return total
+    # A child that has ended meanwhile is in neither figure.
+    return total if process.cpu_times().children_user == own.children_user else processor_seconds(process)

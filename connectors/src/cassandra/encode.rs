@@ -139,7 +139,8 @@ fn native(cell: Cell, native: &NativeType, out: &mut Vec<u8>) -> Result<()> {
         (N::Double, _) => put(&double()?.to_be_bytes()),
         (N::Float, _) => {
             let single = Some(double()?).filter(|own| own.is_nan() || f64::from(*own as f32) == *own);
-            put(&(single.ok_or_else(|| out_of_range("digits"))? as f32).to_be_bytes());
+            let rounded = || out_of_range("digits").with_hint("cast the column to FLOAT, which rounds it");
+            put(&(single.ok_or_else(rounded)? as f32).to_be_bytes());
         }
         (N::Varint, _) => put(&whole(number(&cell).ok_or_else(wrong)??)?.to_signed_bytes_be()),
         (N::Decimal, _) => {

@@ -17,6 +17,7 @@ use overhand_sdk::{DataSource, Input, Location, Output, Result, Sink, Table, asy
 
 use crate::database::address::only_location;
 use crate::database::bad_rows::rejects_of;
+use crate::database::given::table_of;
 use connection::Cluster;
 
 const READ_OPTIONS: &[&str] = &[
@@ -77,9 +78,8 @@ impl DataSource for Cassandra {
     }
 
     async fn open(&self, input: &Input) -> Result<Table> {
-        table::CassandraTable::open(Cluster::connect(only_location(input)?, &input.options).await?)
-            .await
-            .map(Table::new)
+        let cluster = Cluster::connect(only_location(input)?, &input.options).await?;
+        table_of(table::CassandraTable::open(cluster).await?, input)
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {

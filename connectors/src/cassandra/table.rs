@@ -174,6 +174,10 @@ impl ScanPlanner for CassandraTable {
         self.schema.clone()
     }
 
+    fn live_place(&self) -> Option<String> {
+        Some(format!("{}\0", self.cluster.name))
+    }
+
     fn warnings(&self) -> Vec<String> {
         let columns = self.layout.columns.iter().zip(self.schema.fields());
         let as_text = columns.filter(|(column, field)| is_numeric_text(&column.cql_type, field));

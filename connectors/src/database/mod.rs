@@ -3,7 +3,7 @@
 //! | step | files |
 //! | --- | --- |
 //! | connecting | `address`, `tls`, `certificate`, `network` |
-//! | from a server's values to batches | `columns`, `bad_rows` |
+//! | from a server's values to batches | `columns`, `bad_rows`, `given` |
 //! | from batches to a server's values | `cells`, `modes` |
 //! | what PostgreSQL and MySQL have in common | `sql` |
 
@@ -24,6 +24,7 @@ pub(crate) mod bad_rows;
 pub(crate) mod cells;
 mod certificate;
 pub(crate) mod columns;
+pub(crate) mod given;
 pub(crate) mod modes;
 pub(crate) mod network;
 #[cfg(feature = "_sql")]

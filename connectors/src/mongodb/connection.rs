@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bson::{Document, RawDocumentBuf, doc};
 use mongodb::error::{ErrorKind as Failure, WriteFailure};
-use mongodb::options::{ClientOptions, TlsOptions, WriteConcern};
+use mongodb::options::{ClientOptions, ConnectionString, TlsOptions, WriteConcern};
 use mongodb::{Client, Collection, Database};
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{Error, ErrorKind, Location, Options, Result};
@@ -40,14 +40,17 @@ impl Server {
             let error = Error::invalid_argument("a database and a collection must be named");
             return Err(error.at(location).with_hint(format!("write {EXAMPLE}")));
         };
-        let drivers =
-            if drivers.is_empty() { base.to_owned() } else { format!("{base}?{}", drivers.join("&")) };
+        let (base, drivers) = (base.to_owned(), drivers.join("&"));
         let (name, location) = (format!("{location}, collection {collection}"), location.clone());
         background::start(async move {
-            let mut settings = ClientOptions::parse(drivers).await.map_err(|error| match &*error.kind {
+            let parsed =
+                ClientOptions::parse(if drivers.is_empty() { base } else { format!("{base}?{drivers}") })
+                    .await;
+            let mut settings = parsed.map_err(|error| match &*error.kind {
                 Failure::DnsResolve { message, .. } => unreachable(message.clone()).at(&name),
-                // The driver's reason could quote a piece of the password.
-                _ => no_url(&location, &format!("{EXAMPLE} and MongoDB's own parameters")),
+                // The driver's reason could quote a piece of a password.
+                _ => bad_parameter(&drivers)
+                    .map_or_else(|| no_url(&location, EXAMPLE), |error| error.at(&location)),
             })?;
             if let Some(credential) = &mut settings.credential {
                 credential.password = url.password(&options, "MONGODB_PASSWORD");
@@ -95,6 +98,20 @@ impl Server {
         })
         .await
     }
+}
+
+/// Names the first of `parameters` that the driver refuses by itself.
+fn bad_parameter(parameters: &str) -> Option<Error> {
+    let pair = parameters
+        .split('&')
+        .find(|pair| ConnectionString::parse(format!("mongodb://user:password@host/?{pair}")).is_err())?;
+    let name = pair.split('=').next().unwrap_or_default();
+    let error =
+        Error::invalid_argument(format!("the parameter `{name}` is unknown, or does not take that value"));
+    Some(error.with_hint(format!(
+        "beside MongoDB's own, there are {}",
+        [READ_OPTIONS, &["object_ids"]].concat().join(", ")
+    )))
 }
 
 /// `of_url` may have a client's certificate.

@@ -67,7 +67,7 @@ impl Kind {
             RawBsonRef::Binary(own) if own.subtype == BinarySubtype::Uuid && own.bytes.len() == 16 => {
                 Self::Uuid
             }
-            RawBsonRef::Binary(_) => Self::Bytes,
+            RawBsonRef::Binary(own) if own.subtype == BinarySubtype::Generic => Self::Bytes,
             RawBsonRef::DateTime(_) => Self::Date,
             RawBsonRef::Array(_) => Self::List(Box::default()),
             RawBsonRef::Document(_) => Self::Document(Sample::default()),

@@ -157,6 +157,10 @@ impl ScanPlanner for MongoTable {
         schema_of(&self.columns)
     }
 
+    fn live_place(&self) -> Option<String> {
+        Some(format!("{}\0", self.collection.server.name))
+    }
+
     fn warnings(&self) -> Vec<String> {
         self.warnings.clone()
     }

@@ -3,6 +3,7 @@
 mod connection;
 mod decode;
 mod filters;
+mod rows;
 mod sink;
 mod snapshot;
 mod source;
@@ -15,6 +16,7 @@ use overhand_sdk::{DataSource, Input, Location, Output, Result, Sink, Table, asy
 
 use crate::database::address::only_location;
 use crate::database::bad_rows::rejects_of;
+use crate::database::given::table_of;
 use connection::Server;
 
 const READ_OPTIONS: &[&str] = &[
@@ -61,7 +63,7 @@ impl DataSource for MySql {
     }
 
     async fn open(&self, input: &Input) -> Result<Table> {
-        table::MySqlTable::open(Server::new(only_location(input)?, &input.options)?).await.map(Table::new)
+        table_of(table::MySqlTable::open(Server::new(only_location(input)?, &input.options)?).await?, input)
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, Weak};
 
+use mysql_async::Row;
 use mysql_async::prelude::Queryable;
-use mysql_async::{BinaryProtocol, QueryResult, Row};
-use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::channel::mpsc;
 use overhand_sdk::futures::{SinkExt, StreamExt, TryStreamExt, future, stream};
@@ -18,12 +17,12 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::Server;
 use super::decode;
+use super::rows::RowDecoder;
 use super::snapshot::{Reader, Snapshot};
 use super::source::Source;
 use super::splits::{self, Bound};
-use crate::database::bad_rows::{BadRows, Decoder};
+use crate::database::bad_rows::BadRows;
 use crate::database::sql::select::Dialect;
-use crate::database::{BATCH_BYTES, BATCH_ROWS, columns, joined};
 use crate::sync::lock;
 
 const DEFAULT_SPLIT_ROWS: u64 = 250_000;
@@ -159,11 +158,8 @@ impl ScanPlanner for MySqlTable {
                 .exec_iter(select, ())
                 .await
                 .map_err(|error| server.failed(error))?;
-            let wanted = Vec::from_iter(0..request.columns.len());
             loop {
-                let rows = next_page(&mut result, &request).await.map_err(|error| server.failed(error))?;
-                let batch = bad_rows.decode(&decoder, &rows, &request.metrics)?.project(&wanted)?;
-                drop(rows);
+                let batch = decoder.next_batch(&mut result, &bad_rows, &request, &server).await?;
                 if result.is_empty() {
                     drop(result);
                     reader.give_back();
@@ -191,61 +187,5 @@ impl ScanPlanner for MySqlTable {
             Value::from_array(&array.ok()?, 0)
         };
         Ok(types.iter().enumerate().map(value).collect())
-    }
-}
-
-async fn next_page(
-    result: &mut QueryResult<'_, 'static, BinaryProtocol>,
-    request: &ScanRequest,
-) -> mysql_async::Result<Vec<Row>> {
-    let (mut rows, mut bytes) = (Vec::with_capacity(BATCH_ROWS), 0);
-    while rows.len() < BATCH_ROWS
-        && bytes < BATCH_BYTES
-        && let Some(row) = result.next().await?
-    {
-        let size =
-            |at| if let Some(mysql_async::Value::Bytes(own)) = row.as_ref(at) { own.len() + 8 } else { 8 };
-        bytes += (0..row.len()).map(size).sum::<usize>();
-        rows.push(row);
-    }
-    request.metrics.add_bytes_read(bytes as u64);
-    Ok(rows)
-}
-
-struct RowDecoder {
-    source: Arc<Source>,
-    /// The table's columns that each row has. Those that the scan wants come first.
-    fetched: Vec<usize>,
-    /// As many of them as must fit.
-    schema: SchemaRef,
-}
-
-impl RowDecoder {
-    fn show(&self, row: &Row, is_shown: impl Fn(usize) -> bool) -> String {
-        let shown = self.fetched.iter().enumerate().filter(|(_, column)| is_shown(**column));
-        joined(shown, ", ", |(at, column)| {
-            let value = row.as_ref(at).map_or(String::new(), |value| value.as_sql(true));
-            format!("{} = {value}", self.source.schema.field(*column).name())
-        })
-    }
-}
-
-impl Decoder<Row> for RowDecoder {
-    fn decode(&self, rows: &[Row]) -> Result<RecordBatch> {
-        columns::batch(&self.schema, rows.len(), |at, field| {
-            decode::column(field.data_type(), rows.iter().map(|row| row.as_ref(at)), self.source.zero_dates)
-        })
-    }
-
-    fn name(&self, row: &Row) -> String {
-        const MAX_SHOWN_CHARS: usize = 200;
-        let key = self.source.key();
-        let has_key = !key.is_empty() && key.iter().all(|column| self.fetched.contains(column));
-        let values = self.show(row, |column| !has_key || key.contains(&column));
-        format!("the row with {}", String::from_iter(values.chars().take(MAX_SHOWN_CHARS)))
-    }
-
-    fn text(&self, row: &Row) -> String {
-        self.show(row, |_| true)
     }
 }

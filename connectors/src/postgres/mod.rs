@@ -16,6 +16,7 @@ use std::sync::Arc;
 use overhand_sdk::{DataSource, Input, Output, Result, Sink, Table, async_trait};
 
 use crate::database::address::only_location;
+use crate::database::given::table_of;
 use address::Address;
 
 /// One table or query of a PostgreSQL server: `postgres://user@host/database?table=orders`.
@@ -56,7 +57,7 @@ impl DataSource for Postgres {
 
     async fn open(&self, input: &Input) -> Result<Table> {
         let address = Address::new(only_location(input)?, &input.options)?;
-        table::PostgresTable::open(address).await.map(Table::new)
+        table_of(table::PostgresTable::open(address).await?, input)
     }
 
     async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {

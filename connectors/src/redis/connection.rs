@@ -75,6 +75,12 @@ impl Server {
         Ok(Arc::new(Self { address: address.clone(), login, tls, subject, name, options }))
     }
 
+    /// `None` for a stream, of which a scan reads only the entries that it had at first.
+    pub(super) fn live_place(&self) -> Option<String> {
+        let Subject::Keys(pattern) = &self.subject else { return None };
+        Some(format!("redis {:?} {} {}", self.address, self.login.db(), pattern.prefix().escape_ascii()))
+    }
+
     fn client(&self, (host, port): Address) -> Result<Client> {
         let info = |address: ConnectionAddr| {
             Ok(address.into_connection_info()?.set_redis_settings(self.login.clone()))

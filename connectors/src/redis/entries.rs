@@ -5,11 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::futures::StreamExt;
 use overhand_sdk::futures::stream::{self, BoxStream};
-use overhand_sdk::futures::{StreamExt, TryStreamExt};
 use overhand_sdk::{
     BatchStream, Error, ErrorKind, Estimate, Result, ScanAggregate, ScanPlan, ScanPlanner, ScanRequest,
-    Split, Statistics, Table, async_trait,
+    Split, Statistics, async_trait,
 };
 use redis::{FromRedisValue, Value, cmd};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,6 @@ use super::connection::{Connection, Server};
 use super::fetch::{Entry, KeyType};
 use super::nodes::Nodes;
 use super::rows::RowFormat;
-use super::table::sample_size;
 use crate::database::PageSize;
 use crate::database::network::prefetched;
 
@@ -139,33 +138,20 @@ impl Key {
 impl Log {
     pub(super) async fn open(server: Arc<Server>, name: String, given: Option<SchemaRef>) -> Result<Self> {
         let key = Arc::new(Key { server: server.clone(), name, connection: Mutex::default() });
-        let (state, (rows, max_bytes)) = (key.state().await?.unwrap_or_default(), sample_size(&server)?);
-        let (mut sample, mut bytes) = (Vec::new(), 0);
-        let mut pages =
-            key.pages(Id::default(), state.last, if given.is_some() { 0 } else { rows.max(1) as u64 });
-        while bytes < max_bytes
-            && let Some(page) = pages.try_next().await?
-        {
-            bytes += page.iter().map(Entry::bytes).sum::<usize>();
-            sample.extend(page);
-        }
-        if given.is_none() && sample.is_empty() {
-            let error = Error::new(ErrorKind::NotFound, "there is no entry to find the columns in");
-            return Err(error
-                .at(&server.name)
-                .with_hint("check the name and the number of the database, or give a schema"));
-        }
+        let last = key.state().await?.unwrap_or_default().last;
+        let sample = stream::iter([()]).flat_map(|()| key.pages(Id::default(), last, u64::MAX));
         let format =
-            RowFormat::new(&server, KeyType::Hash, &sample, given).map_err(|error| error.at(&server.name))?;
+            RowFormat::new(&server, KeyType::Hash, given, sample.boxed()).await?.ok_or_else(|| {
+                let error = Error::new(ErrorKind::NotFound, "there is no entry to find the columns in");
+                error
+                    .at(&server.name)
+                    .with_hint("check the name and the number of the database, or give a schema")
+            })?;
         Ok(Self { key, format })
-    }
-
-    /// The entries that are there when a scan is planned.
-    pub(super) fn whole(self) -> Table {
-        Table::new(self)
     }
 }
 
+/// The entries that are there when a scan is planned.
 #[async_trait]
 impl ScanPlanner for Log {
     fn schema(&self) -> SchemaRef {

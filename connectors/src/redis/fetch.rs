@@ -41,6 +41,11 @@ impl Entry {
         if let Value::Array(items) = &self.value { items } else { std::slice::from_ref(&self.value) }
     }
 
+    /// A hash's fields and their values, or a sorted set's members and their scores.
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        self.items().chunks_exact(2).map(|pair| (bytes_of(&pair[0]).unwrap_or_default(), bytes_of(&pair[1])))
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.key.len()
             + self

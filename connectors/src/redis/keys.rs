@@ -72,7 +72,7 @@ impl Keys {
         mut patterns: Vec<Pattern>,
         only_type: Option<&'static str>,
     ) -> Self {
-        patterns.sort_by_key(|pattern| std::cmp::Reverse(pattern.prefix_bytes()));
+        patterns.sort_by_key(|pattern| std::cmp::Reverse(pattern.prefix().len()));
         let scan = Scan {
             connection,
             patterns,

@@ -9,6 +9,7 @@ mod keys;
 mod nodes;
 mod pattern;
 mod rows;
+mod sample;
 mod sink;
 mod stream;
 mod table;
@@ -101,7 +102,9 @@ impl DataSource for Redis {
             Subject::Keys(pattern) => {
                 table::KeysTable::open(server, pattern, input.schema.clone()).await.map(Table::new)
             }
-            Subject::Stream(key) => Ok(entries::Log::open(server, key, input.schema.clone()).await?.whole()),
+            Subject::Stream(key) => {
+                entries::Log::open(server, key, input.schema.clone()).await.map(Table::new)
+            }
         }
     }
 

@@ -8,6 +8,12 @@ enum Token {
     Star,
 }
 
+impl Token {
+    fn byte(&self) -> Option<u8> {
+        if let Self::Byte(byte) = self { Some(*byte) } else { None }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Pattern {
     pub(super) text: String,
@@ -89,17 +95,16 @@ impl Pattern {
         self.tokens[token..].iter().all(|token| *token == Token::Star)
     }
 
-    /// How many bytes every match starts with.
-    pub(super) fn prefix_bytes(&self) -> usize {
-        self.tokens.iter().take_while(|token| matches!(token, Token::Byte(_))).count()
+    /// What every match starts with.
+    pub(super) fn prefix(&self) -> Vec<u8> {
+        self.tokens.iter().map_while(Token::byte).collect()
     }
 
     /// What stands around its stars, if it has no other wildcard.
     pub(super) fn pieces(&self) -> Option<Vec<Vec<u8>>> {
-        let byte = |token: &Token| if let Token::Byte(byte) = token { Some(*byte) } else { None };
         self.tokens
             .split(|token| *token == Token::Star)
-            .map(|piece| piece.iter().map(byte).collect())
+            .map(|piece| piece.iter().map(Token::byte).collect())
             .collect()
     }
 }

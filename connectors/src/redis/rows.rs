@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use overhand_sdk::arrow::array::{ArrayRef, BinaryArray, RecordBatch, TimestampMillisecondArray};
-use overhand_sdk::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
-use overhand_sdk::{Error, Options, Result, ScanRequest, column_index};
+use overhand_sdk::arrow::array::{ArrayRef, RecordBatch, TimestampMillisecondArray};
+use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use overhand_sdk::futures::stream::BoxStream;
+use overhand_sdk::{Error, Result, ScanRequest, column_index};
 
 use super::connection::{Server, Subject};
 use super::fetch::{Entry, Extent, KeyType, bytes_of};
-use super::fields::{self, Converter, Sample};
+use super::fields::{self, Converter};
 use super::keys::KEY;
+use super::sample::{self, Found, strings_of};
 use crate::JsonRecords;
 use crate::database::address::choice;
 use crate::database::bad_rows::{BadRows, Decoder};
@@ -45,23 +47,15 @@ pub(super) struct RowFormat {
     null: Option<Vec<u8>>,
 }
 
-fn pairs(entry: &Entry) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-    entry.items().chunks_exact(2).map(|pair| (bytes_of(&pair[0]).unwrap_or_default(), bytes_of(&pair[1])))
-}
-
-fn strings_of(entries: &[Entry]) -> BinaryArray {
-    entries.iter().map(|entry| bytes_of(&entry.value)).collect()
-}
-
 impl RowFormat {
-    /// A stream's entries are read as hashes are.
-    pub(super) fn new(
+    /// With the `given` schema, or else that of the first of `pages`. `None` if there are none to find it in.
+    pub(super) async fn new(
         server: &Server,
         key_type: KeyType,
-        sample: &[Entry],
         given: Option<SchemaRef>,
-    ) -> Result<Arc<Self>> {
-        let (options, settings) = (&server.options, fields::settings(&server.options)?);
+        pages: BoxStream<'_, Result<Vec<Entry>>>,
+    ) -> Result<Option<Arc<Self>>> {
+        let options = &server.options;
         let own = match server.subject {
             Subject::Keys(_) => vec![Field::new(KEY, DataType::Utf8, true)],
             Subject::Stream(_) => vec![
@@ -69,71 +63,68 @@ impl RowFormat {
                 Field::new(TIMESTAMP, DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())), true),
             ],
         };
-        let is_own = |name: &[u8]| own.iter().any(|field| field.name().as_bytes() == name);
-        let in_value = given.as_ref().map(|all| {
-            Fields::from_iter(all.fields().iter().filter(|field| !is_own(field.name().as_bytes())).cloned())
-        });
-        let (null, mut seen) =
-            (options.get("null").map(|own| own.as_bytes().to_vec()), Sample::new(&settings)?);
-        let mut add = |name: &[u8], value: Option<&[u8]>| {
-            seen.add(name, value.filter(|own| Some(*own) != null.as_deref()))
-        };
+        let is_in_value = |field: &Field| own.iter().all(|own| own.name() != field.name());
         let is_json = choice(options, "value_format", &[("text", false), ("json", true)])?;
-        let (values, found) = match key_type {
-            KeyType::String if is_json || in_value.iter().flatten().any(|field| field.name() != VALUE) => {
-                let options: Options = options
-                    .iter()
-                    .filter(|(name, _)| ["date_format", "text_columns"].contains(name))
-                    .collect();
-                let records = match &in_value {
-                    Some(fields) => JsonRecords::new(Arc::new(Schema::new(fields.clone())), &options)?,
-                    None => JsonRecords::infer(&strings_of(sample), &options)?,
-                };
-                let found = records.schema().fields().iter().map(|field| Field::clone(field)).collect();
-                (Values::Json(Box::new(records)), found)
+        if is_json && key_type != KeyType::String {
+            return Err(Error::invalid_argument("only strings can be read as JSON")
+                .at(&server.name)
+                .with_hint("leave the format out"));
+        }
+        let found = match &given {
+            None => sample::infer(server, (key_type, is_json), pages).await?,
+            Some(schema) => {
+                let fields = Vec::from_iter(
+                    schema.fields().iter().map(|field| Field::clone(field)).filter(is_in_value),
+                );
+                Some(
+                    match key_type == KeyType::String
+                        && (is_json || fields.iter().any(|field| field.name() != VALUE))
+                    {
+                        true => Found::Json(
+                            JsonRecords::new(Schema::new(fields).into(), &sample::json_options(server))?
+                                .into(),
+                        ),
+                        false => Found::Columns(fields),
+                    },
+                )
             }
-            _ if is_json => {
-                return Err(Error::invalid_argument("only strings can be read as JSON")
-                    .with_hint("leave the format out"));
-            }
-            KeyType::Hash => {
-                let mut fields = sample
-                    .iter()
-                    .filter(|_| given.is_none())
-                    .flat_map(pairs)
-                    .filter(|(name, _)| !is_own(name));
-                fields.try_for_each(|(name, value)| add(name, value))?;
-                let (fail, ignore) = (("fail", true), ("ignore", false));
-                let is_strict = choice(
-                    options,
-                    "unknown_fields",
-                    &if given.is_some() { [ignore, fail] } else { [fail, ignore] },
-                )?;
-                (Values::Fields { is_strict }, if given.is_some() { Vec::new() } else { seen.columns()? })
-            }
-            KeyType::String => {
-                add(VALUE.as_bytes(), None)?;
-                sample.iter().try_for_each(|entry| add(VALUE.as_bytes(), bytes_of(&entry.value)))?;
-                (Values::Whole(key_type), seen.columns()?)
-            }
-            KeyType::SortedSet => (
-                Values::Whole(key_type),
-                vec![Field::new(VALUE, columns::map_type(DataType::Utf8, DataType::Float64), true)],
-            ),
-            _ => (
-                Values::Whole(key_type),
-                vec![Field::new(VALUE, DataType::new_list(DataType::Utf8, true), true)],
-            ),
         };
+        let (fail, ignore) = (("fail", true), ("ignore", false));
+        let is_strict = choice(
+            options,
+            "unknown_fields",
+            &if given.is_some() { [ignore, fail] } else { [fail, ignore] },
+        )?;
+        let (fields, values) = match found {
+            None => return Ok(None),
+            Some(Found::Json(records)) => (
+                records.schema().fields().iter().map(|own| Field::clone(own)).collect(),
+                Values::Json(records),
+            ),
+            Some(Found::Columns(fields)) if key_type == KeyType::Hash => {
+                (fields, Values::Fields { is_strict })
+            }
+            Some(Found::Columns(fields)) => (fields, Values::Whole(key_type)),
+        };
+        if let Some(field) = fields.iter().find(|field| !is_in_value(field)) {
+            let error =
+                Error::invalid_data(format!("the values have a field `{}` of their own", field.name()));
+            return Err(error
+                .at(&server.name)
+                .with_hint("give a schema, in which that name stands for the key or the id"));
+        }
         let format = Arc::new(Self {
-            reading: Reading::usual(&settings, given.is_none()),
-            schema: given.unwrap_or_else(|| Arc::new(Schema::new([own.clone(), found].concat()))),
+            reading: Reading::usual(&fields::settings(options)?, given.is_none()),
+            schema: given.unwrap_or_else(|| Arc::new(Schema::new([own.clone(), fields].concat()))),
             bad_rows: BadRows::new(&server.name, options)?,
+            null: options.get("null").map(|own| own.as_bytes().to_vec()),
             own,
             values,
-            null,
         });
-        format.decoder(&Vec::from_iter(0..format.schema.fields().len()), true)?.decode(&[]).map(|_| format)
+        let tried = format
+            .decoder(&Vec::from_iter(0..format.schema.fields().len()), true)
+            .and_then(|own| own.decode(&[]));
+        tried.map(|_| Some(format)).map_err(|error| error.at(&server.name))
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
@@ -226,7 +217,7 @@ impl RowDecoder {
             }
             // Most values have their fields in the same order.
             let mut next = 0;
-            for (name, value) in pairs(entry) {
+            for (name, value) in entry.pairs() {
                 let is_next = self.names.get(next).is_some_and(|own| own.as_bytes() == name);
                 match if is_next { Some(next) } else { positions.get(name).copied() } {
                     Some(at) if columns[at][row].is_some() => {
@@ -264,7 +255,7 @@ impl RowDecoder {
         columns::lists(
             data_type,
             &all,
-            |entry, members| Ok(members.extend(pairs(entry))),
+            |entry, members| Ok(members.extend(Entry::pairs(entry))),
             |entry, members| {
                 let DataType::Struct(parts) = entry.data_type() else {
                     return Err(Error::external("a map has no entries"));

@@ -17,12 +17,11 @@ use super::keys::{KeyFilter, Keys, SCAN_COUNT};
 use super::nodes::{Node, Nodes};
 use super::pattern::Pattern;
 use super::rows::RowFormat;
+use crate::database::PageSize;
 use crate::database::address::choice;
 use crate::database::network::prefetched;
-use crate::database::{BATCH_BYTES, PageSize};
 use crate::sync::lock;
 
-const DEFAULT_INFER_ROWS: usize = 1000;
 /// The server works on one page while another is on its way.
 const PAGES_AT_ONCE: usize = 3;
 /// The answers to a pipeline pile up in the server's memory.
@@ -34,14 +33,6 @@ pub(super) struct KeysTable {
     key_type: KeyType,
     skips_other_types: bool,
     format: Arc<RowFormat>,
-}
-
-/// How many values to find the columns in. Past a few batches' bytes the sample ends, unless all are asked for.
-pub(super) fn sample_size(server: &Server) -> Result<(usize, usize)> {
-    Ok(match server.options.get("infer_rows") {
-        Some("all") => (usize::MAX, usize::MAX),
-        _ => (server.options.parse("infer_rows")?.unwrap_or(DEFAULT_INFER_ROWS), 8 * BATCH_BYTES),
-    })
 }
 
 fn pages(keys: Keys, fetcher: Fetcher) -> BoxStream<'static, Result<Vec<Entry>>> {
@@ -104,28 +95,16 @@ impl KeysTable {
             (None, Some(_)) => KeyType::String,
             (None, None) => usual_type(&server, &connections, &pattern).await?.unwrap_or(KeyType::Hash),
         };
-        let ((rows, max_bytes), mut sample, mut bytes) = (sample_size(&server)?, Vec::new(), 0);
-        for connection in connections.into_iter().filter(|_| given.is_none()) {
+        let sample = stream::iter(connections).flat_map(|connection| {
             let keys = Keys::scanned(connection.clone(), vec![pattern.clone()], Some(key_type.name()));
-            let mut pages =
-                pages(keys, Fetcher { connection, key_type, extent: Extent::Whole, skips_other_types: true });
-            while sample.len() < rows
-                && bytes < max_bytes
-                && let Some(page) = pages.try_next().await?
-            {
-                bytes += page.iter().map(Entry::bytes).sum::<usize>();
-                sample.extend(page);
-            }
-        }
-        if given.is_none() && sample.is_empty() {
+            pages(keys, Fetcher { connection, key_type, extent: Extent::Whole, skips_other_types: true })
+        });
+        let format = RowFormat::new(&server, key_type, given, sample.boxed()).await?.ok_or_else(|| {
             let error = Error::new(ErrorKind::NotFound, format!("no {} has such a key", key_type.name()));
-            return Err(error
+            error
                 .at(&server.name)
-                .with_hint("check the pattern and the number of the database, or give a schema"));
-        }
-        sample.truncate(rows.max(1));
-        let format =
-            RowFormat::new(&server, key_type, &sample, given).map_err(|error| error.at(&server.name))?;
+                .with_hint("check the pattern and the number of the database, or give a schema")
+        })?;
         Ok(Self { server, pattern, key_type, skips_other_types, format })
     }
 
@@ -158,6 +137,10 @@ impl KeysTable {
 impl ScanPlanner for KeysTable {
     fn schema(&self) -> SchemaRef {
         self.format.schema.clone()
+    }
+
+    fn live_place(&self) -> Option<String> {
+        self.server.live_place()
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -31,7 +31,8 @@ impl WriteJob {
         sink: &dyn Sink,
         stage: impl Future<Output = Result<Vec<(usize, CommitMessage)>>>,
     ) -> Result<Written> {
-        let begun = async { self.check(sink).map(|()| sink.begin(self))?.await };
+        let here = Self { commits_here: true, ..self.clone() };
+        let begun = async { self.check(sink).map(|()| sink.begin(&here))?.await };
         match begun.await.map_err(not_committed)? {
             Begin::Write => {}
             begin => return Ok(Written { begin, warnings: Vec::new() }),
@@ -61,15 +62,14 @@ impl WriteJob {
             return error;
         }
         let again = match (sink.guarantee(self), self.mode) {
-            (Guarantee::AtLeastOnce, _) => {
-                "running the job again would add those rows twice: remove them first"
-            }
+            (Guarantee::AtLeastOnce, _) => "running the job again would write those rows a second time",
             (_, SaveMode::Error | SaveMode::Ignore) => {
                 "running the job again in the mode append or upsert replaces those rows"
             }
             _ => "running the job again replaces those rows",
         };
-        let hint = error.hint().map_or(again.to_owned(), |own| format!("{own}; {again}"));
+        let when = if error.kind() == ErrorKind::InvalidData { "once the input is mended, " } else { "" };
+        let hint = error.hint().map_or(format!("{when}{again}"), |own| format!("{own}; {when}{again}"));
         let may_retry = error.is_retryable() && sink.guarantee(self) != Guarantee::AtLeastOnce;
         error.with_commit_outcome(CommitOutcome::Partial).with_hint(hint).with_retryable(may_retry)
     }

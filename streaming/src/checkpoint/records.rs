@@ -65,10 +65,7 @@ pub(super) fn encode(record: &impl Serialize) -> Result<Bytes> {
 }
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let damaged = || {
-        Error::invalid_data("this file is damaged")
-            .with_hint(RESTORE)
-    };
+    let damaged = || Error::invalid_data("this file is damaged").with_hint(RESTORE);
     let (head, json) =
         str::from_utf8(bytes).ok().and_then(|text| text.split_once('\n')).ok_or_else(damaged)?;
     let [MAGIC, version, crc] = Vec::from_iter(head.split(' '))[..] else { return Err(damaged()) };

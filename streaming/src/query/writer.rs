@@ -53,6 +53,10 @@ fn save_mode(given: SaveMode, mode: OutputMode, sink: &dyn Sink) -> Result<SaveM
         (SaveMode::Error, OutputMode::Complete) if sink.supports(SaveMode::Overwrite) => {
             Ok(SaveMode::Overwrite)
         }
+        (SaveMode::Error, OutputMode::Complete) if !sink.is_atomic() => {
+            Err(Error::unsupported("the output mode complete replaces all rows, which this output cannot do")
+                .with_hint("choose the mode upsert, which leaves the rows whose keys have left the result"))
+        }
         (SaveMode::Error | SaveMode::Append, _) => Ok(SaveMode::Append),
         (SaveMode::Upsert, _)
         | (SaveMode::Overwrite | SaveMode::OverwritePartitions, OutputMode::Complete) => Ok(given),

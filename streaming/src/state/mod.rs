@@ -85,9 +85,7 @@ impl Stores {
                 let loaded =
                     load_run(folder, &store, run).await.map_err(|error| match error.is_retryable() {
                         true => error,
-                        false => error
-                            .at(format_args!("{folder}/{}", run.path()))
-                            .with_hint(RESTORE),
+                        false => error.at(format_args!("{folder}/{}", run.path())).with_hint(RESTORE),
                     });
                 store.runs.push(loaded?);
             }

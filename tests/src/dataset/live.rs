@@ -58,6 +58,10 @@ impl Sink for Direct {
         false
     }
 
+    fn live_place(&self) -> Option<String> {
+        Some("keys user:".into())
+    }
+
     async fn writer(&self, _: &WriteJob, _: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(self.clone()))
     }
@@ -101,7 +105,41 @@ async fn a_task_whose_rows_show_is_not_run_again() {
     assert_eq!(sink.0.swap(0, Ordering::Relaxed), ROWS as usize);
 
     let written = failing_at(2).write_to(Arc::new(sink.clone()), SaveMode::Append).await;
-    let error = fails(written, &["line dropped", "may have been written", "add those rows twice"]);
+    let error = fails(written, &["line dropped", "may have been written", "a second time"]);
     assert_eq!((error.commit_outcome(), error.is_retryable()), (Some(CommitOutcome::Partial), false));
     assert_eq!(sink.0.load(Ordering::Relaxed), ROWS as usize / 3);
+}
+
+struct At(&'static str);
+
+#[async_trait]
+impl ScanPlanner for At {
+    fn schema(&self) -> SchemaRef {
+        Changing::default().schema()
+    }
+
+    fn live_place(&self) -> Option<String> {
+        Some(self.0.into())
+    }
+
+    async fn plan(&self, _: &ScanRequest) -> Result<ScanPlan> {
+        Ok(ScanPlan::new(Vec::new()))
+    }
+
+    async fn read(&self, _: &Split, _: &ScanRequest) -> Result<BatchStream> {
+        unreachable!("there are no splits")
+    }
+}
+
+#[tokio::test]
+async fn a_job_never_reads_the_rows_that_it_writes() {
+    let (session, _scratch) = session();
+    let copy = async |place| {
+        let rows = session.table(Table::new(At(place))).repartition_by(["key"]).unwrap();
+        rows.write_to(Arc::new(Direct::default()), SaveMode::Append).await
+    };
+    for place in ["keys ", "keys user:", "keys user:old:"] {
+        fails(copy(place).await, &["would read its own rows", "copy the rows to files"]);
+    }
+    assert_eq!(copy("keys order:").await.unwrap().rows_written, 0);
 }

@@ -141,6 +141,10 @@ impl Sink for CassandraSink {
         false
     }
 
+    fn live_place(&self) -> Option<String> {
+        Some(format!("{}\0", self.cluster.name))
+    }
+
     fn guarantee(&self, _job: &WriteJob) -> Guarantee {
         Guarantee::IdempotentByKey
     }

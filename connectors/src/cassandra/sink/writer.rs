@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
-use overhand_sdk::{CommitMessage, Result, SinkWriter, async_trait};
+use overhand_sdk::{CommitMessage, Error, Result, SinkWriter, async_trait};
 use scylla::errors::{ExecutionError, RequestAttemptError};
 use scylla::response::query_result::QueryResult;
 use scylla::statement::batch::{Batch, BatchType};
@@ -81,6 +81,12 @@ impl Statements {
             cell => {
                 let mut bytes = Vec::new();
                 let encoded = encode::value(cell, &self.layout.columns[*at].cql_type, &mut bytes);
+                if encoded.is_ok() && bytes.is_empty() && *at == 0 && self.layout.partition_columns == 1 {
+                    return Err(in_column(
+                        &column.field,
+                        Error::invalid_data("a partition key cannot be empty"),
+                    ));
+                }
                 encoded.map(|()| Bound::Value(bytes)).map_err(|error| in_column(&column.field, error))
             }
         };

@@ -61,6 +61,10 @@ impl Sink for MongoSink {
         false
     }
 
+    fn live_place(&self) -> Option<String> {
+        Some(format!("{}\0", self.0.name))
+    }
+
     async fn begin(&self, job: &WriteJob) -> Result<Begin> {
         let (server, exists) = (&self.0, || where_output_exists(self, job, "the collection exists"));
         Encoder::new(job, &server.options).map_err(|error| error.at(&server.name))?;

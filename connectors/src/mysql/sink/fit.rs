@@ -84,7 +84,13 @@ fn changes(Pair { job, target }: &Pair) -> Option<String> {
             // Some servers put the present in place of a null.
             let is_filled_in = base == "timestamp" && !target.is_nullable;
             let null = if is_filled_in { format!(" OR {value} IS NULL") } else { String::new() };
-            has_more_places("DATETIME") + &below_micros + &null
+            let offset = match from {
+                Family::Text if base == "datetime" => {
+                    format!(" OR ({value} REGEXP '[+-][0-9]{{2}}:[0-9]{{2}}$' AND {value} NOT LIKE '%00:00')")
+                }
+                _ => String::new(),
+            };
+            has_more_places("DATETIME") + &below_micros + &null + &offset
         }
         (_, Family::Time, _) => has_more_places("TIME") + &below_micros,
         // It takes a number for a position, and a name in any letter case.

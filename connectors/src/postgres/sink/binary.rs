@@ -34,13 +34,14 @@ fn wire_type(data_type: &DataType) -> Result<Type> {
     })
 }
 
-/// Each row starts with the number of its `attempt`.
-pub(super) fn rows(batch: &RecordBatch, attempt: i64) -> Result<Vec<u8>> {
+/// Each row starts with the number of its `attempt`, if it has one.
+pub(super) fn rows(batch: &RecordBatch, attempt: Option<i64>) -> Result<Vec<u8>> {
     let columns = Cells::of_batch(batch)?;
     let types =
         columns.iter().map(|column| wire_type(column.field.data_type())).collect::<Result<Vec<_>>>()?;
-    let start = [&(columns.len() as u16 + 1).to_be_bytes()[..], &8_i32.to_be_bytes(), &attempt.to_be_bytes()]
-        .concat();
+    let mut start = (columns.len() as u16 + u16::from(attempt.is_some())).to_be_bytes().to_vec();
+    start
+        .extend(attempt.iter().flat_map(|number| [&8_i32.to_be_bytes()[..], &number.to_be_bytes()].concat()));
     let mut out = Vec::new();
     for row in 0..batch.num_rows() {
         out.extend_from_slice(&start);

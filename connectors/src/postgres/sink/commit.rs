@@ -2,15 +2,19 @@
 //!
 //! All writers lock in one order: the job's id, a new table's name, a new ledger's, the table, its sequences.
 
-use overhand_sdk::{Begin, CommitMessage, ErrorKind, Result, SaveMode, WriteJob, column_index};
+use std::fs::File;
+
+use overhand_sdk::{Begin, CommitMessage, Error, ErrorKind, Result, SaveMode, WriteJob, column_index};
 
 use super::ledger::Ledger;
 use super::outcome::Transaction;
-use super::staging::{Staged, Staging};
+use super::spool::{self, Attempt};
+use super::staging::Staging;
 use super::target::{Pair, Target};
 use super::{Column, PostgresSink, cascade, fit, joined, sequences, upsert};
 use crate::postgres::connection::Connection;
 use crate::postgres::locks;
+use crate::sync::lock;
 
 impl PostgresSink {
     /// `None` if it turns out that there is nothing to do.
@@ -21,17 +25,36 @@ impl PostgresSink {
         staging: &Staging,
         messages: &[CommitMessage],
     ) -> Result<Option<Transaction>> {
-        let staged: Vec<Staged> = messages.iter().map(CommitMessage::content).collect::<Result<_>>()?;
+        let spool = lock(&self.spools).remove(&job.id);
         let connection = self.server.connect().await?;
+        let (mut staged, mut files) = (Vec::new(), Vec::new());
+        for message in messages {
+            let Attempt { file, on_server } = message.content()?;
+            let take = |id| {
+                spool.as_ref().and_then(|spool| spool.take(id)).ok_or_else(|| Staging::gone(&connection))
+            };
+            if file.is_none() && on_server.is_none() {
+                return Err(Error::invalid_argument("this commit message comes from another connector"));
+            }
+            files.extend(file.map(take).transpose()?);
+            staged.extend(on_server);
+        }
         // Whatever the role's default, a statement must see what was committed while it waited for a lock.
         connection.batch("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
         let work = async {
             let Some(target) = self.claim(&connection, job, columns).await? else { return Ok(false) };
-            let rows = staging.rows(&connection, columns, &staged).await?;
+            let pairs = target.pair(&connection, columns).await?;
+            let mut rows = staging.rows(&connection, columns, &staged).await?;
+            // The table may have been changed, or been created by another job, since this one began.
+            if !files.is_empty() && !spool::fits(&connection, job, &target, &pairs).await? {
+                rows =
+                    through_temporary_table(&connection, columns, std::mem::take(&mut files), &rows).await?;
+            }
             if job.mode == SaveMode::Upsert {
                 staging.analyze(&connection, &staged).await?;
             }
-            self.publish(&connection, job, &target, &target.pair(&connection, columns).await?, &rows).await?;
+            let rows = Some(&*rows).filter(|_| files.is_empty() || !staged.is_empty());
+            self.publish(&connection, job, &target, &pairs, rows, files).await?;
             if !job.may_repeat {
                 // No ledger stops a second commit of this job, so its rows must go with the first.
                 staging.try_drop(&connection, &staged).await?;
@@ -114,25 +137,32 @@ impl PostgresSink {
         job: &WriteJob,
         target: &Target,
         pairs: &[Pair<'_>],
-        rows: &str,
+        rows: Option<&str>,
+        files: Vec<File>,
     ) -> Result<()> {
-        fit::refuse_changes(connection, pairs, rows).await?;
+        if let Some(rows) = rows {
+            fit::refuse_changes(connection, pairs, rows).await?;
+        }
         let (table, mut only_new) = (target.name.sql(), String::new());
-        match job.mode {
-            SaveMode::Overwrite => {
+        match (job.mode, rows) {
+            (SaveMode::Overwrite, _) => {
                 if !self.cascade {
                     cascade::refuse(connection, target).await?;
                 }
                 // TRUNCATE would show older snapshots an empty table, and wait for this job's own scan of it.
                 connection.batch(&format!("DELETE FROM {table}")).await?;
             }
-            SaveMode::Upsert => {
+            (SaveMode::Upsert, Some(rows)) => {
                 only_new = upsert::update(connection, &table, pairs, &key_of(job)?, rows).await?
             }
             _ => {}
         }
         let (names, values) =
             (joined(pairs, ", ", |pair| pair.job.name.clone()), joined(pairs, ", ", Pair::value));
+        if !files.is_empty() {
+            spool::copy(connection, &table, &names, files).await?;
+        }
+        let Some(rows) = rows else { return Ok(()) };
         let insert = format!(
             "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows} {only_new}"
         );
@@ -140,6 +170,20 @@ impl PostgresSink {
         sequences::advance(connection, pairs, rows).await?.iter().for_each(|warning| self.warn(warning));
         Ok(())
     }
+}
+
+/// `rows`, with those of `files` among them.
+async fn through_temporary_table(
+    connection: &Connection,
+    columns: &[Column],
+    files: Vec<File>,
+    rows: &str,
+) -> Result<String> {
+    const TABLE: &str = "pg_temp._overhand_spool";
+    let declared = joined(columns, ", ", |column| format!("{} {}", column.staged, column.sql_type));
+    connection.batch(&format!("CREATE TEMPORARY TABLE {TABLE} ({declared}) ON COMMIT DROP")).await?;
+    spool::copy(connection, TABLE, &joined(columns, ", ", |column| column.staged.clone()), files).await?;
+    Ok(format!("(SELECT * FROM {rows} UNION ALL TABLE {TABLE}) AS staged"))
 }
 
 fn key_of(job: &WriteJob) -> Result<Vec<usize>> {

@@ -46,8 +46,12 @@ fn changes(pair: &Pair) -> Option<String> {
         let via = if target.base == Some(Type::MONEY) { "::numeric" } else { "" };
         let (declared, brackets) =
             (&target.declared, if via.is_empty() || target.arrays == 0 { "" } else { "[]" });
-        return (declared != sql_type)
-            .then(|| format!("{staged}::{declared}{via}{brackets}::{sql_type} IS DISTINCT FROM {staged}"));
+        return (declared != sql_type).then(|| {
+            format!(
+                "{}::{declared}{via}{brackets}::{sql_type} IS DISTINCT FROM {staged}",
+                pair.as_assigned(staged)
+            )
+        });
     }
     match target.arrays {
         0 => text_changes(&format!("{staged}::text"), target),

@@ -1,4 +1,4 @@
-//! Writing all or nothing. Tasks stage their rows on the server, and one transaction moves those of the
+//! Writing all or nothing. Tasks stage their rows, and one transaction moves those of the
 //! chosen attempts into place.
 
 mod binary;
@@ -10,10 +10,14 @@ mod lease;
 mod ledger;
 mod outcome;
 mod sequences;
+mod spool;
 mod staging;
 mod target;
 mod upsert;
 mod writer;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::{
     Begin, CommitMessage, CommitOutcome, Error, ErrorKind, JobId, Result, SaveMode, Sink, SinkWriter,
@@ -25,7 +29,9 @@ use super::connection::{Connection, Server};
 use crate::database::joined;
 use crate::database::modes::where_output_exists;
 use crate::database::sql::{Remarks, has_mode};
+use crate::sync::lock;
 use ledger::Ledger;
+use spool::Spool;
 use staging::Staging;
 use target::Target;
 
@@ -37,6 +43,8 @@ pub(super) struct PostgresSink {
     /// Tells its leases from those of another run of the same job.
     owner: JobId,
     remarks: Remarks,
+    /// Of the jobs whose rows may wait on this machine.
+    spools: Mutex<HashMap<JobId, Arc<Spool>>>,
 }
 
 /// One of the job's columns: its quoted name in the table, and its name and type in staging.
@@ -64,7 +72,14 @@ impl PostgresSink {
             return Err(server.error(ErrorKind::Unsupported, "a query cannot be written to", "name a table"));
         };
         let cascade = options.parse("cascade")?.unwrap_or(false);
-        Ok(Self { server, table, cascade, owner: JobId::random(), remarks: Remarks::default() })
+        Ok(Self {
+            server,
+            table,
+            cascade,
+            owner: JobId::random(),
+            remarks: Remarks::default(),
+            spools: Mutex::default(),
+        })
     }
 
     fn warn(&self, warning: impl AsRef<str>) {
@@ -146,9 +161,9 @@ impl Sink for PostgresSink {
             nothing_to_do => return Ok(nothing_to_do),
         }
         // The commit checks all this again. Here it saves running a job in vain.
-        match &target {
+        let may_spool = match &target {
             Some(target) => {
-                target.pair(&connection, &columns).await?;
+                let pairs = target.pair(&connection, &columns).await?;
                 if job.may_repeat {
                     Ledger::beside(&target.name).check_writable(&connection).await?;
                 }
@@ -158,8 +173,9 @@ impl Sink for PostgresSink {
                         .await?;
                     connection.batch("COMMIT").await?;
                 }
+                spool::fits(&connection, job, target, &pairs).await?
             }
-            None if target::may_create(&connection, &self.table).await? => {}
+            None if target::may_create(&connection, &self.table).await? => job.mode != SaveMode::Upsert,
             None => {
                 return Err(self.server.error(
                     ErrorKind::NotFound,
@@ -167,19 +183,25 @@ impl Sink for PostgresSink {
                     "check its name and letter case, create it first, or grant CREATE on the schema",
                 ));
             }
-        }
+        };
         let staging = Staging::of(&self.table, job, &columns);
         lease::acquire(&self.server, &staging, self.owner).await?;
         let created = staging.create(&connection, &columns).await;
         if created.is_err() {
             lease::release(&self.server, &staging, self.owner).await;
+        } else if may_spool && job.commits_here {
+            lock(&self.spools).insert(job.id, Arc::new(Spool::new()));
         }
         created.map(|()| Begin::Write)
     }
 
     async fn writer(&self, job: &WriteJob, _task: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
-        let staging = Staging::of(&self.table, job, &columns_of(job)?);
-        writer::open(self.server.connect().await?, &staging).await
+        let (columns, spool) = (columns_of(job)?, lock(&self.spools).get(&job.id).cloned());
+        let staging = || Staging::of(&self.table, job, &columns);
+        match spool.and_then(|spool| spool.writer(&self.server, staging())) {
+            Some(writer) => Ok(writer),
+            None => writer::open(self.server.connect().await?, &staging()).await,
+        }
     }
 
     async fn commit(&self, job: &WriteJob, messages: Vec<CommitMessage>) -> Result<()> {
@@ -197,6 +219,7 @@ impl Sink for PostgresSink {
     }
 
     async fn abort(&self, job: &WriteJob) -> Result<()> {
+        lock(&self.spools).remove(&job.id);
         self.clean_up(job, &Staging::of(&self.table, job, &columns_of(job)?)).await
     }
 }

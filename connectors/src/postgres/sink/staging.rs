@@ -23,7 +23,7 @@ const OBJECTS: &str = "pg_description JOIN pg_largeobject_metadata o ON o.oid = 
 /// The name of the table, and the comment on each large object.
 pub(super) struct Staging(pub(super) TableName);
 
-/// What one attempt has staged: its commit message.
+/// What one attempt has staged on the server.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Staged {
     pub(super) rows: u64,

@@ -60,12 +60,22 @@ impl Pair<'_> {
         self.job.sql_type.starts_with("text")
     }
 
+    /// The server's own cast from a float to a numeric keeps only 15 digits. Its text has them all.
+    pub(super) fn as_assigned(&self, staged: &str) -> String {
+        let is_float = ["real", "double precision"].iter().any(|own| self.job.sql_type.starts_with(own));
+        match (is_float && self.target.base == Some(Type::NUMERIC), self.target.arrays) {
+            (true, 0) => format!("{staged}::text::numeric"),
+            (true, 1) => format!("{staged}::text::numeric[]"),
+            _ => staged.to_owned(),
+        }
+    }
+
     /// The staged value, ready to be assigned. Text becomes a uuid, JSON or the like only by a cast, and one to
     /// a type with a length would cut it.
     pub(super) fn value(&self) -> String {
         let (staged, TargetColumn { unlimited, declared, arrays, .. }) = (&self.job.staged, &self.target);
         match arrays {
-            _ if !self.is_text() => format!("staged.{staged}"),
+            _ if !self.is_text() => self.as_assigned(&format!("staged.{staged}")),
             0 => format!("staged.{staged}::{unlimited}"),
             1 => format!("staged.{staged}::{unlimited}[]"),
             _ => format!("staged.{staged}::{declared}"),

@@ -54,7 +54,7 @@ impl CopyWriter {
 #[async_trait]
 impl SinkWriter for CopyWriter {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        self.send(binary::rows(&batch, self.attempt)?.into()).await
+        self.send(binary::rows(&batch, Some(self.attempt))?.into()).await
     }
 
     async fn finish(mut self: Box<Self>) -> Result<CommitMessage> {

@@ -115,6 +115,10 @@ impl Sink for RedisSink {
         false
     }
 
+    fn live_place(&self) -> Option<String> {
+        self.0.server.live_place()
+    }
+
     fn guarantee(&self, _job: &WriteJob) -> Guarantee {
         if self.is_stream() { Guarantee::AtLeastOnce } else { Guarantee::IdempotentByKey }
     }

@@ -89,6 +89,9 @@ async fn staging_of(plan: &LogicalPlan, state: &dyn Session) -> Result<Option<(L
     let table = source_as_provider(target)?;
     let Some(ours) = table.downcast_ref::<OverhandTable>() else { return Ok(None) };
     let mut destination = ours.destination(*operation, state).await?;
+    portable::of_our_tables(input, |read| read.check_apart_from(&destination))?
+        .into_iter()
+        .collect::<Result<()>>()?;
     if destination.clustering.is_empty() {
         destination.job.ordering = ordering_of(input, &destination);
         destination.job.is_sorted = !destination.job.ordering.is_empty();

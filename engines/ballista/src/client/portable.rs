@@ -30,7 +30,7 @@ pub(super) fn reads_a_location(plan: &LogicalPlan) -> Result<bool> {
     Ok(search == TreeNodeRecursion::Stop)
 }
 
-fn of_our_tables<T>(plan: &LogicalPlan, each: impl Fn(&OverhandTable) -> T) -> Result<Vec<T>> {
+pub(super) fn of_our_tables<T>(plan: &LogicalPlan, each: impl Fn(&OverhandTable) -> T) -> Result<Vec<T>> {
     let mut all = Vec::new();
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node {

@@ -46,6 +46,10 @@ impl ScanExec {
         &self.invalidator
     }
 
+    pub(crate) fn table(&self) -> &overhand_sdk::Table {
+        self.planned.scan.table()
+    }
+
     pub(crate) fn is_repeatable(&self) -> bool {
         self.planned.is_repeatable
     }

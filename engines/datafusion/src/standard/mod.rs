@@ -11,6 +11,7 @@ mod functions;
 mod literals;
 mod rows;
 mod sets;
+mod shadowing;
 mod subqueries;
 mod times;
 
@@ -25,6 +26,7 @@ use datafusion::optimizer::AnalyzerRule;
 pub use aggregates::ExactAggregate;
 pub(crate) use floats::behind_key;
 pub use functions::ExactFunction;
+pub(crate) use shadowing::guard_field_pushdown;
 pub(crate) use times::HoursPlanner;
 
 /// It must run before type coercion, while a literal is still as the user wrote it. What it adds is then coerced too.

@@ -1,5 +1,7 @@
 //! Writing to an [`OverhandTable`].
 
+use std::sync::PoisonError;
+
 use datafusion::catalog::Session;
 use datafusion::common::{not_impl_err, plan_datafusion_err};
 use datafusion::error::Result;
@@ -42,6 +44,13 @@ impl OverhandTable {
         let mut destination = opened.await.map_err(to_engine)?;
         destination.readers = readers;
         Ok(destination)
+    }
+
+    /// Refuses a query that reads this table while its rows show there.
+    #[doc(hidden)]
+    pub fn check_apart_from(&self, destination: &Destination) -> Result<()> {
+        let opening = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
+        destination.check_apart_from(&opening.table).map_err(to_engine)
     }
 
     /// As in Spark, a table with no partitions is replaced whole.

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -232,6 +233,10 @@ impl TableProvider for OverhandTable {
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let destination = self.destination(operation, state).await?;
+        input.apply(|node| {
+            let read = node.downcast_ref::<ScanExec>().map(|scan| destination.check_apart_from(scan.table()));
+            read.transpose().map(|_| TreeNodeRecursion::Continue).map_err(to_engine)
+        })?;
         Ok(Arc::new(CommitExec::new(Arc::new(StageExec::new(input, destination.clone())?), destination)))
     }
 }

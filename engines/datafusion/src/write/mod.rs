@@ -15,7 +15,7 @@ use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 use overhand_sdk::types::without_category_order;
-use overhand_sdk::{DataSource, Output, Registry, Result, Sink, WriteJob};
+use overhand_sdk::{DataSource, Output, Registry, Result, Sink, Table, WriteJob};
 use tokio::sync::OnceCell;
 
 pub use clustering::ordering_of;
@@ -38,6 +38,8 @@ pub struct Destination {
     pub clustering: Vec<String>,
     /// If not, rows show as they are written, and no task may run twice.
     pub is_atomic: bool,
+    /// Where they show then.
+    pub(crate) live_place: Option<String>,
     /// Set where the files are in one of DataFusion's formats, and not in one of the registry's.
     pub copy: Option<Arc<CopyFormat>>,
     /// The tables of this process that must look again once it has ended.
@@ -60,13 +62,29 @@ impl Destination {
         let mut destination = Self { copy, ..Self::joining(registry, output, job, Vec::new()) };
         let sink = destination.sink(runtime).await?.clone();
         (destination.clustering, destination.is_atomic) = (sink.clustering().to_vec(), sink.is_atomic());
+        destination.live_place = sink.live_place();
         Ok(destination)
     }
 
     /// A write that another process has opened.
     pub fn joining(registry: &Registry, output: Output, job: WriteJob, clustering: Vec<String>) -> Self {
-        let (copy, readers, sink) = Default::default();
-        Self { output, job, clustering, is_atomic: true, copy, readers, registry: registry.clone(), sink }
+        let (live_place, copy, readers, sink) = Default::default();
+        Self {
+            output,
+            job,
+            clustering,
+            is_atomic: true,
+            live_place,
+            copy,
+            readers,
+            registry: registry.clone(),
+            sink,
+        }
+    }
+
+    /// Refuses a query that reads `table` while its rows show there.
+    pub fn check_apart_from(&self, table: &Table) -> Result<()> {
+        table.check_apart_from(self.live_place.as_deref())
     }
 
     /// What knows the output's format, and which of its options are secret.

@@ -17,6 +17,11 @@ const ANSWERS: &[(&str, &str)] = &[
     ("SELECT s FROM t INTERSECT ALL SELECT s FROM t WHERE id IN (1, 2, 5)", "NULL a a"),
     ("SELECT s FROM t EXCEPT SELECT 'a'", "NULL b"),
     ("SELECT x FROM f EXCEPT ALL SELECT x FROM f WHERE id IN (1, 3)", "-inf 0.0 1.0 NaN"),
+    (
+        "WITH u AS (SELECT named_struct('a', id, 'n', named_struct('a', -id, 'c', 7)) s FROM t WHERE id < 3 LIMIT 9) \
+        SELECT s['a'], s['c'] FROM (SELECT s['n'] s FROM u) WHERE s['a'] = -2",
+        "-2|7",
+    ),
     ("SELECT sum(n) FROM t", "9000000000000000001"),
     (
         "SELECT sum(DISTINCT n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t WHERE id < 4",

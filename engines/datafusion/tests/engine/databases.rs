@@ -2,7 +2,7 @@
 
 use datafusion::prelude::SessionContext;
 use overhand_datafusion::{DataFrameExt, SessionContextExt};
-use overhand_sdk::{Input, Output, random_id};
+use overhand_sdk::{Input, Output, parse_schema, random_id};
 
 use crate::support::{assert_has, rows, text};
 
@@ -48,7 +48,25 @@ pub(crate) async fn check_queries(context: &SessionContext, urls: &[String]) {
             .await
             .contains("OverhandScanExec");
         assert_eq!(scans, url.starts_with("redis"), "{url}");
+        let doubled = context.sql("SELECT id + 10000 AS id, customer, status FROM t").await.unwrap();
+        match doubled.write_to(Output::new(url).upsert(["id"])).await {
+            Ok(_) => assert!(urls[..2].contains(url), "{url}"),
+            Err(error) => {
+                assert_has(&error.to_string(), &["would read its own rows", "copy the rows to files"])
+            }
+        }
+        let count = if urls[..2].contains(url) { "3000" } else { "1500" };
+        assert_has(&text(context, "SELECT count(*) FROM t").await, &[count]);
         context.deregister_table("t").unwrap();
+
+        let schema = parse_schema("status TEXT, id DECIMAL(12, 1)").unwrap();
+        context.register_input("t", Input::new(url).schema(schema)).await.unwrap();
+        let query = "SELECT min(id), max(status), count(*) FROM t WHERE status = 'F' AND id < 32.5";
+        let given =
+            format!("WITH t AS (SELECT status, CAST(id AS DECIMAL(12, 1)) AS id FROM ({select})) {query}");
+        let found = rows(context, query).await;
+        context.deregister_table("t").unwrap();
+        assert_eq!(found, rows(context, &given).await, "{url}");
     }
 
     let nested = "SELECT o_orderkey AS _id, named_struct('by', named_struct('customer', o_custkey), 'wide', o_comment) AS s FROM orders";

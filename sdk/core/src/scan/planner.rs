@@ -29,6 +29,12 @@ pub trait ScanPlanner: Send + Sync {
         Vec::new()
     }
 
+    /// Set if rows that are written meanwhile may show in a scan: the [`Sink::live_place`](crate::Sink::live_place)
+    /// of those who write them.
+    fn live_place(&self) -> Option<String> {
+        None
+    }
+
     /// Whether [`read`](Self::read) starts fetching and returns at once. It is then called one split
     /// early, so that the wait passes while the split before is decoded.
     fn prefetches(&self) -> bool {

@@ -53,6 +53,18 @@ impl Table {
         self.source.with_nested_fields(paths)
     }
 
+    /// Refuses a job that reads this table while it writes to the [`Sink::live_place`](crate::Sink::live_place) `written`.
+    #[doc(hidden)]
+    pub fn check_apart_from(&self, written: Option<&str>) -> Result<()> {
+        match self.source.live_place().zip(written) {
+            Some((read, written)) if read.starts_with(written) || written.starts_with(&read) => {
+                Err(Error::unsupported("the job writes where it reads, and so would read its own rows")
+                    .with_hint("copy the rows to files first, and write from those"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Starts a scan of every row and column.
     pub fn scan(&self) -> ScanBuilder {
         ScanBuilder {
@@ -183,6 +195,12 @@ impl Drop for Parts {
 }
 
 impl Scan {
+    /// What it scans.
+    #[doc(hidden)]
+    pub fn table(&self) -> &Table {
+        &self.0.table
+    }
+
     /// The columns that it returns.
     pub fn schema(&self) -> SchemaRef {
         self.0.schema.clone()

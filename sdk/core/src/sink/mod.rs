@@ -44,6 +44,12 @@ pub trait Sink: Send + Sync {
         true
     }
 
+    /// If it is not atomic, a name for where its rows show, with no secret in it. A job that also reads there would read
+    /// its own rows, and is refused. A place includes those whose names start with its own.
+    fn live_place(&self) -> Option<String> {
+        None
+    }
+
     /// Whether it remembers the id of `job` once that is committed, so that running or committing it again
     /// changes nothing.
     fn is_idempotent(&self, _job: &WriteJob) -> bool {
@@ -231,6 +237,9 @@ pub struct WriteJob {
     pub may_repeat: bool,
     /// Set if it is a batch of a stream. Its id then follows from this.
     pub epoch: Option<Epoch>,
+    /// Tells [`Sink::begin`] that the same sink will get the commit, so that its own writers may stage rows on this
+    /// machine. [`run`](Self::run) sets it.
+    pub commits_here: bool,
 }
 
 impl WriteJob {
@@ -245,6 +254,7 @@ impl WriteJob {
             key: Vec::new(),
             may_repeat: false,
             epoch: None,
+            commits_here: false,
         }
     }
 }

@@ -17,6 +17,10 @@ use crate::plan::Plan;
 use crate::scheduler::{Job, Task};
 
 pub(crate) async fn write(job: Arc<Job>, plan: Plan, sink: Arc<dyn Sink>, mut write: WriteJob) -> Result<()> {
+    if let Some(place) = sink.live_place() {
+        job.properties(&plan).await?;
+        job.planner.scans().iter().try_for_each(|read| read.scan.table().check_apart_from(Some(&place)))?;
+    }
     if sink.clustering().is_empty() {
         let partitioning = &job.properties(&plan).await?.partitioning;
         (write.ordering, write.is_sorted) = (partitioning.ordering.clone(), partitioning.is_sorted);

@@ -30,7 +30,7 @@ pub(crate) struct Job {
     pub(crate) root: TaskContext,
     pub(crate) runtime: Handle,
     started: Instant,
-    planner: Planner,
+    pub(crate) planner: Planner,
     log: Option<EventLog>,
     ledger: Mutex<Ledger>,
 }

@@ -101,6 +101,7 @@ async fn tls_is_verified_and_passwords_stay_secret() {
     let url = Database::with("[{}]").await.url + "&collection=c&serverSelectionTimeoutMS=1500";
     check_tls(&url).await;
     check_passwords(&url, "tester-secret", "MONGODB_PASSWORD").await;
+    fails(read(format!("{url}&bogus=1")).await, &["parameter `bogus`"]);
     let by_own_parameters = format!("{url}&tls=true&tlsCAFile={}", variable("ROOT"));
     assert_eq!(read(&by_own_parameters).await.unwrap().len(), 1);
     fails(read(by_own_parameters.replace("127.0.0.1", "localhost")).await, &["not valid for name"]);

@@ -10,7 +10,8 @@ async fn every_type_is_read_and_a_copy_keeps_it() {
         r#"[{"_id": {"$oid": "00000000000000000000000a"}, "n": {"$numberLong": "9007199254740993"}, "x": 1.5, "s": "é", "b": true,
             "d": {"$numberDecimal": "-1.250000"}, "at": {"$date": "2024-01-02T03:04:05.678Z"}, "raw": {"$binary": {"base64": "/w==", "subType": "00"}},
             "u": {"$uuid": "11111111-1111-4111-8111-111111111111"}, "list": [[{"a": 1.0}], []], "c": {"a": "A", "b": null},
-            "mixed": 1, "re": {"$regularExpression": {"pattern": "a", "options": "i"}}, "ts": {"$timestamp": {"t": 1, "i": 2}}, "a.b": {}},
+            "mixed": 1, "re": {"$regularExpression": {"pattern": "a", "options": "i"}}, "ts": {"$timestamp": {"t": 1, "i": 2}}, "a.b": {},
+            "md5": {"$binary": {"base64": "/w==", "subType": "05"}}},
            {"_id": {"$oid": "00000000000000000000000b"}, "mixed": "1", "c": null}]"#,
     );
     let database = database.await;
@@ -19,11 +20,12 @@ async fn every_type_is_read_and_a_copy_keeps_it() {
     let expected = [
         "00000000000000000000000a|9007199254740993|1.5|é|true|-1.250000|2024-01-02T03:04:05.678Z|ff|11111111-1111-4111-8111-111111111111",
         r#"[[{a: 1.0}], []]|{a: A, b: NULL}|1|{"$regularExpression":{"pattern":"a","options":"i"}}|{"$timestamp":{"t":1,"i":2}}|{}"#,
+        r#"{"$binary":{"base64":"/w==","subType":"05"}}"#,
     ];
     assert_eq!(found[0], expected.join("|"));
-    assert!(found[1].ends_with(r#"|NULL|NULL|"1"|NULL|NULL|NULL"#), "{}", found[1]);
+    assert!(found[1].ends_with(r#"|NULL|NULL|"1"|NULL|NULL|NULL|NULL"#), "{}", found[1]);
     assert!(
-        table.warnings().len() == 4 && table.warnings()[0].contains("`mixed` is read as Extended JSON"),
+        table.warnings().len() == 5 && table.warnings()[0].contains("`mixed` is read as Extended JSON"),
         "{:?}",
         table.warnings()
     );

@@ -70,6 +70,7 @@ async fn a_value_that_its_column_would_change_is_refused() {
         ("DATE", micros(0), micros(1)),
         ("DATE", texts(&["2024-02-29"]), texts(&["2023-02-29"])),
         ("DATETIME", micros(1_000_000), micros(500_000)),
+        ("DATETIME", texts(&["2024-01-01 00:00:00"]), texts(&["2024-01-01T00:00:00+02:00"])),
         ("TIME", texts(&["01:02:03"]), texts(&["01:02:03.5"])),
     ];
     for mut database in Database::on_both("").await {

@@ -127,3 +127,40 @@ async fn upserts_side_by_side_leave_each_key_once() {
     let key = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'new'::regclass AND contype = 'p'";
     assert_eq!(database.rows(key).await, ["PRIMARY KEY (b, a)"]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run `.ci/with-servers cargo test -- --ignored`"]
+async fn rows_that_wait_here_and_on_the_server_all_reach_a_table_that_changes_meanwhile() {
+    for (change, expected) in [("", ["1", "2"]), ("ALTER TABLE t ALTER n TYPE numeric(3,1)", ["1.0", "2.0"])]
+    {
+        let database = Database::with("CREATE TABLE t (n bigint)").await;
+        let output = database.output("t", SaveMode::Append);
+        let open = async || overhand_cli::registry().sink(&output).await.unwrap();
+        let (sink, job) = (open().await, WriteJob::to(&output, numbers([]).schema()));
+        let stage = async {
+            let mut staged = Vec::new();
+            for (at, sink) in [sink.clone(), open().await].into_iter().enumerate() {
+                let mut writer = sink.writer(&job, TaskAttempt::new(at, 0)).await?;
+                writer.write(numbers([at as i64 + 1])).await?;
+                staged.push((at, writer.finish().await?));
+            }
+            database.run(change).await;
+            Ok(staged)
+        };
+        job.run(&*sink, stage).await.unwrap();
+        assert_eq!(
+            (database.rows("TABLE t").await, database.tables().await),
+            (expected.map(String::from).to_vec(), 1)
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run `.ci/with-servers cargo test -- --ignored`"]
+async fn a_double_keeps_all_its_digits_in_a_numeric() {
+    let database = Database::with("CREATE TABLE t (x numeric)").await;
+    write(&[batch!("x" => Float64Array::from(vec![0.1 + 0.2]))], database.output("t", SaveMode::Append))
+        .await
+        .unwrap();
+    assert_eq!(database.rows("TABLE t").await, ["0.30000000000000004"]);
+}

@@ -5,7 +5,7 @@ use overhand_sdk::{Output, SaveMode};
 
 use super::*;
 use crate::databases::{check_queries, new_tables};
-use crate::support::rows;
+use crate::support::{assert_has, rows};
 
 #[tokio::test]
 #[ignore = "needs the databases: run `.ci/with-servers cargo test -- --ignored`"]
@@ -43,5 +43,17 @@ async fn sums_of_a_redis_stream_reach_every_database_once_through_a_lost_commit_
         run().await;
         context.register_input("t", &url).await.unwrap();
         assert_eq!(rows(&context, "SELECT k, v FROM t ORDER BY k").await, ["p|11", "q|2", "r|3"], "{url}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the databases: run `.ci/with-servers cargo test -- --ignored`"]
+async fn a_complete_result_is_not_appended_again_and_again() {
+    for url in &new_tables()[2..] {
+        let (context, folder) = (context_over(overhand_cli::registry(), 2), tempfile::tempdir().unwrap());
+        context.register_stream("a", context.open_stream("rate://").await.unwrap()).unwrap();
+        let options = StreamOptions::new(folder.path()).output_mode(OutputMode::Complete);
+        let outcome = drain(&context, "SELECT count(*) AS n FROM a", Output::new(url), options).await;
+        assert_has(&outcome.unwrap_err().to_string(), &["replaces all rows", "upsert"]);
     }
 }
