@@ -78,6 +78,7 @@ async fn check(
 #[tokio::test]
 async fn every_kind_matches_the_reference_on_keys_and_values_of_any_type() {
     let (session, _scratch) = session();
+    let (shuffling, _other) = session_with(|builder| builder.broadcast_limit(0));
     for seed in 0..120 {
         let random = &mut Rng::with_seed(seed);
         let key = random::field(random, "key", 1);
@@ -92,7 +93,10 @@ async fn every_kind_matches_the_reference_on_keys_and_values_of_any_type() {
             let schema = Arc::new(Schema::new(vec![key, value.unwrap()]));
             [0, 30, 1, 20].map(|rows| random::batch(random, &schema, rows))
         });
-        check(&session, KINDS[seed as usize % 6], [&sides[0], &sides[1]], (seed % 7 > 0).then_some(3)).await;
+        let (kind, sides) = (KINDS[seed as usize % 6], [&sides[0][..], &sides[1]]);
+        check(&shuffling, kind, sides, (seed % 7 > 0).then_some(3)).await;
+        let report = check(&session, kind, sides, None).await;
+        assert_eq!(report.shuffles.len(), 1 + usize::from(kind == JoinKind::Full));
     }
 }
 
@@ -123,8 +127,10 @@ async fn a_hot_key_larger_than_memory_spills() {
 
 #[tokio::test]
 async fn a_hot_key_is_divided_among_tasks_where_the_kind_allows() {
-    let ((session, _scratch), out) =
-        (session_with(|builder| builder.memory(64 << 20)), tempfile::TempDir::new().unwrap());
+    let ((session, _scratch), out) = (
+        session_with(|builder| builder.memory(64 << 20).broadcast_limit(0)),
+        tempfile::TempDir::new().unwrap(),
+    );
     let (hot, few) = (keyed("a", (0..72_000).map(|_| 5)), keyed("b", [5, 9].into_iter()));
     for (kind, is_divided) in [(JoinKind::Left, true), (JoinKind::Full, false)] {
         let (joined, folder) = (

@@ -1,5 +1,6 @@
 //! `Dataset`, as an ETL author uses it.
 
+mod broadcast;
 mod checkpoint;
 mod checkpoint_writers;
 mod export;
@@ -15,6 +16,7 @@ mod recovery;
 mod reuse;
 mod simulation;
 mod steps;
+mod top;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Numbering the distinct keys of a table, in the order in which they first appear.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -15,19 +15,26 @@ use crate::normalize::{primitive_array, primitive_bytes};
 
 const MAX_WORDS: usize = 4;
 
-pub(super) trait KeyIndex: Send {
+/// The number of each distinct key, which is its group.
+pub trait KeyIndex: Send + Sync {
     /// Appends the group of each row, and makes groups for new keys.
     fn assign(&mut self, normalized: &RecordBatch, groups: &mut Vec<u32>) -> Result<()>;
 
-    fn len(&self) -> usize;
+    /// The group of each row whose key has one.
+    fn find(&self, normalized: &RecordBatch) -> Result<Vec<Option<u32>>>;
 
+    /// How many groups there are.
+    fn groups(&self) -> usize;
+
+    /// The bytes that it holds.
     fn memory(&self) -> usize;
 
     /// Columns with each group's key. Leaves no groups.
     fn take_keys(&mut self) -> Result<Vec<ArrayRef>>;
 }
 
-pub(super) fn key_index(normalized: &Schema, columns: Vec<usize>) -> Result<Box<dyn KeyIndex>> {
+/// An empty index of those `columns`.
+pub fn key_index(normalized: &Schema, columns: Vec<usize>) -> Result<Box<dyn KeyIndex>> {
     let Some((fields, words)) = lay_out(normalized, &columns) else {
         let encoder = KeyEncoder::ascending(normalized, columns)?;
         return Ok(Box::new(ByBytes { keys: encoder.no_rows(), encoder, slots: Slots::default() }));
@@ -48,19 +55,30 @@ struct Slots {
 }
 
 impl Slots {
+    /// The key's hash, and the group for which `is_match` holds.
+    #[inline(always)]
+    fn find(&self, key: impl Hash, is_match: impl Fn(usize) -> bool) -> (u32, Option<u32>) {
+        let hash = (self.hasher.hash_one(key) >> 32) as u32;
+        let is_same = |(other, group): &(u32, u32)| *other == hash && is_match(*group as usize);
+        (hash, self.table.find(widen(hash), is_same).map(|(_, group)| *group))
+    }
+
     /// The group for which `is_match` holds, or else the next free one.
     #[inline(always)]
-    fn group_of(&mut self, key: impl std::hash::Hash, is_match: impl Fn(usize) -> bool) -> usize {
-        let hash = (self.hasher.hash_one(key) >> 32) as u32;
-        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let is_same = |(other, group): &(u32, u32)| *other == hash && is_match(*group as usize);
-        if let Some((_, group)) = self.table.find(widen(hash), is_same) {
-            return *group as usize;
+    fn group_of(&mut self, key: impl Hash, is_match: impl Fn(usize) -> bool) -> usize {
+        let (hash, found) = self.find(key, is_match);
+        if let Some(group) = found {
+            return group as usize;
         }
         let next = self.table.len();
         self.table.insert_unique(widen(hash), (hash, next as u32), |(hash, _)| widen(*hash));
         next
     }
+}
+
+#[inline(always)]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 /// Keys of any type, in Arrow's row format.
@@ -82,7 +100,15 @@ impl KeyIndex for ByBytes {
         Ok(())
     }
 
-    fn len(&self) -> usize {
+    fn find(&self, normalized: &RecordBatch) -> Result<Vec<Option<u32>>> {
+        let keys = self.encoder.encode(normalized)?;
+        Ok(keys
+            .iter()
+            .map(|key| self.slots.find(key.data(), |group| self.keys.row(group) == key).1)
+            .collect())
+    }
+
+    fn groups(&self) -> usize {
         self.keys.num_rows()
     }
 
@@ -163,17 +189,20 @@ fn with_constant_width(width: usize, mut body: impl FnMut(usize)) {
     }
 }
 
+/// Hashes a word at a time.
+struct Words<const N: usize>([[u8; 8]; N]);
+
+impl<const N: usize> Hash for Words<N> {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.iter().for_each(|word| hasher.write_u64(u64::from_ne_bytes(*word)));
+    }
+}
+
 impl<const N: usize> KeyIndex for ByWords<N> {
     fn assign(&mut self, normalized: &RecordBatch, groups: &mut Vec<u32>) -> Result<()> {
-        struct Words<const N: usize>([u64; N]);
-        impl<const N: usize> std::hash::Hash for Words<N> {
-            fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-                self.0.iter().for_each(|word| hasher.write_u64(*word));
-            }
-        }
         for key in self.pack(normalized)? {
-            let group =
-                self.slots.group_of(Words(key.map(u64::from_ne_bytes)), |group| self.keys[group] == key);
+            let group = self.slots.group_of(Words(key), |group| self.keys[group] == key);
             if group == self.keys.len() {
                 self.keys.push(key);
             }
@@ -182,7 +211,12 @@ impl<const N: usize> KeyIndex for ByWords<N> {
         Ok(())
     }
 
-    fn len(&self) -> usize {
+    fn find(&self, normalized: &RecordBatch) -> Result<Vec<Option<u32>>> {
+        let find = |key| self.slots.find(Words(key), |group| self.keys[group] == key).1;
+        Ok(self.pack(normalized)?.into_iter().map(find).collect())
+    }
+
+    fn groups(&self) -> usize {
         self.keys.len()
     }
 

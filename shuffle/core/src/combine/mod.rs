@@ -2,7 +2,7 @@
 
 mod count;
 mod extreme;
-mod key_index;
+pub(crate) mod key_index;
 mod sum;
 mod table;
 

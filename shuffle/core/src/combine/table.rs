@@ -169,7 +169,7 @@ impl GroupTable {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.index.len()
+        self.index.groups()
     }
 
     /// The bytes held, with room to grow once more or to turn into a batch.
@@ -182,7 +182,7 @@ impl GroupTable {
     pub(crate) fn add(&mut self, normalized: &RecordBatch) -> Result<&[u32]> {
         self.groups.clear();
         self.index.assign(normalized, &mut self.groups)?;
-        self.accumulate(normalized, self.index.len())?;
+        self.accumulate(normalized, self.index.groups())?;
         Ok(&self.groups)
     }
 

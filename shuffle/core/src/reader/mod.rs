@@ -5,6 +5,7 @@ mod compare;
 mod fetch;
 mod merge;
 mod sorter;
+mod top;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::{
 };
 use sorter::Sorter;
 pub use sorter::write_run;
+pub use top::top_candidates;
 
 const DEFAULT_BYTES_IN_FLIGHT: usize = 8 << 20;
 

@@ -146,7 +146,7 @@ pub(super) fn holding(
     }))
 }
 
-/// Returns the most that one row can estimate_size.
+/// Returns the most that one row can weigh.
 pub fn write_run(
     sorted: impl Iterator<Item = Result<RecordBatch>>,
     normalized: &SchemaRef,

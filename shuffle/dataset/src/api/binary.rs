@@ -41,7 +41,8 @@ impl Dataset {
 
     /// Joins it with `right` where all `keys` are equal. A key is a name that both have, or a pair of names.
     ///
-    /// The result has the left columns and then the right ones. A key of one name comes once. Both sides
+    /// The result has the left columns and then the right ones. A key of one name comes once. A side that
+    /// fits the [broadcast limit](crate::SessionBuilder::broadcast_limit) goes into a hash table. Otherwise both
     /// are shuffled and sorted, unless they are so already, and spill as they need to.
     pub fn join(
         self,

@@ -83,7 +83,7 @@ pub(crate) async fn shuffle_parts(
     Ok(divide(job, exchange, job.write_shuffle(input, dependency, Digest::default()).await?))
 }
 
-fn divide(job: &Job, exchange: &Exchange, (shuffled, sizes): Written) -> Parts {
+pub(super) fn divide(job: &Job, exchange: &Exchange, (shuffled, sizes): Written) -> Parts {
     let source = shuffled.clone();
     // With no keys, even no rows give a result.
     if exchange.aggregation.as_ref().is_some_and(|aggregation| aggregation.keys().is_empty()) {

@@ -1,33 +1,72 @@
-//! Bringing both sides of a join into the same partitions, and dividing those among tasks.
+//! Bringing the rows of a join's sides together: by a broadcast of one, or by a shuffle of both.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use overhand_sdk::futures::{StreamExt, stream};
 use overhand_sdk::{BatchStream, Result};
 use overhand_shuffle_core::{PartitionId, ReadRange, ShuffleSizes};
 use overhand_shuffle_storage::internal::Digest;
 
-use super::exchange::{PART_BYTES, exchange, one_partition, shuffle_once};
-use crate::join::Side;
-use crate::partitions::{Parts, Written, even_share};
-use crate::plan::{Join, Plan};
+use super::exchange::{PART_BYTES, divide, exchange, one_partition, shuffle_once};
+use super::prepare;
+use super::pruning::pruned;
+use crate::join::{Hashed, Side};
+use crate::partitions::{Broadcast, Parts, Written, even_share};
+use crate::plan::{Distribution, Exchange, Join, Plan};
 use crate::scheduler::Job;
 
 pub(crate) async fn run(step: &Join, job: &Arc<Job>, plan: &Plan) -> Result<Parts> {
     let properties = [job.properties(&plan.inputs[0]).await?, job.properties(&plan.inputs[1]).await?];
-    let ([left, right], inputs) = (step.exchanges(&properties), &plan.inputs);
-    Ok(match step.fixed_count(&properties) {
-        Some(_) => by_number(
-            step,
-            job,
-            [exchange(job, &inputs[0], &left).await?, exchange(job, &inputs[1], &right).await?],
-        ),
-        None => by_size(
-            step,
-            job,
-            [shuffle_once(job, &inputs[0], &left).await?, shuffle_once(job, &inputs[1], &right).await?],
-        ),
-    })
+    let (exchanges, inputs) = (step.exchanges(&properties), &plan.inputs);
+    if step.fixed_count(&properties).is_some() {
+        let sides = [
+            exchange(job, &inputs[0], &exchanges[0]).await?,
+            exchange(job, &inputs[1], &exchanges[1]).await?,
+        ];
+        return Ok(by_number(step, job, sides));
+    }
+    let shuffle = |side: Side| shuffle_once(job, &inputs[side as usize], &exchanges[side as usize]);
+    // The shuffle tells the side's real size, keeps its rows for later actions, and is needed if it does not fit.
+    let small = step.broadcast_side(&properties, job.session.0.broadcast_limit);
+    let side = small.unwrap_or(Side::Left);
+    let first = shuffle(side).await?;
+    if small.is_some()
+        && let Some(parts) = by_broadcast(step, job, (side, &first), &inputs[side.other() as usize]).await?
+    {
+        return Ok(parts);
+    }
+    let second = shuffle(side.other()).await?;
+    Ok(by_size(step, job, if side == Side::Left { [first, second] } else { [second, first] }))
+}
+
+/// A part for each of those of `large`, unless the rows of the other side do not fit in memory.
+async fn by_broadcast(
+    step: &Join,
+    job: &Arc<Job>,
+    (side, small): (Side, &Written),
+    large: &Plan,
+) -> Result<Option<Parts>> {
+    let rows = small.1.partitions().map(|size| size.rows).sum::<u64>();
+    if Hashed::estimate(rows as usize, small.1.total_bytes() as usize) > job.broadcast_room() {
+        return Ok(None);
+    }
+    let input = divide(
+        job,
+        &Exchange::new(Distribution::Hash(step.joiner.key_names(side)), Vec::new(), None),
+        small.clone(),
+    );
+    let broadcast = Arc::new(Broadcast { joiner: step.joiner.clone(), side, input, table: Mutex::default() });
+    let Some(table) = job.try_broadcast(&broadcast).await? else { return Ok(None) };
+    job.note(format!("Broadcast {rows} rows, so the join's other side is not shuffled"));
+    // A filter that skips no split would only cost time.
+    if let Some(whole) = &job.properties(large).await?.scan
+        && let Some(filter) = table.key_range()
+        && let Some(scan) = pruned(job, large, filter).await?
+        && scan.plan.splits.len() < whole.plan.splits.len()
+    {
+        return Ok(Some(broadcast.join(scan.parts(job.threads()))));
+    }
+    Ok(Some(broadcast.join(prepare(job, large).await?)))
 }
 
 /// A part for each numbered partition.

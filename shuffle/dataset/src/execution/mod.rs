@@ -5,7 +5,9 @@ mod clustering;
 mod exchange;
 mod join;
 pub(crate) mod output;
+mod pruning;
 pub(crate) mod send;
+mod top;
 
 use std::sync::Arc;
 
@@ -18,7 +20,7 @@ use overhand_shuffle_core::internal::batch_of;
 
 use self::exchange::exchange;
 use crate::partitions::{DeterministicLevel, Parts};
-use crate::plan::{Plan, Step};
+use crate::plan::{Plan, Step, Top};
 use crate::scheduler::Job;
 
 /// Runs every shuffle of `plan` that is not stored, and returns its last stage unread.
@@ -26,6 +28,9 @@ pub(crate) fn prepare<'a>(job: &'a Arc<Job>, plan: &'a Plan) -> BoxFuture<'a, Re
     match &plan.step {
         Step::Exchange(wanted) => stored(job, plan, exchange(job, &plan.inputs[0], wanted).boxed()).boxed(),
         Step::Join(step) => stored(job, plan, join::run(step, job, plan).boxed()).boxed(),
+        Step::Limit(_) if let Some(top) = Top::of(plan) => {
+            stored(job, plan, top::run(job, top).boxed()).boxed()
+        }
         Step::Persist(persistence) if !persistence.is_ended() => {
             let cached = async {
                 Ok(persistence.parts(&job.session, prepare(job, &plan.inputs[0]).await?, plan.schema.clone()))

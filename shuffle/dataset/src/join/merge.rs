@@ -11,7 +11,7 @@ use overhand_sdk::{BatchStream, Result};
 use overhand_shuffle_core::internal::{Spiller, Yield};
 
 use super::group::Group;
-use super::pairs::{Pairs, alone, crossed};
+use super::pairs::{Pairs, Weighed, alone, crossed};
 use super::{JoinInput, JoinKind, Joiner, Side};
 
 struct Cursor<'a> {
@@ -37,9 +37,8 @@ impl<'a> Cursor<'a> {
         if self.row == self.batch.num_rows()
             && let Some(batch) = self.batches.try_next().await?
         {
-            pairs.turn_to(self.side, &batch).await?;
-            let nulls = self.input.key_columns.iter().map(|column| batch.column(*column).logical_nulls());
-            self.nulls = nulls.fold(None, |all, own| NullBuffer::union(all.as_ref(), own.as_ref()));
+            pairs.turn_to(self.side, Weighed::new(batch.clone())).await?;
+            self.nulls = self.input.null_keys(&batch);
             (self.keys, self.batch, self.row) = (self.input.encoder.encode(&batch)?, batch, 0);
         }
         Ok(self.row < self.batch.num_rows())
@@ -124,9 +123,9 @@ async fn join_key(
         left.row = own.end;
         for others in group.batches()? {
             let others = others?;
-            pairs.turn_to(Side::Right, &others).await?;
+            pairs.turn_to(Side::Right, Weighed::new(others.clone())).await?;
             pairs.add(crossed(own.clone(), 0..others.num_rows())).await?;
         }
     }
-    pairs.turn_to(Side::Right, &right.batch).await
+    pairs.turn_to(Side::Right, Weighed::new(right.batch.clone())).await
 }

@@ -1,17 +1,22 @@
-//! Joining two partitions that are sorted by their keys.
+//! Joining rows: by merging two sorted partitions, or by looking one side up in a table of the other.
 
 mod group;
+mod hashed;
 mod merge;
 mod pairs;
 
 use std::fmt;
 use std::sync::Arc;
 
+use overhand_sdk::arrow::array::{Array, RecordBatch};
+use overhand_sdk::arrow::buffer::NullBuffer;
 use overhand_sdk::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use overhand_sdk::{BatchStream, Error, Result, SortKey, column_index};
 use overhand_shuffle_core::internal::{
     KeyEncoder, Spiller, generate, normalize_all, normalized_schema, restore_all,
 };
+
+pub(crate) use hashed::Hashed;
 
 /// Which rows a join gives. A null key matches nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,6 +120,14 @@ struct JoinInput {
     encoder: KeyEncoder,
 }
 
+impl JoinInput {
+    /// Null where any column of the key is.
+    fn null_keys(&self, batch: &RecordBatch) -> Option<NullBuffer> {
+        let nulls = self.key_columns.iter().map(|column| batch.column(*column).logical_nulls());
+        nulls.fold(None, |all, own| NullBuffer::union(all.as_ref(), own.as_ref()))
+    }
+}
+
 impl Joiner {
     pub(crate) fn new(kind: JoinKind, keys: Vec<JoinKey>, schemas: [&SchemaRef; 2]) -> Result<Self> {
         let input = |side: Side| {
@@ -174,12 +187,13 @@ impl Joiner {
         self.key_names(side).into_iter().map(SortKey::asc).collect()
     }
 
+    pub(crate) fn normalize(&self, side: Side, batches: BatchStream) -> BatchStream {
+        normalize_all(batches, self.inputs[side as usize].normalized.clone())
+    }
+
     pub(crate) fn join(self: Arc<Self>, [left, right]: [BatchStream; 2], spiller: Spiller) -> BatchStream {
         let schema = self.schema.clone();
-        let sides = [
-            normalize_all(left, self.inputs[0].normalized.clone()),
-            normalize_all(right, self.inputs[1].normalized.clone()),
-        ];
+        let sides = [self.normalize(Side::Left, left), self.normalize(Side::Right, right)];
         restore_all(generate(async move |out| merge::merge(&self, sides, spiller, out).await), schema)
     }
 }

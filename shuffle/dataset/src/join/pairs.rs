@@ -1,21 +1,34 @@
 //! Gathering matched rows into batches of a bounded size.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use overhand_sdk::Result;
-use overhand_sdk::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use overhand_sdk::arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use overhand_sdk::arrow::compute::{interleave, take};
 use overhand_shuffle_core::internal::{BATCH_BYTES, BATCH_ROWS, Yield, batch_of, row_sizes};
 
 use super::{Joiner, Side};
 
-/// A row of each side's current batch, or of only one.
-pub(super) type Pair = [Option<u32>; 2];
+/// A row of each side's current batch, or [`NO_ROW`].
+pub(super) type Pair = [u32; 2];
+pub(super) const NO_ROW: u32 = u32::MAX;
+
+/// A batch, with the bytes of each row.
+pub(super) struct Weighed {
+    pub(super) batch: RecordBatch,
+    weights: Vec<usize>,
+}
+
+impl Weighed {
+    pub(super) fn new(batch: RecordBatch) -> Arc<Self> {
+        Arc::new(Self { weights: row_sizes(&batch), batch })
+    }
+}
 
 pub(super) struct Pairs<'a> {
     joiner: &'a Joiner,
-    /// Each side's current batch, with the weight of each row.
-    batches: [(RecordBatch, Vec<usize>); 2],
+    current: [Arc<Weighed>; 2],
     waiting: Vec<Pair>,
     bytes: usize,
     out: Yield<RecordBatch>,
@@ -23,26 +36,32 @@ pub(super) struct Pairs<'a> {
 
 impl<'a> Pairs<'a> {
     pub(super) fn new(joiner: &'a Joiner, out: Yield<RecordBatch>) -> Self {
-        let batches = joiner
+        let current = joiner
             .inputs
             .each_ref()
-            .map(|input| (RecordBatch::new_empty(input.normalized.clone()), Vec::new()));
-        Self { joiner, batches, waiting: Vec::new(), bytes: 0, out }
+            .map(|input| Weighed::new(RecordBatch::new_empty(input.normalized.clone())));
+        Self { joiner, current, waiting: Vec::new(), bytes: 0, out }
     }
 
     /// Makes `batch` the one that rows of `side` are counted in.
-    pub(super) async fn turn_to(&mut self, side: Side, batch: &RecordBatch) -> Result<()> {
+    pub(super) async fn turn_to(&mut self, side: Side, batch: Arc<Weighed>) -> Result<()> {
         self.flush().await?;
-        self.batches[side as usize] = (batch.clone(), row_sizes(batch));
+        self.current[side as usize] = batch;
         Ok(())
+    }
+
+    /// Returns whether it is time to flush.
+    #[inline]
+    pub(super) fn push(&mut self, pair: Pair) -> bool {
+        let weight = |side: usize| self.current[side].weights.get(pair[side] as usize).unwrap_or(&0);
+        self.bytes += weight(0) + weight(1);
+        self.waiting.push(pair);
+        self.waiting.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES
     }
 
     pub(super) async fn add(&mut self, pairs: impl Iterator<Item = Pair>) -> Result<()> {
         for pair in pairs {
-            let weight = |side: usize| pair[side].map_or(0, |row| self.batches[side].1[row as usize]);
-            self.bytes += weight(0) + weight(1);
-            self.waiting.push(pair);
-            if self.waiting.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES {
+            if self.push(pair) {
                 self.flush().await?;
             }
         }
@@ -60,16 +79,21 @@ impl<'a> Pairs<'a> {
     }
 
     fn gather(&self) -> Result<RecordBatch> {
-        let rows = [0, 1].map(|side| self.waiting.iter().map(|pair| pair[side]).collect::<UInt32Array>());
-        let column = |side: usize, at: usize| self.batches[side].0.column(at);
-        let taken = |side: usize, at: usize| match rows[side].null_count() == rows[side].len() {
-            true => Ok(new_null_array(column(side, at).data_type(), rows[side].len())),
-            false => take(column(side, at), &rows[side], None),
+        let (count, rows) = (
+            self.waiting.len(),
+            [0, 1].map(|side| Chosen::new(self.waiting.iter().map(|pair| pair[side]).collect())),
+        );
+        let column = |side: usize, at: usize| self.current[side].batch.column(at);
+        let taken = |side: usize, at: usize| match &rows[side] {
+            Chosen::None => Ok(new_null_array(column(side, at).data_type(), count)),
+            Chosen::From(first) => Ok(column(side, at).slice(*first, count)),
+            Chosen::Listed(rows) => take(column(side, at), rows, None),
         };
         let gather = |sources: &[Option<usize>; 2]| match *sources {
             [Some(left), Some(right)] => {
-                let either =
-                    |pair: &Pair| pair[0].map_or((1, pair[1].unwrap_or(0) as usize), |row| (0, row as usize));
+                let either = |pair: &Pair| {
+                    if pair[0] == NO_ROW { (1, pair[1] as usize) } else { (0, pair[0] as usize) }
+                };
                 interleave(
                     &[column(0, left), column(1, right)],
                     &self.waiting.iter().map(either).collect::<Vec<_>>(),
@@ -79,14 +103,35 @@ impl<'a> Pairs<'a> {
             [None, right] => taken(1, right.unwrap_or(0)),
         };
         let columns: Vec<ArrayRef> = self.joiner.sources.iter().map(gather).collect::<Result<_, _>>()?;
-        batch_of(&self.joiner.normalized, columns, self.waiting.len())
+        batch_of(&self.joiner.normalized, columns, count)
+    }
+}
+
+/// One side's rows in a batch of pairs.
+enum Chosen {
+    None,
+    /// Each row once, as in a join on a foreign key. They need no copy.
+    From(usize),
+    Listed(UInt32Array),
+}
+
+impl Chosen {
+    fn new(rows: Vec<u32>) -> Self {
+        match rows.iter().filter(|row| **row == NO_ROW).count() {
+            0 if rows.iter().zip(&rows[1..]).all(|(row, next)| row + 1 == *next) => {
+                Self::From(rows[0] as usize)
+            }
+            0 => Self::Listed(rows.into()),
+            missing if missing == rows.len() => Self::None,
+            _ => Self::Listed(rows.into_iter().map(|row| (row != NO_ROW).then_some(row)).collect()),
+        }
     }
 }
 
 pub(super) fn alone(side: Side, rows: Range<usize>) -> impl Iterator<Item = Pair> + Send {
-    rows.map(move |row| Side::BOTH.map(|each| (each == side).then_some(row as u32)))
+    rows.map(move |row| Side::BOTH.map(|each| if each == side { row as u32 } else { NO_ROW }))
 }
 
 pub(super) fn crossed(left: Range<usize>, right: Range<usize>) -> impl Iterator<Item = Pair> + Send {
-    left.flat_map(move |a| right.clone().map(move |b| [Some(a as u32), Some(b as u32)]))
+    left.flat_map(move |a| right.clone().map(move |b| [a as u32, b as u32]))
 }

@@ -1,5 +1,6 @@
 //! Partitions that tasks can read, and what must be stored before they can.
 
+mod broadcast;
 mod cached;
 mod scan;
 mod shuffled;
@@ -15,6 +16,7 @@ use overhand_shuffle_core::TaskContext;
 use overhand_shuffle_core::internal::lock;
 use overhand_shuffle_storage::internal::Digest;
 
+pub(crate) use broadcast::Broadcast;
 pub(crate) use cached::{Cached, Persistence};
 pub(crate) use scan::PlannedScan;
 pub(crate) use shuffled::{Shuffled, Written, determinism_after_combining};
@@ -59,12 +61,13 @@ pub(crate) enum Dependency {
     Scan(Arc<PlannedScan>),
     Shuffle(Arc<Shuffled>),
     Cache(Arc<Cached>),
+    Broadcast(Arc<Broadcast>),
 }
 
 impl Dependency {
     fn validity(&self) -> Option<&Arc<Validity>> {
         match self {
-            Self::Scan(_) => None,
+            Self::Scan(_) | Self::Broadcast(_) => None,
             Self::Shuffle(shuffled) => Some(&shuffled.validity),
             Self::Cache(cached) => Some(&cached.validity),
         }

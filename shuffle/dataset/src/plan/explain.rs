@@ -14,14 +14,20 @@ use overhand_shuffle_storage::internal::Digest;
 use super::distribution::Exchange;
 use super::properties::{PlanProperties, Planner};
 use super::shuffle_identity;
-use super::{Plan, Source, Step, Token};
+use super::{Plan, Source, Step, Token, Top};
 use crate::partitions::PlannedScan;
 use crate::session::Session;
 
 pub(crate) async fn explain(session: &Session, planner: &Planner, plan: &Plan) -> Result<String> {
     planner.properties(plan).await?;
-    let mut text =
-        Explanation { session, planner, lines: Vec::new(), seen: HashSet::new(), shuffles: HashMap::new() };
+    let mut text = Explanation {
+        session,
+        planner,
+        lines: Vec::new(),
+        seen: HashSet::new(),
+        shuffles: HashMap::new(),
+        tops: HashMap::new(),
+    };
     text.add(plan, 0).await?;
     Ok(text.lines.join("\n"))
 }
@@ -33,6 +39,8 @@ struct Explanation<'a> {
     seen: HashSet<Token>,
     /// The number of each distinct shuffle.
     shuffles: HashMap<Digest, usize>,
+    /// The sorts of which only so many rows are wanted.
+    tops: HashMap<Token, usize>,
 }
 
 impl Explanation<'_> {
@@ -50,6 +58,7 @@ impl Explanation<'_> {
                 return Ok(());
             }
             let inputs = self.planner.of_inputs(plan).await?;
+            self.tops.extend(Top::of(plan).map(|top| (top.sort.token, top.rows)));
             match (&plan.step, &plan.inputs[..]) {
                 (Step::Checkpoint(checkpoint), _) => self.add(&checkpoint.plan(), indent).await?,
                 (_, [only]) => self.add(only, indent).await?,
@@ -67,7 +76,22 @@ impl Explanation<'_> {
             }
             let mut details = match (&plan.step, &self.planner.properties(plan).await?.scan) {
                 (Step::Scan(source), Some(planned)) => of_scan(source, planned),
+                (Step::Exchange(exchange), _)
+                    if let Some(rows) = self.tops.get(&plan.token)
+                        && plan.stored().is_none()
+                        && !exchange.is_met_by(&inputs[0].partitioning) =>
+                {
+                    vec![format!("skipped: each task keeps its first {rows} rows"), of_ordering(exchange)]
+                }
                 (Step::Exchange(exchange), _) => self.of_exchange(exchange, &plan.inputs[0], &inputs[0])?,
+                (Step::Join(join), _) => {
+                    let (limit, mut lines) = (self.session.0.broadcast_limit, Vec::new());
+                    lines.extend(join.broadcast_side(&inputs, limit).map(|side| {
+                        let (small, large, limit) = (side as usize + 1, side.other() as usize + 1, ByteSize(limit as u64));
+                        format!("broadcast: input {small}, if it fits in {limit}; input {large} is then not shuffled")
+                    }));
+                    lines
+                }
                 (Step::Persist(persistence), _) if persistence.is_ended() => {
                     vec!["stored: nothing, since it was unpersisted".into()]
                 }
@@ -122,14 +146,13 @@ impl Explanation<'_> {
                 if names.is_empty() { "distinct rows".into() } else { names.join(", ") }
             ));
         }
-        if !exchange.ordering.is_empty() {
-            lines.push(format!(
-                "sort: {}",
-                Vec::from_iter(exchange.ordering.iter().map(ToString::to_string)).join(", ")
-            ));
-        }
+        lines.extend((!exchange.ordering.is_empty()).then(|| of_ordering(exchange)));
         Ok(lines)
     }
+}
+
+fn of_ordering(exchange: &Exchange) -> String {
+    format!("sort: {}", Vec::from_iter(exchange.ordering.iter().map(ToString::to_string)).join(", "))
 }
 
 fn of_scan(source: &Source, PlannedScan { scan, plan, .. }: &PlannedScan) -> Vec<String> {

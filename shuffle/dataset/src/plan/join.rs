@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use overhand_shuffle_storage::internal::Digest;
 
-use super::distribution::{Distribution, Exchange, partitions_for};
+use super::distribution::{Distribution, Exchange, partitions_for, shuffle_identity};
 use super::properties::PlanProperties;
 use crate::join::{JoinKey, Joiner, Side};
 
@@ -30,7 +30,24 @@ impl Join {
         self.partitions.or(hashed.filter_map(|side| partitioning(side).count).max())
     }
 
-    /// What each side dependencies.
+    /// The side that is likelier to fit in `limit` bytes, of those that every task could hold whole.
+    pub(crate) fn broadcast_side(&self, inputs: &[Arc<PlanProperties>], limit: usize) -> Option<Side> {
+        let [left, right] = self.exchanges(inputs);
+        let is_one_shuffle =
+            shuffle_identity(inputs[0].identity, &left) == shuffle_identity(inputs[1].identity, &right);
+        if limit == 0 || is_one_shuffle || self.fixed_count(inputs).is_some() {
+            return None;
+        }
+        let may_be = |side: &Side| {
+            self.joiner.kind.may_divide(side.other()) && inputs[side.other() as usize].is_repeatable
+        };
+        [Side::Right, Side::Left]
+            .into_iter()
+            .filter(may_be)
+            .min_by_key(|side| inputs[*side as usize].bytes.unwrap_or(limit as u64))
+    }
+
+    /// The shuffle of each side.
     pub(crate) fn exchanges(&self, inputs: &[Arc<PlanProperties>]) -> [Exchange; 2] {
         let by_size = || partitions_for(inputs.iter().filter_map(|input| input.bytes).max());
         let partitions = Some(self.fixed_count(inputs).unwrap_or_else(by_size));

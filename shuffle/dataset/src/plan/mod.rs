@@ -6,6 +6,7 @@ mod explain;
 mod join;
 mod opening;
 mod properties;
+mod top;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -25,6 +26,7 @@ pub(crate) use explain::explain;
 pub(crate) use join::Join;
 pub(crate) use opening::Opening;
 pub(crate) use properties::{PlanProperties, Planner};
+pub(crate) use top::Top;
 
 use crate::partitions::{Parts, Persistence, PlannedScan};
 use crate::pipe::Pipe;

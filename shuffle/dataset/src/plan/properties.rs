@@ -24,6 +24,8 @@ pub(crate) struct PlanProperties {
     pub(crate) inputs: Digest,
     /// Why the rows cannot be recognised in another process, such as a closure among the steps.
     pub(crate) unknown: Option<String>,
+    /// Whether a later action would get the same rows by running the steps after the last stored one.
+    pub(crate) is_repeatable: bool,
     pub(crate) partitioning: Partitioning,
     /// About how many bytes all rows take.
     pub(crate) bytes: Option<u64>,
@@ -97,6 +99,7 @@ async fn of_scan(plan: &Plan, source: &Source) -> Result<PlanProperties> {
         plan: steps,
         inputs,
         unknown: version.is_none().then(|| format!("{} has no version to compare", source.name)),
+        is_repeatable: version.is_some() && planned.plan.is_repeatable,
         partitioning: Partitioning::of_scan(&planned.plan),
         bytes: planned.plan.statistics.bytes.value().copied(),
         scan: Some(planned),
@@ -144,6 +147,11 @@ fn of_step(plan: &Plan, inputs: &[Arc<PlanProperties>], threads: usize) -> Resul
         plan: Digest::of((step, each(|properties| properties.plan))),
         inputs: Digest::of((scripts, each(|properties| properties.inputs))),
         unknown: inputs.iter().find_map(|input| input.unknown.clone()).or(unknown.map(str::to_owned)),
+        is_repeatable: match &plan.step {
+            Step::Pipe(_) | Step::Map(Function { is_deterministic: false, .. }) => false,
+            Step::Exchange(exchange) if !exchange.is_met_by(&inputs[0].partitioning) => true,
+            _ => inputs.iter().all(|input| input.is_repeatable),
+        },
         partitioning: partitioning_after(plan, inputs[0].partitioning.clone()),
         bytes: match &plan.step {
             Step::Limit(_) => None,

@@ -14,6 +14,7 @@ use overhand_shuffle_storage::internal::{Digest, LostBlock};
 use tokio::runtime::Handle;
 use tracing::Instrument;
 
+use super::broadcasts::HeldTables;
 use super::{CheckpointReport, JobReport, ShuffleReport};
 use crate::history::{Event, EventLog, first_line};
 use crate::partitions::{Outdated, PlannedScan, Shuffled, Written};
@@ -33,6 +34,7 @@ pub(crate) struct Job {
     pub(crate) planner: Planner,
     log: Option<EventLog>,
     ledger: Mutex<Ledger>,
+    pub(super) tables: Mutex<HeldTables>,
 }
 
 #[derive(Default)]
@@ -116,11 +118,13 @@ impl Job {
             planner: Planner::new(session.0.threads),
             log: log.transpose()?,
             ledger: Mutex::default(),
+            tables: Mutex::default(),
         }))
     }
 
     fn end<T>(&self, outcome: Result<T>) -> Result<(JobReport, T)> {
         *lock(&self.session.0.progress) = None;
+        *lock(&self.tables) = HeldTables::default();
         self.count_reads(true);
         let Ledger { mut report, spills, stored, .. } = std::mem::take(&mut *lock(&self.ledger));
         if outcome.is_err() {

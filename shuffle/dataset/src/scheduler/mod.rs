@@ -1,6 +1,7 @@
 //! Jobs, their stages and their tasks: running them, retrying them, and making up for lost rows.
 //! It is Spark's `DAGScheduler` and `TaskScheduler`, for one process.
 
+mod broadcasts;
 mod job;
 mod recovery;
 mod report;

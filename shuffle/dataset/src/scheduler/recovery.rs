@@ -34,6 +34,7 @@ impl Job {
                 match dependency {
                     Dependency::Scan(scan) => self.count_reads_of(scan),
                     Dependency::Shuffle(shuffled) => self.repair(shuffled).await?,
+                    Dependency::Broadcast(broadcast) => self.restore_broadcast(broadcast).await?,
                     Dependency::Cache(cached) => {
                         if let Some(input) = cached.input_to_compute().await {
                             self.make_ready(input).await?;

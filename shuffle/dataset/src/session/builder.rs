@@ -21,6 +21,8 @@ use crate::threads::MAX_THREADS;
 /// As Spark's `task.maxFailures`.
 const DEFAULT_ATTEMPTS: u32 = 4;
 const DEFAULT_MEMORY: usize = 1 << 30;
+/// A table is one batch, whose offsets have 32 bits.
+const MAX_BROADCAST: usize = 512 << 20;
 
 /// Sets up a [`Session`].
 #[derive(Debug)]
@@ -36,6 +38,7 @@ pub struct SessionBuilder {
     storage: StorageConfig,
     attempts: u32,
     history: Option<PathBuf>,
+    broadcast_limit: Option<usize>,
 }
 
 impl Session {
@@ -57,6 +60,7 @@ impl Session {
             storage: StorageConfig::default(),
             attempts: DEFAULT_ATTEMPTS,
             history: None,
+            broadcast_limit: None,
         }
     }
 }
@@ -94,6 +98,12 @@ impl SessionBuilder {
             private => self.config.with_storage(private),
         };
         Self { config, ..self }
+    }
+
+    /// The most bytes that a job holds of its joins' small sides, in place of shuffling the large ones.
+    /// By default it is an eighth of the budget, and it is never over 512 MiB. With 0, every join shuffles both.
+    pub fn broadcast_limit(self, bytes: usize) -> Self {
+        Self { broadcast_limit: Some(bytes), ..self }
     }
 
     /// How shuffles store their rows.
@@ -182,6 +192,7 @@ impl SessionBuilder {
             scratch: self.storage.scratch,
             attempts: self.attempts,
             history: self.history,
+            broadcast_limit: self.broadcast_limit.unwrap_or(self.memory / 8).min(MAX_BROADCAST),
             next_shuffle: AtomicU32::new(0),
             next_dataset: AtomicU32::new(0),
             stored: Mutex::default(),

@@ -40,6 +40,7 @@ pub(crate) struct Shared {
     pub(crate) blocks: BlockManager,
     pub(crate) scratch: Vec<PathBuf>,
     pub(crate) attempts: u32,
+    pub(crate) broadcast_limit: usize,
     pub(crate) history: Option<PathBuf>,
     next_shuffle: AtomicU32,
     next_dataset: AtomicU32,

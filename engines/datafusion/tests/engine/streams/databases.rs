@@ -51,9 +51,11 @@ async fn sums_of_a_redis_stream_reach_every_database_once_through_a_lost_commit_
 async fn a_complete_result_is_not_appended_again_and_again() {
     for url in &new_tables()[2..] {
         let (context, folder) = (context_over(overhand_cli::registry(), 2), tempfile::tempdir().unwrap());
-        context.register_stream("a", context.open_stream("rate://").await.unwrap()).unwrap();
+        context
+            .register_stream("a", context.open_stream("rate://?rows_per_second=10").await.unwrap())
+            .unwrap();
         let options = StreamOptions::new(folder.path()).output_mode(OutputMode::Complete);
         let outcome = drain(&context, "SELECT count(*) AS n FROM a", Output::new(url), options).await;
-        assert_has(&outcome.unwrap_err().to_string(), &["replaces all rows", "upsert"]);
+        assert_has(&outcome.unwrap_err(), &["replaces all rows", "upsert"]);
     }
 }

@@ -23,7 +23,7 @@ pub(super) enum ArrangedValues<'a> {
 }
 
 impl ArrangedColumn<'_> {
-    /// About what the next `count` values estimate_size once decoded.
+    /// About what the next `count` values weigh once decoded.
     fn estimate_size(&self, count: usize) -> usize {
         let values = || self.valid.sum(count);
         match &self.values {

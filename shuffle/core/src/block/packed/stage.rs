@@ -98,7 +98,7 @@ impl Stage {
         }
     }
 
-    /// The most that one row can estimate_size once decoded.
+    /// The most that one row can weigh once decoded.
     pub(crate) fn heaviest_row(&self) -> usize {
         heaviest_of(&self.columns)
     }
@@ -207,7 +207,7 @@ impl Column {
             }
     }
 
-    /// The most that one value can estimate_size once decoded.
+    /// The most that one value can weigh once decoded.
     fn heaviest(&self) -> usize {
         match &self.values {
             Values::Bools(_) => 1,

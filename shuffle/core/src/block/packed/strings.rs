@@ -150,7 +150,7 @@ impl Strings {
         self.text.is_none().then(|| (0..self.dictionary.len()).map(|code| self.dictionary.entry(code)))
     }
 
-    /// The most that one value can estimate_size.
+    /// The most that one value can weigh.
     pub(super) fn heaviest(&self) -> usize {
         OFFSET_BYTES
             + self.dictionary.longest().max(self.text.as_ref().map_or(0, |text| text.lengths.largest()))
@@ -277,7 +277,7 @@ pub(super) enum ArrangedStrings<'a> {
 }
 
 impl ArrangedStrings<'_> {
-    /// What the next `count` values estimate_size, at most.
+    /// What the next `count` values weigh, at most.
     pub(super) fn estimate_size(&self, count: usize) -> usize {
         count * OFFSET_BYTES
             + match self {
