@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 use overhand_sdk::{JobId, Output, SaveMode, SortKey};
-use overhand_shuffle::{PipeFormat, Place, Serializer};
+use overhand_shuffle::{PipeFormat, Place, Serializer, ShuffleCompression};
 
 const EXAMPLES: &str = "Examples:
   overhand run sales.csv --where \"total > 100\" --select shop,total
@@ -145,6 +145,9 @@ pub struct RunArguments {
     /// packed or arrow-ipc
     #[arg(long, value_name = "NAME", default_value_t, help_heading = "Shuffling")]
     pub(crate) serializer: Serializer,
+    /// What a shuffle favours as it packs text: speed, size or auto
+    #[arg(long, value_name = "WHAT", default_value_t, help_heading = "Shuffling")]
+    pub(crate) shuffle_compression: ShuffleCompression,
 
     /// A file such as a.parquet or a.csv.gz, a folder of parts, or a URL [default: standard output]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]

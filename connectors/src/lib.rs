@@ -55,7 +55,6 @@ mod redis;
 mod socket;
 mod streams;
 mod sync;
-mod take;
 #[cfg(feature = "_text")]
 mod text;
 #[cfg(feature = "tpch")]

@@ -9,7 +9,10 @@ use crate::arguments::{PipeArguments, RunArguments};
 
 pub(crate) fn session(arguments: &RunArguments, registry: Registry) -> Result<Session> {
     let memory = usize::try_from(arguments.memory.as_u64()).unwrap_or(usize::MAX);
-    let mut builder = Session::builder(registry).memory(memory).serializer(arguments.serializer);
+    let mut builder = Session::builder(registry)
+        .memory(memory)
+        .serializer(arguments.serializer)
+        .shuffle_compression(arguments.shuffle_compression);
     if let Some(threads) = arguments.threads {
         builder = builder.threads(threads);
     }

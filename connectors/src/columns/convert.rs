@@ -11,12 +11,12 @@ use overhand_sdk::arrow::buffer::{NullBuffer, OffsetBuffer};
 use overhand_sdk::arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use overhand_sdk::arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use overhand_sdk::arrow::util::display::FormatOptions;
+use overhand_sdk::select::take;
 use overhand_sdk::types::{children, contrasted, map_children};
 use overhand_sdk::{Error, ErrorKind, Result};
 
 use super::merge::item_of;
 use super::names::{names_of, positions_in};
-use crate::take::take;
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };
 

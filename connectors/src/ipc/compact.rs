@@ -12,10 +12,9 @@ use arrow::array::{
 use arrow::compute::{CastOptions, cast_with_options, concat};
 use arrow::datatypes::{DataType, Field};
 use arrow::row::{RowConverter, SortField};
+use overhand_sdk::select::take;
 use overhand_sdk::types::{children, map_children};
 use overhand_sdk::{Error, Result, type_name};
-
-use crate::take::take;
 
 const BYTES_PER_KEY: u64 = 64;
 const WRITE_A_STREAM: &str = "write a stream, as .arrows, where dictionaries change";

@@ -29,6 +29,8 @@ mod registry;
 mod scan;
 #[doc(hidden)]
 pub mod schema;
+#[doc(hidden)]
+pub mod select;
 mod sink;
 #[doc(hidden)]
 pub mod size;

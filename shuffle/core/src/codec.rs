@@ -13,11 +13,16 @@ use overhand_sdk::{Error, Result};
 
 use crate::block::{BLOCK_BYTES, Decoder, Format, Frame, Frames, Layout, Run, Serializer, damaged};
 use crate::normalize::{BATCH_ROWS, batch_size, normalize_batch, normalized_schema, restore_batch, slices};
-use crate::{PartitionId, PartitionSize};
+use crate::{PartitionId, PartitionSize, ShuffleCompression};
 
 fn packed_format(schema: &SchemaRef) -> Result<Format> {
     let schema = without_category_order(schema);
-    Ok(Format { serializer: Serializer::Packed, normalized: normalized_schema(&schema)?, schema })
+    Ok(Format {
+        serializer: Serializer::Packed,
+        compression: ShuffleCompression::Size,
+        normalized: normalized_schema(&schema)?,
+        schema,
+    })
 }
 
 /// Turns batches into the checksummed blocks that a shuffle stores. Blocks do not hold their schema.

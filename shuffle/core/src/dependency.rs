@@ -11,7 +11,7 @@ use crate::combine::Combiner;
 use crate::keys::KeyEncoder;
 use crate::normalize::normalized_schema;
 use crate::sync::lock;
-use crate::{Aggregation, MapId, Partitioner, Serializer, ShuffleId};
+use crate::{Aggregation, MapId, Partitioner, Serializer, ShuffleCompression, ShuffleId};
 
 /// Describes a shuffle. It is checked when it is registered.
 #[derive(Debug, Clone)]
@@ -147,6 +147,16 @@ impl ShuffleHandle {
         dependency: ShuffleDependency,
         choice: WriterChoice,
     ) -> Result<Self> {
+        Self::with_compression(id, maps, dependency, choice, ShuffleCompression::Size)
+    }
+
+    pub(crate) fn with_compression(
+        id: ShuffleId,
+        maps: u32,
+        dependency: ShuffleDependency,
+        choice: WriterChoice,
+        compression: ShuffleCompression,
+    ) -> Result<Self> {
         let ShuffleDependency { schema, partitioner, serializer, key_ordering, .. } = &dependency;
         if partitioner.partitions() == 0 {
             return Err(Error::invalid_argument("a shuffle needs at least one partition"));
@@ -164,8 +174,12 @@ impl ShuffleHandle {
             true => None,
             false => Some(Arc::new(KeyEncoder::new(normalized_output, key_ordering)?)),
         };
-        let stored =
-            Format { serializer: *serializer, schema: stored.clone(), normalized: normalized.clone() };
+        let stored = Format {
+            serializer: *serializer,
+            compression,
+            schema: stored.clone(),
+            normalized: normalized.clone(),
+        };
         if *serializer == Serializer::ArrowIpc {
             crate::block::check_ipc_schema(&stored.schema)?;
         }

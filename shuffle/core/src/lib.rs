@@ -64,7 +64,7 @@ pub use overhand_sdk as sdk;
 pub use overhand_sdk::{BatchStream, Error, ErrorKind, Result, SortKey, arrow, async_trait, futures};
 
 pub use adaptive::ShuffleSizes;
-pub use block::Serializer;
+pub use block::{Serializer, ShuffleCompression};
 pub use codec::{PackedDecoder, PackedEncoder};
 pub use combine::{Accumulator, Aggregate, Aggregation, Aggregator, avg, count, count_rows, max, min, sum};
 pub use dependency::{HandleKind, ShuffleDependency, ShuffleHandle, WriterChoice};

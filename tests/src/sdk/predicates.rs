@@ -16,6 +16,14 @@ fn keeps(x: impl Array + 'static, sql: &str, expected: &[&str]) {
 }
 
 #[test]
+fn values_of_no_bytes_are_filtered_with_their_rows() {
+    let nothing = FixedSizeBinaryArray::try_from_iter([[0_u8; 0]; 3].into_iter()).unwrap();
+    let rows = batch!("x" => Int32Array::from(vec![Some(1), None, Some(3)]), "y" => nothing);
+    let kept = Predicate::new("x > 0".parse().unwrap(), &rows.schema()).unwrap().filter(&rows).unwrap();
+    assert_eq!((kept.num_rows(), kept["y"].len()), (2, 2));
+}
+
+#[test]
 fn logic_is_three_valued() {
     let x = || Int32Array::from(vec![Some(1), None]);
     keeps(x(), "x != 2", &["1"]);

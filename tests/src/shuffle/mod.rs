@@ -3,6 +3,7 @@
 mod adaptive;
 mod aggregates;
 mod codec;
+mod compression;
 mod engines;
 mod failures;
 mod files;

@@ -105,7 +105,7 @@ impl PartWriter {
             let order = self.keys_of(&batch).into_iter().chain([position as ArrayRef]);
             let order: Vec<_> = order.map(|values| SortColumn { values, options: None }).collect();
             let rows = lexsort_to_indices(&order, None)?;
-            let columns = batch.columns().iter().map(|column| crate::take::take(column, &rows));
+            let columns = batch.columns().iter().map(|column| overhand_sdk::select::take(column, &rows));
             batch = RecordBatch::try_new(batch.schema(), columns.collect::<Result<_>>()?)?;
             groups = partition(&self.keys_of(&batch))?;
         }

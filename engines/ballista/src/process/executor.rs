@@ -14,7 +14,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use overhand_cli::terminal::note;
 use overhand_datafusion::internal::ExactFunction;
 use overhand_sdk::{Error, Registry, Result};
-use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager};
+use overhand_shuffle::{MemoryBudget, ShuffleCompression, ShuffleConfig, ShuffleManager, SortShuffleManager};
 
 use super::arguments::{ExecutorArguments, in_url};
 use crate::address::SchedulerAddress;
@@ -119,8 +119,9 @@ pub(super) async fn run(arguments: ExecutorArguments, registry: &Registry) -> Re
     config.memory_pool_size = Some(memory);
     config.executor_heartbeat_interval_seconds = HEARTBEAT_SECONDS;
     config.metric_collection_policy = ExecutorMetricCollectionPolicy::Off;
-    let manager =
-        Arc::new(SortShuffleManager::new(ShuffleConfig::default().with_scratch([resources.scratch]))?);
+    let manager = Arc::new(SortShuffleManager::new(
+        ShuffleConfig::default().with_scratch([resources.scratch]).with_compression(ShuffleCompression::Size),
+    )?);
     let node = configure(&mut config, registry, manager.clone())?;
     let observe = || async {
         let holds_output = std::fs::read_dir(&node.work_dir).is_ok_and(|mut jobs| jobs.next().is_some());

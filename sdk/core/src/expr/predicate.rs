@@ -8,9 +8,7 @@ use super::compare::{compare_columns, compare_with, is_in};
 use super::{Expr, deeper, lit};
 use crate::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
 use crate::arrow::compute::kernels::comparison::{ilike, like};
-use crate::arrow::compute::{
-    CastOptions, and_kleene, cast, cast_with_options, filter_record_batch, is_null, not, or_kleene,
-};
+use crate::arrow::compute::{CastOptions, and_kleene, cast, cast_with_options, is_null, not, or_kleene};
 use crate::arrow::datatypes::{DataType, SchemaRef};
 use crate::arrow::error::ArrowError;
 use crate::{Error, Result, Value, column_index, numeric_text, type_name};
@@ -50,7 +48,7 @@ impl Predicate {
 
     /// The rows for which the predicate is true.
     pub fn filter(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        Ok(filter_record_batch(batch, &self.evaluate(batch)?)?)
+        crate::select::filter(batch, &self.evaluate(batch)?)
     }
 }
 

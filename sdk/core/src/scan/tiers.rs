@@ -178,7 +178,12 @@ impl TableScan for InMemory {
 
     fn statistics(&self) -> Statistics {
         let rows = self.partitions.iter().flatten().map(|batch| batch.num_rows() as u64);
-        Statistics { rows: crate::Estimate::Exact(rows.sum()), ..Statistics::default() }
+        let bytes = self.partitions.iter().flatten().map(|batch| crate::size::batch_size(batch) as u64);
+        Statistics {
+            rows: crate::Estimate::Exact(rows.sum()),
+            bytes: crate::Estimate::Estimated(bytes.sum()),
+            ..Statistics::default()
+        }
     }
 
     async fn scan(&self, partition: usize) -> Result<BatchStream> {

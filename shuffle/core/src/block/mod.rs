@@ -1,5 +1,6 @@
 //! Block formats: how rows become checksummed bytes, and back. `docs/format.md` has every byte.
 
+mod compression;
 mod frames;
 mod ipc;
 pub(crate) mod packed;
@@ -11,6 +12,7 @@ use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::{Error, Result};
 
+pub use compression::ShuffleCompression;
 pub(crate) use frames::Header;
 pub use frames::{Frame, Frames};
 pub use ipc::check_ipc_schema;
@@ -64,6 +66,7 @@ impl FromStr for Serializer {
 #[derive(Debug, Clone)]
 pub(crate) struct Format {
     pub(crate) serializer: Serializer,
+    pub(crate) compression: ShuffleCompression,
     pub(crate) schema: SchemaRef,
     pub(crate) normalized: SchemaRef,
 }
@@ -71,7 +74,12 @@ pub(crate) struct Format {
 impl Format {
     /// Spills are always packed: no other program reads them.
     pub(crate) fn for_spills(normalized: &SchemaRef) -> Self {
-        Self { serializer: Serializer::Packed, schema: normalized.clone(), normalized: normalized.clone() }
+        Self {
+            serializer: Serializer::Packed,
+            compression: ShuffleCompression::Size,
+            schema: normalized.clone(),
+            normalized: normalized.clone(),
+        }
     }
 }
 
@@ -109,7 +117,9 @@ pub(crate) enum Run {
 impl Run {
     pub(crate) fn new(format: &Format) -> Result<Self> {
         Ok(match format.serializer {
-            Serializer::Packed => Self::Packed(packed::Stage::new(&format.normalized)?),
+            Serializer::Packed => {
+                Self::Packed(packed::Stage::with_compression(&format.normalized, format.compression)?)
+            }
             Serializer::ArrowIpc => Self::Ipc(ipc::Stage::new(format.clone())),
         })
     }

@@ -14,8 +14,8 @@ pub use choice::choose_writer;
 pub use sort::SortShuffleManager;
 
 use crate::{
-    HandleKind, MapId, MapStatus, ReadRange, ShuffleBlockResolver, ShuffleDependency, ShuffleHandle,
-    ShuffleId, ShuffleStorage, ShuffleWriter, TaskContext,
+    HandleKind, MapId, MapStatus, ReadRange, ShuffleBlockResolver, ShuffleCompression, ShuffleDependency,
+    ShuffleHandle, ShuffleId, ShuffleStorage, ShuffleWriter, TaskContext,
 };
 
 /// Moves rows from map tasks to partitions. [`SortShuffleManager`] is the one that ships.
@@ -85,6 +85,8 @@ pub struct ShuffleConfig {
     pub bypass_merge_threshold: u32,
     /// Uses this writer in place of Spark's choice. A shuffle that it cannot write is refused.
     pub forced_writer: Option<HandleKind>,
+    /// Whether writers favour speed or size. Choose size if you send their output to other machines.
+    pub compression: ShuffleCompression,
 }
 
 impl Default for ShuffleConfig {
@@ -95,6 +97,7 @@ impl Default for ShuffleConfig {
             run_id: None,
             bypass_merge_threshold: 200,
             forced_writer: None,
+            compression: ShuffleCompression::Auto,
         }
     }
 }
@@ -110,6 +113,12 @@ impl ShuffleConfig {
     #[must_use]
     pub fn with_storage(self, storage: ShuffleStorage) -> Self {
         Self { storage, ..self }
+    }
+
+    /// Sets [`compression`](Self::compression).
+    #[must_use]
+    pub fn with_compression(self, compression: ShuffleCompression) -> Self {
+        Self { compression, ..self }
     }
 
     /// Sets [`run_id`](Self::run_id).

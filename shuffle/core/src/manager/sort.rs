@@ -11,7 +11,8 @@ use crate::sync::lock;
 use crate::writer::MapWriter;
 use crate::{
     BlockStoreShuffleReader, IndexShuffleBlockResolver, MapId, ReadRange, ShuffleBlockResolver,
-    ShuffleConfig, ShuffleDependency, ShuffleHandle, ShuffleId, ShuffleManager, ShuffleWriter, TaskContext,
+    ShuffleCompression, ShuffleConfig, ShuffleDependency, ShuffleHandle, ShuffleId, ShuffleManager,
+    ShuffleStorage, ShuffleWriter, TaskContext,
 };
 
 /// Spark's sort shuffle: each map leaves one data file, ordered by partition, and one index.
@@ -74,7 +75,13 @@ impl ShuffleManager for SortShuffleManager {
         dependency: ShuffleDependency,
     ) -> Result<ShuffleHandle> {
         let choice = choose_writer(&dependency, &self.config)?;
-        let handle = ShuffleHandle::new(id, maps, dependency, choice)?;
+        let compression = match (self.config.compression, &self.config.storage) {
+            (ShuffleCompression::Auto, storage) if !matches!(storage, ShuffleStorage::Scratch) => {
+                ShuffleCompression::Size
+            }
+            (chosen, _) => chosen,
+        };
+        let handle = ShuffleHandle::with_compression(id, maps, dependency, choice, compression)?;
         match lock(&self.shuffles.0).as_mut().ok_or_else(stopped)?.entry(id) {
             Entry::Vacant(vacant) => Ok(vacant.insert(handle).clone()),
             Entry::Occupied(_) => {

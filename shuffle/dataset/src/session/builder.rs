@@ -9,8 +9,8 @@ use overhand_sdk::random_id;
 use overhand_sdk::{Error, Registry, Result};
 use overhand_shuffle_core::internal::Scratch;
 use overhand_shuffle_core::{
-    MemoryBudget, MemoryPool, Serializer, ShuffleConfig, ShuffleManager, ShuffleStorage, SortShuffleManager,
-    TaskContext,
+    MemoryBudget, MemoryPool, Serializer, ShuffleCompression, ShuffleConfig, ShuffleManager, ShuffleStorage,
+    SortShuffleManager, TaskContext,
 };
 use overhand_shuffle_storage::{BlockManager, Checkpoints, Place, StorageConfig, TopologyMapper};
 
@@ -90,7 +90,12 @@ impl SessionBuilder {
     /// the session takes a folder of its own, so that it never meets another run's output.
     pub fn storage(self, storage: ShuffleStorage) -> Self {
         let config = match storage {
-            ShuffleStorage::SharedFolder(folder) => self.config.with_scratch([folder]),
+            ShuffleStorage::SharedFolder(folder) => match self.config.with_scratch([folder]) {
+                config if config.compression == ShuffleCompression::Auto => {
+                    config.with_compression(ShuffleCompression::Size)
+                }
+                config => config,
+            },
             ShuffleStorage::ObjectStore(store, folder) => {
                 let own = folder.join(format!("overhand-{:016x}", random_id()));
                 self.config.with_storage(ShuffleStorage::ObjectStore(store, own))
@@ -109,6 +114,11 @@ impl SessionBuilder {
     /// How shuffles store their rows.
     pub fn serializer(self, serializer: Serializer) -> Self {
         Self { serializer, ..self }
+    }
+
+    /// Whether shuffles favour speed or size.
+    pub fn shuffle_compression(self, compression: ShuffleCompression) -> Self {
+        Self { config: self.config.with_compression(compression), ..self }
     }
 
     /// Shuffles through `manager`, in place of a [`SortShuffleManager`] of its own. The session

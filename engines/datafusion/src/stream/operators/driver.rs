@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{FutureExt, StreamExt, stream};
 use overhand_sdk::{BatchStream, Error, Result};
@@ -62,7 +61,7 @@ impl Context {
         }
         let kept = BooleanArray::from_iter(times.iter().map(|time| Some(is_on_time(time))));
         self.late_rows.fetch_add(kept.false_count() as u64, Ordering::Relaxed);
-        Ok(Some(filter_record_batch(batch, &kept)?))
+        Ok(Some(overhand_sdk::select::filter(batch, &kept)?))
     }
 
     /// Gives `rows` rows of the operator's columns.

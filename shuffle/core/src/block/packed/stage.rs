@@ -15,7 +15,7 @@ use super::narrow::Ints;
 use super::scatter::{Arranged, Scatter};
 use super::strings::Strings;
 use super::{MAX_GROWTH, PAGE};
-use crate::block::{Block, BlockSink, Header, Layout};
+use crate::block::{Block, BlockSink, Header, Layout, ShuffleCompression};
 use crate::normalize::{not_normalized, primitive_array, primitive_bytes};
 
 /// For each value: its place, its start, and its copy in the one column being arranged.
@@ -54,9 +54,13 @@ enum Values {
 }
 
 impl Stage {
-    /// An empty one.
+    /// An empty one, which favours size.
     pub fn new(normalized: &Schema) -> Result<Self> {
-        Ok(Self { columns: Column::for_each_of(normalized.fields())?, rows: 0 })
+        Self::with_compression(normalized, ShuffleCompression::Size)
+    }
+
+    pub(crate) fn with_compression(normalized: &Schema, compression: ShuffleCompression) -> Result<Self> {
+        Ok(Self { columns: Column::for_each_of(normalized.fields(), compression)?, rows: 0 })
     }
 
     /// Narrows and keeps the rows.
@@ -143,23 +147,24 @@ fn heaviest_of(columns: &[Column]) -> usize {
 }
 
 impl Column {
-    fn for_each_of(fields: &Fields) -> Result<Vec<Self>> {
-        fields.iter().map(|field| Self::new(field.data_type())).collect()
+    fn for_each_of(fields: &Fields, compression: ShuffleCompression) -> Result<Vec<Self>> {
+        fields.iter().map(|field| Self::new(field.data_type(), compression)).collect()
     }
 
-    fn new(data_type: &DataType) -> Result<Self> {
+    fn new(data_type: &DataType, compression: ShuffleCompression) -> Result<Self> {
         use DataType as T;
         let values = match data_type {
             T::Null => Values::Struct(Vec::new()),
             T::Boolean => Values::Bools(Ints::default()),
             T::Float64 => Values::Floats(Ints::default()),
             T::Utf8 | T::LargeUtf8 | T::Utf8View | T::Binary | T::LargeBinary | T::BinaryView => {
-                Values::Strings(Box::default())
+                Values::Strings(Box::new(Strings::new(compression)))
             }
-            T::List(item) | T::LargeList(item) => {
-                Values::List { lengths: Ints::default(), items: Box::new(Self::new(item.data_type())?) }
-            }
-            T::Struct(fields) => Values::Struct(Self::for_each_of(fields)?),
+            T::List(item) | T::LargeList(item) => Values::List {
+                lengths: Ints::default(),
+                items: Box::new(Self::new(item.data_type(), compression)?),
+            },
+            T::Struct(fields) => Values::Struct(Self::for_each_of(fields, compression)?),
             other => {
                 let width = other.primitive_width().ok_or_else(|| not_normalized(other))?;
                 Values::Ints { width, lanes: (0..width.div_ceil(8)).map(|_| Ints::default()).collect() }

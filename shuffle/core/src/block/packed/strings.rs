@@ -17,12 +17,15 @@ use super::narrow::Ints;
 use super::prefetch::{AHEAD, prefetch};
 use super::scatter::{Arranged, Scatter};
 use super::text::{MIN_FOR_TRAINING, TextCodec};
+use crate::ShuffleCompression;
 use crate::normalize::not_normalized;
 
 /// A value up to this long is copied as this many bytes, which needs no branch on its length.
 const STRIDE: usize = 48;
 pub(super) const LONGEST_INLINE_VIEW: usize = 12;
 const OFFSET_BYTES: usize = 4;
+/// Moving a shorter value costs as much as compressing it. For a longer one the codec takes most of the time.
+const LONG_VALUE: usize = 64;
 
 /// One column's strings: codes while few are distinct, and from then on text.
 #[derive(Default)]
@@ -32,6 +35,7 @@ pub(super) struct Strings {
     text: Option<Text>,
     /// Outlives a run, so that the next one need not train again.
     codec: Option<TextCodec>,
+    compression: ShuffleCompression,
 }
 
 #[derive(Default)]
@@ -50,6 +54,10 @@ struct Chunk {
 }
 
 impl Strings {
+    pub(super) fn new(compression: ShuffleCompression) -> Self {
+        Self { compression, ..Self::default() }
+    }
+
     /// Appends `array`, which has no nulls.
     pub(super) fn push(&mut self, array: &dyn Array) -> Result<()> {
         macro_rules! push {
@@ -164,7 +172,13 @@ impl Strings {
         };
         let mut text = Text::decoded(&dictionary, &codes);
         text.append(later);
-        if text.bytes >= MIN_FOR_TRAINING {
+        let is_in_haste = match self.compression {
+            ShuffleCompression::Auto => text.bytes >= MIN_FOR_TRAINING.max(LONG_VALUE * text.lengths.len()),
+            chosen => chosen == ShuffleCompression::Speed,
+        };
+        if is_in_haste {
+            self.codec = Some(TextCodec::quick(&text.sample(1).concat()));
+        } else if text.bytes >= MIN_FOR_TRAINING {
             let trial = text.sample(1).concat();
             if !self.codec.as_mut().is_some_and(|codec| codec.still_suits(&trial)) {
                 self.codec = Some(TextCodec::train(text.sample(0), &trial));
@@ -233,7 +247,7 @@ impl Text {
     fn sample(&self, phase: usize) -> Vec<&[u8]> {
         const STRETCHES: usize = 32;
         const STRETCH_BYTES: usize = 512;
-        let gap = self.bytes / STRETCHES;
+        let gap = (self.bytes / STRETCHES).max(STRETCH_BYTES);
         let (mut stretches, mut next) = (Vec::new(), phase * gap / 2);
         for Chunk { bytes, .. } in &self.chunks {
             while let Some(rest) = bytes.get(next..).filter(|rest| !rest.is_empty()) {

@@ -41,6 +41,13 @@ impl TextCodec {
         Self { alphabet: None, lz4_pays: true, fsst: None, expected_ratio: 0.0, compressed: Vec::new() }
     }
 
+    /// An alphabet, LZ4 where it finds so much that it is quick, or else nothing.
+    pub(super) fn quick(trial: &[u8]) -> Self {
+        const QUICK_LZ4: f64 = 0.25;
+        let lz4_pays = lz4_ratio(trial) < QUICK_LZ4;
+        Self { alphabet: Alphabet::of(trial).filter(|_| !lz4_pays), lz4_pays, ..Self::untrained() }
+    }
+
     /// Learns symbols from `training`, and judges each codec on `trial`.
     pub(super) fn train(training: Vec<&[u8]>, trial: &[u8]) -> Self {
         const PAYS: f64 = 0.9;
