@@ -157,7 +157,7 @@ impl Cells {
         Ok(Self { field: field.clone(), nulls: column.logical_nulls(), values })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, row: usize) -> Cell<'_> {
         match &self.values {
             _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => Cell::Null,

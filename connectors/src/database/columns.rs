@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, ListArray, MapArray, NullBufferBuilder, PrimitiveArray, RecordBatch,
+    ArrayRef, BinaryArray, BooleanArray, ListArray, MapArray, PrimitiveArray, RecordBatch,
     RecordBatchOptions, StringArray, StructArray,
 };
 use overhand_sdk::arrow::buffer::{NullBuffer, OffsetBuffer};
@@ -11,9 +11,7 @@ use overhand_sdk::arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldR
 use overhand_sdk::{Error, Result};
 
 pub(crate) fn nulls_of<V>(values: &[Option<V>]) -> Option<NullBuffer> {
-    let mut nulls = NullBufferBuilder::new(values.len());
-    values.iter().for_each(|value| nulls.append(value.is_some()));
-    nulls.finish()
+    values.iter().any(Option::is_none).then(|| values.iter().map(Option::is_some).collect())
 }
 
 pub(crate) fn primitives<T: ArrowPrimitiveType, V: Copy>(

@@ -74,6 +74,7 @@ fn bytes(value: &Value) -> Result<&[u8]> {
 }
 
 /// The server writes every place of the scale.
+#[inline(always)]
 fn decimal<T: DecimalType>(value: &Value, precision: u8, scale: i8) -> Result<T::Native> {
     let text = bytes(value)?;
     let (unsigned, ten) = (text.strip_prefix(b"-").unwrap_or(text), T::Native::usize_as(10));
@@ -155,6 +156,9 @@ pub(super) fn column<'a>(
             } else {
                 Err(changed_type())
             })
+        }
+        DataType::Decimal128(digits @ ..=DECIMAL64_MAX_PRECISION, scale) => {
+            primitive!(Decimal128Type, |value| decimal::<Decimal64Type>(value, digits, scale).map(i128::from))
         }
         DataType::Decimal128(digits, scale) => {
             primitive!(Decimal128Type, |value| decimal::<Decimal128Type>(value, digits, scale))

@@ -1,25 +1,24 @@
 //! Connecting to a server, and what its errors mean.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use overhand_sdk::{Error, ErrorKind, Location, Options, Result};
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo, Pipeline,
-    RedisConnectionInfo, RedisError, TlsCertificates, Value,
-};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, Value};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
 use super::pattern::Pattern;
+use super::reply::Reply;
+use super::wire::Wire;
 use super::{READ_OPTIONS, STREAM_OPTIONS, WRITE_OPTIONS};
 use crate::database::address::{Url, no_url};
 use crate::database::network::{CONNECT_TIMEOUT, unreachable};
-use crate::database::tls::{Encryption, Tls, ensure_default_provider};
+use crate::database::tls::{Encryption, Tls};
 use crate::files::background;
 use crate::streams::with_parameters;
 
 const EXAMPLE: &str = "redis://user@host:port/0?keys=user:* or redis://host/0?stream=events";
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A host and a port.
 pub(super) type Address = (String, u16);
@@ -32,7 +31,9 @@ pub(super) enum Subject {
 
 pub(super) struct Server {
     pub(super) address: Address,
-    login: RedisConnectionInfo,
+    database: u32,
+    /// The commands that a connection starts with.
+    login: Pipeline,
     tls: Tls,
     pub(super) subject: Subject,
     /// How messages call it, with its keys.
@@ -44,7 +45,7 @@ pub(super) struct Server {
 /// It is never made anew once it breaks, since a cursor means nothing to a server that has restarted.
 #[derive(Clone)]
 pub(super) struct Connection {
-    inner: MultiplexedConnection,
+    wire: Wire,
     pub(super) server: Arc<Server>,
 }
 
@@ -65,58 +66,54 @@ impl Server {
                 return Err(error.at(location).with_hint(format!("write {EXAMPLE}")));
             }
         };
-        let mut login = RedisConnectionInfo::default().set_db(database.into()).set_skip_set_lib_name();
+        let mut login = Pipeline::new();
         if let Some(password) = url.password(&options, "REDISCLI_AUTH") {
-            login = url.user.iter().fold(login.set_password(password), RedisConnectionInfo::set_username);
+            login.cmd("AUTH").arg(&url.user).arg(password);
+        }
+        if database != 0 {
+            login.cmd("SELECT").arg(database);
         }
         let asks_for_tls =
             location.scheme().is_some_and(|own| ["rediss", "valkeys"].contains(&&*own.to_lowercase()));
         let tls = Tls::of_options(&options, if asks_for_tls { "verify-full" } else { "disable" })?;
-        Ok(Arc::new(Self { address: address.clone(), login, tls, subject, name, options }))
+        Ok(Arc::new(Self { address: address.clone(), database, login, tls, subject, name, options }))
     }
 
     /// `None` for a stream, of which a scan reads only the entries that it had at first.
     pub(super) fn live_place(&self) -> Option<String> {
         let Subject::Keys(pattern) = &self.subject else { return None };
-        Some(format!("redis {:?} {} {}", self.address, self.login.db(), pattern.prefix().escape_ascii()))
-    }
-
-    fn client(&self, (host, port): Address) -> Result<Client> {
-        let info = |address: ConnectionAddr| {
-            Ok(address.into_connection_info()?.set_redis_settings(self.login.clone()))
-        };
-        if self.tls.encryption == Encryption::Off {
-            return info(ConnectionAddr::Tcp(host, port))
-                .and_then(Client::open)
-                .map_err(|error| self.failed(error));
-        }
-        ensure_default_provider();
-        let root_file = self.tls.root_file.as_ref().filter(|_| self.tls.checks_issuer);
-        let root_cert = root_file
-            .map(|file| self.tls.root_certificates().and_then(|_| Ok(std::fs::read(file)?)))
-            .transpose()?;
-        let client = || {
-            let address =
-                ConnectionAddr::TcpTls { host, port, insecure: !self.tls.checks_issuer, tls_params: None };
-            let client =
-                Client::build_with_tls(info(address)?, TlsCertificates { client_tls: None, root_cert })?;
-            let mut address = client.get_connection_info().addr().clone();
-            address.set_danger_accept_invalid_hostnames(!self.tls.checks_name);
-            Client::open(info(address)?)
-        };
-        client().map_err(|error| self.failed(error))
+        Some(format!("redis {:?} {} {}", self.address, self.database, pattern.prefix().escape_ascii()))
     }
 
     pub(super) async fn connect(self: &Arc<Self>, address: &Address) -> Result<Connection> {
-        let (server, client) = (self.clone(), self.client(address.clone())?);
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(RESPONSE_TIMEOUT));
-        background::start(async move {
-            let inner = client.get_multiplexed_async_connection_with_config(&config).await;
-            Ok(Connection { inner: inner.map_err(|error| server.failed(error))?, server })
+        let tls = (self.tls.encryption != Encryption::Off).then(|| self.tls.client_config()).transpose()?;
+        let (server, (host, port)) = (self.clone(), address.clone());
+        let open = async move {
+            let socket = TcpStream::connect((host.as_str(), port)).await?;
+            socket.set_nodelay(true)?;
+            let Some(tls) = tls else { return Ok(Wire::new(socket)) };
+            let name = ServerName::try_from(host).map_err(std::io::Error::other)?;
+            TlsConnector::from(Arc::new(tls)).connect(name, socket).await.map(Wire::new)
+        };
+        let connection = background::start(async move {
+            let wire =
+                tokio::time::timeout(CONNECT_TIMEOUT, open).await.unwrap_or_else(|late| Err(late.into()));
+            Ok(Connection { wire: wire.map_err(|error| server.lost(error))?, server })
         })
-        .await
+        .await?;
+        let mut answers = connection.ask_all(&self.login).await?.into_iter();
+        answers
+            .try_for_each(|answer| answer.extract_error().map(drop))
+            .map_err(|error| self.failed(error))?;
+        Ok(connection)
+    }
+
+    pub(super) fn parsed<T: FromRedisValue>(&self, reply: &Reply) -> Result<T> {
+        reply.value().and_then(|value| Ok(T::from_redis_value(value)?)).map_err(|error| self.failed(error))
+    }
+
+    fn lost(&self, error: std::io::Error) -> Error {
+        unreachable(error.to_string()).at(&self.name)
     }
 
     pub(super) fn failed(&self, error: RedisError) -> Error {
@@ -124,8 +121,9 @@ impl Server {
             .code()
             .map_or(error.to_string(), |code| format!("{code} {}", error.detail().unwrap_or_default()));
         let error = match error.code() {
-            _ if error.kind() == redis::ErrorKind::AuthenticationFailed => no_entry(),
             Some("NOAUTH" | "WRONGPASS") => no_entry(),
+            // This would quote the password.
+            _ if why.to_lowercase().contains("unknown command 'auth") => no_entry(),
             Some("WRONGTYPE") => Error::invalid_data("a key holds a value of another type"),
             Some("MOVED" | "ASK") => {
                 Error::new(ErrorKind::Io, "the cluster is moving keys between its nodes")
@@ -137,7 +135,6 @@ impl Server {
             Some("OOM") => {
                 Error::new(ErrorKind::ResourceExhausted, why).with_hint("raise the server's maxmemory")
             }
-            _ if error.is_io_error() || error.is_connection_dropped() => unreachable(why),
             _ => Error::new(ErrorKind::Io, why),
         };
         error.at(&self.name)
@@ -150,28 +147,34 @@ fn no_entry() -> Error {
 }
 
 impl Connection {
-    pub(super) async fn ask<T: FromRedisValue + Send + 'static>(&self, command: &Cmd) -> Result<T> {
-        let (Self { mut inner, server }, command) = (self.clone(), command.clone());
-        background::start(async move {
-            command.query_async(&mut inner).await.map_err(|error| server.failed(error))
-        })
-        .await
+    /// The reply to `command`, unless that is an error.
+    pub(super) async fn reply(&self, command: &Cmd) -> Result<Reply> {
+        let replies = self.wire.ask(command.get_packed_command(), 1).await;
+        let reply = replies.map_err(|error| self.server.lost(error))?.swap_remove(0);
+        if reply.is_error() {
+            reply.value().and_then(Value::extract_error).map_err(|error| self.server.failed(error))?;
+        }
+        Ok(reply)
     }
 
-    /// The answer to each command, which may be an error.
-    pub(super) async fn ask_all(
-        &self,
-        commands: impl std::borrow::Borrow<Pipeline> + Send + Sync + 'static,
-    ) -> Result<Vec<Value>> {
-        let Self { mut inner, server } = self.clone();
-        background::start(async move {
-            match commands.borrow() {
-                none if none.is_empty() => Ok(Vec::new()),
-                all => {
-                    inner.req_packed_commands(all, 0, all.len()).await.map_err(|error| server.failed(error))
-                }
-            }
-        })
-        .await
+    pub(super) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        self.server.parsed(&self.reply(command).await?)
+    }
+
+    /// The reply to each command, which may be an error.
+    pub(super) async fn replies(&self, commands: &Pipeline) -> Result<Vec<Reply>> {
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.wire
+            .ask(commands.get_packed_pipeline(), commands.len())
+            .await
+            .map_err(|error| self.server.lost(error))
+    }
+
+    /// As [`replies`](Self::replies), parsed.
+    pub(super) async fn ask_all(&self, commands: &Pipeline) -> Result<Vec<Value>> {
+        let replies = self.replies(commands).await?;
+        replies.iter().map(|reply| reply.value().map_err(|error| self.server.failed(error))).collect()
     }
 }

@@ -11,13 +11,14 @@ use overhand_sdk::{
     BatchStream, Error, ErrorKind, Estimate, Result, ScanAggregate, ScanPlan, ScanPlanner, ScanRequest,
     Split, Statistics, async_trait,
 };
-use redis::{FromRedisValue, Value, cmd};
+use redis::{Cmd, FromRedisValue, Value, cmd};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::connection::{Connection, Server};
 use super::fetch::{Entry, KeyType};
 use super::nodes::Nodes;
+use super::reply::Reply;
 use super::rows::RowFormat;
 use crate::database::PageSize;
 use crate::database::network::prefetched;
@@ -66,8 +67,12 @@ pub(super) struct Log {
 }
 
 impl Key {
+    async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        self.server.parsed(&self.reply(command).await?)
+    }
+
     /// After a failure, the next call connects again.
-    async fn ask<T: FromRedisValue + Send + 'static>(&self, command: &redis::Cmd) -> Result<T> {
+    async fn reply(&self, command: &Cmd) -> Result<Reply> {
         let kept = self.connection.lock().await.clone();
         let connection = match kept {
             Some(connection) => connection,
@@ -76,7 +81,7 @@ impl Key {
                 nodes.all[nodes.owner(self.name.as_bytes())].connect(&self.server).await?
             }
         };
-        let answer = connection.ask(command).await;
+        let answer = connection.reply(command).await;
         *self.connection.lock().await = answer.is_ok().then_some(connection);
         answer
     }
@@ -92,8 +97,11 @@ impl Key {
         }
         let figures: HashMap<String, Value> = self.ask(cmd("XINFO").arg("STREAM").arg(&self.name)).await?;
         let count = |name: &str| figures.get(name).and_then(|own| u64::from_redis_value_ref(own).ok());
-        let last =
-            figures.get("last-generated-id").and_then(super::fetch::bytes_of).map(Id::parse).transpose()?;
+        let last = figures
+            .get("last-generated-id")
+            .and_then(|own| Vec::<u8>::from_redis_value_ref(own).ok())
+            .map(|own| Id::parse(&own))
+            .transpose()?;
         let Some(((last, added), length)) = last.zip(count("entries-added")).zip(count("length")) else {
             let error =
                 Error::unsupported("the server does not count a stream's entries").at(&self.server.name);
@@ -121,8 +129,13 @@ impl Key {
                 .arg(end.to_string())
                 .arg("COUNT")
                 .arg(left.min(size.0 as u64));
-            let page: Vec<(Vec<u8>, Value)> = key.ask(&command).await?;
-            let page = Vec::from_iter(page.into_iter().map(|(key, value)| Entry { key, value }));
+            let entry = |pair: Reply| {
+                Some(Entry { key: pair.items().next()?.text()?.to_vec(), value: pair.items().nth(1)? })
+            };
+            let page: Option<Vec<_>> = key.reply(&command).await?.items().map(entry).collect();
+            let page = page.ok_or_else(|| {
+                Error::invalid_data("the server sent an entry with no id").at(&key.server.name)
+            })?;
             let Some(last) = page.last().map(|entry| Id::parse(&entry.key)).transpose()? else {
                 return Ok(None);
             };

@@ -4,6 +4,7 @@ use overhand_sdk::{Error, Result};
 use redis::{Pipeline, Value, cmd};
 
 use super::connection::Connection;
+use super::reply::Reply;
 
 /// The server's types of value that a key is read as.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,31 +34,19 @@ impl KeyType {
 /// A key or the id of a stream's entry, and what the server gave for it.
 pub(super) struct Entry {
     pub(super) key: Vec<u8>,
-    pub(super) value: Value,
+    pub(super) value: Reply,
 }
 
 impl Entry {
-    pub(super) fn items(&self) -> &[Value] {
-        if let Value::Array(items) = &self.value { items } else { std::slice::from_ref(&self.value) }
-    }
-
     /// A hash's fields and their values, or a sorted set's members and their scores.
     pub(super) fn pairs(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        self.items().chunks_exact(2).map(|pair| (bytes_of(&pair[0]).unwrap_or_default(), bytes_of(&pair[1])))
+        let mut texts = self.value.texts();
+        std::iter::from_fn(move || Some((texts.next()?.unwrap_or_default(), texts.next()?)))
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.key.len()
-            + self
-                .items()
-                .iter()
-                .map(|item| size_of::<Value>() + bytes_of(item).map_or(0, <[u8]>::len))
-                .sum::<usize>()
+        self.key.len() + self.value.len()
     }
-}
-
-pub(super) fn bytes_of(value: &Value) -> Option<&[u8]> {
-    if let Value::BulkString(bytes) = value { Some(bytes) } else { None }
 }
 
 /// How much of each value is fetched.
@@ -92,26 +81,27 @@ impl Fetcher {
             };
         }
         let (mut entries, mut doubtful) = (Vec::with_capacity(keys.len()), Vec::new());
-        for (key, value) in keys.into_iter().zip(self.connection.ask_all(commands).await?) {
-            match value {
-                Value::ServerError(error) if error.code() != "WRONGTYPE" => {
-                    return Err(self.connection.server.failed(error.into()));
-                }
-                Value::ServerError(_) => self.pass_over(&key).await?,
-                Value::SimpleString(found) if found == "none" => {}
-                Value::SimpleString(found) if found != self.key_type.name() => self.pass_over(&key).await?,
-                Value::Nil => {}
-                Value::Array(items) if items.is_empty() => {}
+        for (key, value) in keys.into_iter().zip(self.connection.replies(&commands).await?) {
+            match value.status() {
+                _ if value.is_error() => match value.value().and_then(Value::extract_error) {
+                    Err(error) if error.code() != Some("WRONGTYPE") => {
+                        return Err(self.connection.server.failed(error));
+                    }
+                    _ => self.pass_over(&key).await?,
+                },
+                Some(b"none") => {}
+                Some(found) if found != self.key_type.name().as_bytes() => self.pass_over(&key).await?,
+                _ if value.is_nothing() => {}
                 // The hash lacks these fields, or there is no hash.
-                Value::Array(ref items) if items.iter().all(|item| *item == Value::Nil) => {
+                _ if value.is_array() && value.texts().all(|text| text.is_none()) => {
                     doubtful.push(Entry { key, value })
                 }
-                value => entries.push(Entry { key, value }),
+                _ => entries.push(Entry { key, value }),
             }
         }
         let mut commands = Pipeline::new();
         doubtful.iter().for_each(|entry| _ = commands.cmd("EXISTS").arg(&entry.key));
-        for (entry, exists) in doubtful.into_iter().zip(self.connection.ask_all(commands).await?) {
+        for (entry, exists) in doubtful.into_iter().zip(self.connection.ask_all(&commands).await?) {
             let exists = exists.extract_error().map_err(|error| self.connection.server.failed(error))?;
             entries.extend((exists != Value::Int(0)).then_some(entry));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use overhand_sdk::{CompareOp, Expr, Filter, Result, Value};
+use overhand_sdk::{CompareOp, Error, Expr, Filter, Result, Value};
 use redis::cmd;
 
 use super::connection::Connection;
@@ -107,13 +107,16 @@ impl Scan {
         command
             .arg(self.patterns.first().map(|pattern| ("MATCH", &pattern.text)))
             .arg(self.only_type.map(|own| ("TYPE", own)));
-        let (next, keys): (u64, Vec<Vec<u8>>) = self.connection.ask(&command).await?;
-        self.cursor = Some(next).filter(|next| *next != 0);
-        for key in keys {
-            if self.patterns.iter().skip(1).all(|pattern| pattern.matches(&key))
-                && self.distinct.admit(&key)?
-            {
-                ready.push_back(key);
+        let mut parts = self.connection.reply(&command).await?.items();
+        let (Some(next), Some(keys)) = (parts.next(), parts.next()) else {
+            return Err(
+                Error::invalid_data("the server's SCAN gave no cursor").at(&self.connection.server.name)
+            );
+        };
+        self.cursor = Some(self.connection.server.parsed(&next)?).filter(|next| *next != 0);
+        for key in keys.texts().flatten() {
+            if self.patterns.iter().skip(1).all(|pattern| pattern.matches(key)) && self.distinct.admit(key)? {
+                ready.push_back(key.to_vec());
             }
         }
         Ok(())

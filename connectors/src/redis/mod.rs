@@ -8,11 +8,13 @@ mod fields;
 mod keys;
 mod nodes;
 mod pattern;
+mod reply;
 mod rows;
 mod sample;
 mod sink;
 mod stream;
 mod table;
+mod wire;
 
 use std::sync::Arc;
 

@@ -9,7 +9,7 @@ use overhand_sdk::futures::stream::BoxStream;
 use overhand_sdk::{Error, Result, ScanRequest, column_index};
 
 use super::connection::{Server, Subject};
-use super::fetch::{Entry, Extent, KeyType, bytes_of};
+use super::fetch::{Entry, Extent, KeyType};
 use super::fields::{self, Converter};
 use super::keys::KEY;
 use super::sample::{self, Found, strings_of};
@@ -17,7 +17,7 @@ use crate::JsonRecords;
 use crate::database::address::choice;
 use crate::database::bad_rows::{BadRows, Decoder};
 use crate::database::cells::{cast, in_column};
-use crate::database::{columns, joined};
+use crate::database::columns;
 use crate::text::parse::Reading;
 
 pub(super) const ID: &str = "_id";
@@ -212,7 +212,7 @@ impl RowDecoder {
         let positions: HashMap<&[u8], usize> = self.names.iter().map(String::as_bytes).zip(0..).collect();
         for (row, entry) in entries.iter().enumerate() {
             if self.extent != Extent::Whole || !matches!(self.format.values, Values::Fields { .. }) {
-                columns.iter_mut().zip(entry.items()).for_each(|(column, item)| column[row] = bytes_of(item));
+                columns.iter_mut().zip(entry.value.texts()).for_each(|(column, text)| column[row] = text);
                 continue;
             }
             // Most values have their fields in the same order.
@@ -246,9 +246,14 @@ impl RowDecoder {
         Ok(columns)
     }
 
-    fn collection(&self, data_type: &DataType, convert: &Converter, entries: &[Entry]) -> Result<ArrayRef> {
+    fn collection<'a>(
+        &self,
+        data_type: &DataType,
+        convert: &Converter,
+        entries: &'a [Entry],
+    ) -> Result<ArrayRef> {
         let all = Vec::from_iter(entries.iter().map(Some));
-        let unpack = |entry, items: &mut Vec<_>| Ok(items.extend(Entry::items(entry).iter().map(bytes_of)));
+        let unpack = |entry: &'a Entry, items: &mut Vec<_>| Ok(items.extend(entry.value.texts()));
         let DataType::Map(..) = data_type else {
             return columns::lists(data_type, &all, unpack, |_, items| convert(items));
         };
@@ -318,12 +323,10 @@ impl Decoder<Entry> for RowDecoder {
     }
 
     fn text(&self, entry: &Entry) -> String {
-        let item = |item| String::from_utf8_lossy(bytes_of(item).unwrap_or_default()).into_owned();
-        match &entry.value {
-            redis::Value::Array(items) => {
-                format!("[{}]", joined(items, ",", |own| serde_json::Value::from(item(own)).to_string()))
-            }
-            value => item(value),
+        let lossy = |text: Option<&[u8]>| String::from_utf8_lossy(text.unwrap_or_default()).into_owned();
+        match entry.value.is_array() {
+            true => serde_json::Value::from_iter(entry.value.texts().map(lossy)).to_string(),
+            false => lossy(entry.value.text()),
         }
     }
 }

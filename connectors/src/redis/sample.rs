@@ -7,7 +7,7 @@ use overhand_sdk::futures::stream::BoxStream;
 use overhand_sdk::{Error, Options, Result};
 
 use super::connection::Server;
-use super::fetch::{Entry, KeyType, bytes_of};
+use super::fetch::{Entry, KeyType};
 use super::fields::{self, Sample};
 use super::rows::VALUE;
 use crate::JsonRecords;
@@ -30,7 +30,7 @@ pub(super) fn json_options(server: &Server) -> Options {
 }
 
 pub(super) fn strings_of(entries: &[Entry]) -> BinaryArray {
-    entries.iter().map(|entry| bytes_of(&entry.value)).collect()
+    entries.iter().map(|entry| entry.value.text()).collect()
 }
 
 /// `None` if `pages` has no value. A stream's entries are sampled as hashes are.
@@ -62,9 +62,7 @@ pub(super) async fn infer(
             KeyType::Hash => {
                 page.iter().flat_map(Entry::pairs).try_for_each(|(name, value)| add(name, value))
             }
-            KeyType::String => {
-                page.iter().try_for_each(|entry| add(VALUE.as_bytes(), bytes_of(&entry.value)))
-            }
+            KeyType::String => page.iter().try_for_each(|entry| add(VALUE.as_bytes(), entry.value.text())),
             _ => Ok(()),
         };
         added.map_err(|error| error.at(&server.name))?;

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use overhand_sdk::Result;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::{DataType, i256};
+use overhand_sdk::size::batch_size;
 use tokio_postgres::types::Type;
 
 use super::encode::{nanoseconds, outside_calendar, sql_type};
@@ -42,14 +43,30 @@ pub(super) fn rows(batch: &RecordBatch, attempt: Option<i64>) -> Result<Vec<u8>>
     let mut start = (columns.len() as u16 + u16::from(attempt.is_some())).to_be_bytes().to_vec();
     start
         .extend(attempt.iter().flat_map(|number| [&8_i32.to_be_bytes()[..], &number.to_be_bytes()].concat()));
-    let mut out = Vec::new();
+    let mut out =
+        Vec::with_capacity(batch_size(batch) + batch.num_rows() * (start.len() + 4 * columns.len()));
     for row in 0..batch.num_rows() {
         out.extend_from_slice(&start);
         for (column, stored) in columns.iter().zip(&types) {
-            value(column, row, stored, &mut out).map_err(|error| in_column(&column.field, error))?;
+            match (column.get(row), stored) {
+                // The most usual values are spared a call.
+                (Cell::Int(number), &Type::INT4) => sized((number as i32).to_be_bytes(), &mut out),
+                (Cell::Int(number), &Type::INT8) => sized((number as i64).to_be_bytes(), &mut out),
+                (Cell::Text(text), _) if let Ok(length) = i32::try_from(text.len()) => {
+                    out.extend_from_slice(&length.to_be_bytes());
+                    out.extend_from_slice(text.as_bytes());
+                }
+                _ => value(column, row, stored, &mut out).map_err(|error| in_column(&column.field, error))?,
+            }
         }
     }
     Ok(out)
+}
+
+#[inline(always)]
+fn sized<const N: usize>(value: [u8; N], out: &mut Vec<u8>) {
+    out.extend_from_slice(&(N as i32).to_be_bytes());
+    out.extend_from_slice(&value);
 }
 
 fn micros(nanos: i128) -> Result<i128> {
@@ -104,22 +121,24 @@ fn numeric(unscaled: i256, scale: i8, out: &mut Vec<u8>) {
     let places = (i16::from(scale) + 3).div_euclid(4);
     let (mut digits, mut count) = ([0_u16; 21], 0);
     let (mut rest, mut factor) =
-        (unscaled.wrapping_abs(), 10_u64.pow((4 * places - i16::from(scale)) as u32));
-    while rest != i256::ZERO && count < digits.len() {
-        let taken = BASE / factor;
-        // Dividing in 256 bits is slow, and seldom needed.
-        let (digit, higher) = match rest.to_i128().and_then(|small| u64::try_from(small).ok()) {
-            Some(small) => (small % taken, i256::from_i128((small / taken).into())),
-            None => (
-                (rest % i256::from_i128(taken.into())).as_i128() as u64,
-                rest / i256::from_i128(taken.into()),
-            ),
-        };
-        digits[count] = digit.wrapping_mul(factor) as u16;
-        (rest, factor, count) = (higher, 1, count + 1);
+        (unscaled.wrapping_abs(), [1, 10, 100, 1000][(4 * places - i16::from(scale)) as usize]);
+    // Dividing in 256 bits is slow, and seldom needed.
+    let mut small = loop {
+        match rest.to_i128().and_then(|rest| u64::try_from(rest).ok()?.checked_mul(factor)) {
+            Some(small) => break small,
+            None if count == digits.len() => break 0,
+            None => {
+                let taken = i256::from_i128((BASE / factor).into());
+                digits[count] = ((rest % taken).as_i128() as u64).wrapping_mul(factor) as u16;
+                (rest, factor, count) = (rest / taken, 1, count + 1);
+            }
+        }
+    };
+    while small > 0 && count < digits.len() {
+        (digits[count], small, count) = ((small % BASE) as u16, small / BASE, count + 1);
     }
     let sign = if unscaled.is_negative() { 0x4000 } else { 0 };
     let header = [count as i16, count as i16 - 1 - places, sign, scale.max(0).into()];
-    header.iter().for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
+    out.extend_from_slice(header.map(i16::to_be_bytes).as_flattened());
     digits[..count].iter().rev().for_each(|digit| out.extend_from_slice(&digit.to_be_bytes()));
 }

@@ -83,7 +83,7 @@ impl Primaries {
                 keys.resize(commands.len(), &row.key);
             }
             keys.into_iter()
-                .zip(connection.ask_all(commands).await?)
+                .zip(connection.ask_all(&commands).await?)
                 .try_for_each(|(key, answer)| self.check(key, answer))
         };
         let sent =

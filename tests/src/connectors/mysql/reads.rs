@@ -106,6 +106,31 @@ async fn text_is_compared_by_its_bytes_and_aggregated_by_the_server() {
 
 #[tokio::test]
 #[ignore = "needs MySQL: run `.ci/with-servers cargo test -- --ignored`"]
+async fn a_large_table_is_halved_whether_its_key_is_even_or_not() {
+    for key in ["id DIV 3 - 9000", "id * id * id"] {
+        let ids = format!(
+            "SELECT (a.n - 1) * 400 + b.n - 1 AS id FROM (SELECT n FROM {0}) a, (SELECT n FROM {0}) b",
+            series(400)
+        );
+        let create = format!(
+            "CREATE TABLE t (id BIGINT, k BIGINT, PRIMARY KEY (k, id)); INSERT INTO t SELECT id, {key} FROM ({ids}) ids ORDER BY id; ANALYZE TABLE t"
+        );
+        for database in Database::on_both(&create).await {
+            let table =
+                open(database.input("t").option("split_rows", 1000).option("connections", 2)).await.unwrap();
+            let (scan, mut all) = (table.scan().build().unwrap().end_when_dropped(), Vec::new());
+            for split in scan.plan().await.unwrap().splits {
+                let rows: Vec<_> = scan.read(&split).await.unwrap().try_collect().await.unwrap();
+                assert!((60_000..100_000).contains(&row_count(&rows)), "{key}: {}", row_count(&rows));
+                all.extend(rows);
+            }
+            assert_ids(&all, 160_000);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL: run `.ci/with-servers cargo test -- --ignored`"]
 async fn skewed_keys_give_even_splits_under_one_snapshot() {
     for (key, values) in [
         ("k BIGINT, PRIMARY KEY (k)", "IF(n = 1, -9000000000000000000, n * n * n)"),
