@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bson::{Document, RawDocumentBuf, doc};
 use mongodb::error::{ErrorKind as Failure, WriteFailure};
-use mongodb::options::{ClientOptions, ConnectionString, TlsOptions, WriteConcern};
+use mongodb::options::{Acknowledgment, ClientOptions, ConnectionString, TlsOptions, WriteConcern};
 use mongodb::{Client, Collection, Database};
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{Error, ErrorKind, Location, Options, Result};
@@ -84,6 +84,20 @@ impl Server {
         background::start(async { calls.await.map_err(failed) }).await.map_err(|error| error.at(&self.name))
     }
 
+    /// What a write waits for. Asked for a majority, a server that is in no replica set does not wait for its journal.
+    pub(super) async fn write_concern(&self) -> Result<WriteConcern> {
+        let hello = self
+            .call(|database, _| async move { database.run_command(doc! { "isMaster": 1 }).await })
+            .await?;
+        let is_alone =
+            !hello.contains_key("setName") && !hello.get_str("msg").is_ok_and(|own| own == "isdbgrid");
+        let mut concern = self.database.write_concern().cloned().unwrap_or_default();
+        if is_alone && concern.w == Some(Acknowledgment::Majority) {
+            concern.w = Some(Acknowledgment::Nodes(1));
+        }
+        Ok(concern)
+    }
+
     /// Its entry in the catalog, if it exists.
     pub(super) async fn describe(&self) -> Result<Option<Document>> {
         let list = doc! { "listCollections": 1, "filter": { "name": &self.collection } };
@@ -146,6 +160,10 @@ pub(super) fn failed(error: mongodb::error::Error) -> Error {
             // The rest of the message lists all that the driver knows of each server.
             let cause = message.split_once("Kind: ").and_then(|(_, cause)| cause.split(", labels").next());
             unreachable(format!("no server can be reached: {}", cause.unwrap_or("none has answered as a primary")))
+        }
+        // The driver takes the start of a reply for all of it, if the connection ends there.
+        Failure::Bson(own) if matches!(own.kind, bson::error::ErrorKind::MalformedBytes { .. }) => {
+            unreachable(format!("a reply was cut off, or is damaged: {own}"))
         }
         Failure::Io(_) | Failure::ConnectionPoolCleared { .. } => unreachable(error.kind.to_string()),
         Failure::InvalidArgument { message, .. } | Failure::InvalidTlsConfig { message, .. } => Error::invalid_argument(message),

@@ -13,8 +13,10 @@ use overhand_sdk::{Error, Result};
 pub(super) const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub(super) const TRAILER: &[u8] = b"\xff\xff";
 
+type Column<'a> = Vec<Option<&'a [u8]>>;
+
 /// The values of each of `width` columns, and the count of rows. The server sends a message for each row.
-pub(super) fn columns_of(messages: &[Bytes], width: usize) -> Result<(Vec<Vec<Option<&[u8]>>>, usize)> {
+pub(super) fn columns_of(messages: &[Bytes], width: usize) -> Result<(Vec<Column<'_>>, usize)> {
     let mut columns = Vec::from_iter((0..width).map(|_| Vec::with_capacity(messages.len())));
     let rows = messages.iter().map(|message| message.strip_prefix(HEADER).unwrap_or(message));
     let mut count = 0;

@@ -253,14 +253,20 @@ impl RowDecoder {
         entries: &'a [Entry],
     ) -> Result<ArrayRef> {
         let all = Vec::from_iter(entries.iter().map(Some));
-        let unpack = |entry: &'a Entry, items: &mut Vec<_>| Ok(items.extend(entry.value.texts()));
+        let unpack = |entry: &'a Entry, items: &mut Vec<_>| {
+            items.extend(entry.value.texts());
+            Ok(())
+        };
         let DataType::Map(..) = data_type else {
             return columns::lists(data_type, &all, unpack, |_, items| convert(items));
         };
         columns::lists(
             data_type,
             &all,
-            |entry, members| Ok(members.extend(Entry::pairs(entry))),
+            |entry, members| {
+                members.extend(Entry::pairs(entry));
+                Ok(())
+            },
             |entry, members| {
                 let DataType::Struct(parts) = entry.data_type() else {
                     return Err(Error::external("a map has no entries"));

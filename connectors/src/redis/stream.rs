@@ -68,7 +68,10 @@ impl Shared {
         match self.data_loss {
             DataLoss::Fail => Err(Error::invalid_data(what)
                 .with_hint("trim the stream less; the option on_data_loss=skip goes on without them")),
-            DataLoss::Skip => Ok(self.warnings.push(what)),
+            DataLoss::Skip => {
+                self.warnings.push(what);
+                Ok(())
+            }
         }
     }
 

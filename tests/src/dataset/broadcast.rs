@@ -58,8 +58,10 @@ async fn both_are_shuffled_over_the_limit_or_if_the_large_side_cannot_be_read_ag
 #[tokio::test]
 async fn the_table_goes_with_its_job_and_is_built_again_even_from_a_lost_shuffle() {
     let (budget, meter) = (MemoryBudget::new(64 << 20).unwrap(), Meter::default());
-    let (session, scratch) =
-        session_with(|builder| builder.memory_pool(budget.clone()).broadcast_limit(1 << 20));
+    // These blocks are too large to be served from what was read ahead before they were spoiled.
+    let (session, scratch) = session_with(|builder| {
+        builder.memory_pool(budget.clone()).broadcast_limit(1 << 20).serializer(Serializer::ArrowIpc)
+    });
     let small = meter.after(numbers(&session, "id", 0..5000));
     let joined = session.table(table()).join(small, ["id"], JoinKind::Inner).unwrap();
     assert!(joined.explain().await.unwrap().contains("broadcast: input 2, if it fits in 1.0 MiB"));

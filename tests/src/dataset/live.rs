@@ -42,8 +42,12 @@ async fn a_lost_block_of_live_rows_never_mixes_two_readings() {
     let (folder, shuffled) =
         (scratch.path().to_owned(), session.table(Table::from_scan(Changing::default())));
     let shuffled = shuffled.repartition_by(["key"]).unwrap();
-    let spoiled =
-        at_batch(shuffled, move |seen| Ok((seen == 1).then(|| spoil(&folder, "data")).unwrap_or_default()));
+    let spoiled = at_batch(shuffled, move |seen| {
+        if seen == 1 {
+            spoil(&folder, "data");
+        }
+        Ok(())
+    });
     let ids = sorted(lines(&spoiled.select(["id"]).unwrap().collect().await.unwrap()));
     assert!(ids == sorted((0..ROWS).map(|id| id.to_string()).collect()), "{} ids", ids.len());
 }

@@ -15,7 +15,13 @@ use crate::support::{batch, random};
 
 async fn with_report(dataset: Dataset) -> (Vec<RecordBatch>, JobReport) {
     let mut found = Vec::new();
-    let report = dataset.for_each(|batch| Ok(found.push(batch))).await.unwrap();
+    let report = dataset
+        .for_each(|batch| {
+            found.push(batch);
+            Ok(())
+        })
+        .await
+        .unwrap();
     (found, report)
 }
 

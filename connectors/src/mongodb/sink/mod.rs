@@ -5,6 +5,7 @@ mod encode;
 use std::sync::Arc;
 
 use bson::{Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
+use mongodb::options::WriteConcern;
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{
@@ -97,7 +98,8 @@ impl Sink for MongoSink {
     }
 
     async fn writer(&self, job: &WriteJob, _task: TaskAttempt) -> Result<Box<dyn SinkWriter>> {
-        Ok(Box::new(Writer { server: self.0.clone(), encoder: Encoder::new(job, &self.0.options)? }))
+        let concern = retrying(|_| self.0.write_concern()).await?;
+        Ok(Box::new(Writer { server: self.0.clone(), concern, encoder: Encoder::new(job, &self.0.options)? }))
     }
 
     async fn commit(&self, _job: &WriteJob, _messages: Vec<CommitMessage>) -> Result<()> {
@@ -111,6 +113,7 @@ impl Sink for MongoSink {
 
 struct Writer {
     server: Arc<Server>,
+    concern: WriteConcern,
     encoder: Encoder,
 }
 
@@ -132,8 +135,9 @@ impl Writer {
     }
 
     async fn insert(&self, rows: Arc<[Row]>) -> Result<()> {
+        let concern = self.concern.clone();
         let insert = |_, own: mongodb::Collection<RawDocumentBuf>| async move {
-            own.insert_many(rows.iter().map(|row| &row.document)).await.map(drop)
+            own.insert_many(rows.iter().map(|row| &row.document)).write_concern(concern).await.map(drop)
         };
         self.server.call(insert).await
     }
@@ -145,13 +149,10 @@ impl Writer {
             updates.push(row.as_update()?);
         }
         let mut command = rawdoc! { "update": self.server.collection.as_str(), "updates": updates };
-        let reply = self.server.call(|database, _| async move {
-            if let Some(concern) = database.write_concern() {
-                command.append(bson::cstr!("writeConcern"), bson::serialize_to_raw_document_buf(concern)?);
-            }
-            database.run_raw_command(command).await
-        });
-        let reply = reply.await?;
+        let concern = bson::serialize_to_raw_document_buf(&self.concern).map_err(Error::external)?;
+        command.append(bson::cstr!("writeConcern"), concern);
+        let reply =
+            self.server.call(|database, _| async move { database.run_raw_command(command).await }).await?;
         let first = reply.get_array("writeErrors").ok().and_then(|all| all.first()?.as_document());
         match first.or(reply.get_document("writeConcernError").ok()) {
             None => Ok(()),

@@ -24,10 +24,13 @@ const PIPELINE_ROWS: usize = 1024;
 
 pub(super) struct RedisSink(Arc<Primaries>);
 
-/// The nodes, and a connection to each, which are found again after a failure.
+/// The nodes, and a connection to each.
+type Connected = (Nodes, Vec<Connection>);
+
+/// They are found again after a failure.
 struct Primaries {
     server: Arc<Server>,
-    known: Mutex<Option<Arc<(Nodes, Vec<Connection>)>>>,
+    known: Mutex<Option<Arc<Connected>>>,
 }
 
 impl RedisSink {
@@ -57,7 +60,7 @@ impl RedisSink {
 }
 
 impl Primaries {
-    async fn connect(&self) -> Result<Arc<(Nodes, Vec<Connection>)>> {
+    async fn connect(&self) -> Result<Arc<Connected>> {
         let known = &mut *self.known.lock().await;
         if let Some(known) = known {
             return Ok(known.clone());
@@ -86,8 +89,7 @@ impl Primaries {
                 .zip(connection.ask_all(&commands).await?)
                 .try_for_each(|(key, answer)| self.check(key, answer))
         };
-        let sent =
-            try_join_all(Vec::from_iter(connections.iter().enumerate().map(|node| to_node(node)))).await;
+        let sent = try_join_all(Vec::from_iter(connections.iter().enumerate().map(to_node))).await;
         self.forgetting_failure(sent).await.map(drop)
     }
 

@@ -83,5 +83,5 @@ async fn a_commit_whose_answer_is_lost_finds_out_what_happened() {
             .into_iter()
             .flat_map(move |(create, statement)| [true, false].map(|is| (server, create, statement, is)))
     });
-    futures::future::join_all(cases.map(|own| case(own))).await;
+    futures::future::join_all(cases.map(case)).await;
 }
