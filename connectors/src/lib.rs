@@ -21,7 +21,7 @@
 
 #[cfg(feature = "cassandra")]
 mod cassandra;
-#[cfg(any(feature = "_database", feature = "_text", feature = "ipc", feature = "parquet"))]
+#[cfg(any(feature = "_text", feature = "ipc", feature = "parquet"))]
 mod columns;
 #[cfg(feature = "csv")]
 mod csv;

@@ -10,14 +10,12 @@ use crate::scheduler::Job;
 
 /// Whether `plan` is a scan that gives the same rows each time, and skips by `filter` without decoding them all.
 pub(super) async fn can_prune(job: &Job, plan: &Plan, filter: &Expr) -> Result<bool> {
-    let Some(planned) = job.properties(plan).await?.scan.clone() else { return Ok(false) };
+    let properties = job.properties(plan).await?;
+    let Some(planned) = &properties.scan else { return Ok(false) };
     let tried = planned.scan.table().scan().prefilter(filter.clone()).build();
     let skips =
         tried.is_ok_and(|scan| scan.filters().iter().all(|(_, support)| *support == Support::Inexact));
-    Ok(skips
-        && planned.plan.is_repeatable
-        && planned.plan.version.is_some()
-        && planned.scan.request().limit.is_none())
+    Ok(skips && properties.is_repeatable && planned.scan.request().limit.is_none())
 }
 
 /// The scan `derived` from `plan`, unless the table has changed since that was planned.

@@ -64,8 +64,11 @@ impl Hashed {
     /// A filter that all rows of the other side pass, if they are part of the result.
     pub(crate) fn key_range(&self) -> Option<Expr> {
         let (other, input) = (self.side.other(), &self.joiner.inputs[self.side as usize]);
+        if self.joiner.kind.keeps_unmatched(other) {
+            return None;
+        }
         let (rows, name) = (&self.rows.batch, self.joiner.key_names(other).swap_remove(0));
-        let keys = input.encoder.encode(rows).ok().filter(|_| !self.joiner.kind.keeps_unmatched(other))?;
+        let keys = input.encoder.encode(rows).ok()?;
         let (ranks, column) = (|| keys.iter().zip(0..), rows.column(input.key_columns[0]));
         let value = |(_, row)| Value::from_array(column as &dyn Array, row).map(lit);
         Some(col(&name).gt_eq(value(ranks().min()?)?).and(col(name).lt_eq(value(ranks().max()?)?)))
