@@ -1,6 +1,7 @@
 //! Times each hand-written part against the crate that it replaces, on one thread. A part stays only while
 //! it is 1.3 times as fast.
 
+mod decoder;
 mod delimited;
 mod encoder;
 mod symbols;
@@ -25,6 +26,7 @@ fn main() -> Result {
         "| part | ours, seconds | the crate's | times as fast | we gave | it gave |\n|---|---|---|---|---|---|"
     );
     encoder::compare(&lineitem)?;
+    decoder::compare(&runtime, &lineitem)?;
     delimited::compare(&runtime, &lineitem)?;
     symbols::compare(&lineitem)
 }

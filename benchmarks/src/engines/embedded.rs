@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use overhand_datafusion::{Overhand, WithOverhand};
+use overhand_datafusion::WithOverhand;
 
 use crate::compare::{Contender, compare};
 use crate::tables::{Tables, maxima, tpch};
@@ -23,18 +23,6 @@ fn context(settings: &Settings, pool: impl MemoryPool, prefers_hash_join: bool) 
 
 fn unlimited(settings: &Settings) -> Result<SessionContext> {
     context(settings, UnboundedMemoryPool::default(), true)
-}
-
-pub(crate) async fn ample(settings: &Settings) -> Result<()> {
-    let (tables, overhand) = (Tables::generate(settings).await?, Overhand::new(overhand_cli::registry()));
-    let ours =
-        async |overhand: Overhand| tables.by_overhand(unlimited(settings)?.with_overhand(overhand)?).await;
-    let contenders = [
-        Contender::new("stock", tables.by_datafusion(unlimited(settings)?).await?),
-        Contender::new("our connector", ours(overhand.clone().without_shuffle()).await?),
-        Contender::new("our connector and shuffle", ours(overhand).await?),
-    ];
-    compare(settings, &contenders, &tpch(settings)).await
 }
 
 async fn within(settings: &Settings, bytes: usize) -> Result<[Contender; 7]> {

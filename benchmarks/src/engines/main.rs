@@ -20,8 +20,6 @@ type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Resu
 
 #[derive(Parser)]
 enum Command {
-    /// TPC-H in one process, with ample memory
-    Datafusion(Settings),
     /// TPC-H in one process, under a 256 MiB pool
     Limited(Settings),
     /// A join whose smaller side is several times a 64 MiB pool
@@ -61,7 +59,6 @@ fn main() -> Result<ExitCode> {
     }
     let work = async {
         match Command::parse() {
-            Command::Datafusion(settings) => embedded::ample(&settings).await,
             Command::Limited(settings) => embedded::limited(&settings).await,
             Command::Join(settings) => embedded::large_join(&settings).await,
             Command::Ballista(settings) => cluster::run(&settings).await,

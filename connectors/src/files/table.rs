@@ -133,6 +133,7 @@ impl FileTable {
             inner.schema = Arc::new(stored.project(&inner.columns)?);
         }
         inner.filters.retain(|filter| !self.is_on_keys(filter));
+        inner.runtime_filters.retain(|filter| !self.keys.has(filter.column()));
         Ok(inner)
     }
 

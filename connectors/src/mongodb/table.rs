@@ -107,7 +107,9 @@ impl MongoTable {
     }
 
     fn matching(&self, request: &ScanRequest) -> Vec<Document> {
-        request.filters.iter().filter_map(|filter| Some(doc! { "$match": self.query(filter)? })).collect()
+        let planned = request.filters.iter().filter_map(|filter| self.query(filter));
+        let later = request.runtime_filters.iter().filter_map(|own| self.queries().query(own.outline()));
+        planned.chain(later).map(|query| doc! { "$match": query }).collect()
     }
 
     /// The columns that are `asked` for come first.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use overhand_sdk::arrow::array::{RecordBatch, RecordBatchOptions};
 use overhand_sdk::arrow::datatypes::{DataType, Fields, Schema};
 use overhand_sdk::size::BATCH_BYTES;
-use overhand_sdk::{MemoryQuota, Result};
+use overhand_sdk::{ErrorKind, MemoryQuota, Result};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
@@ -18,6 +18,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::bands::{Spool, bands};
 use super::chunks::Chunks;
+use super::flat::FlatReader;
 use super::meter::{LARGE_VALUE_BYTES, Metered, Stop, decoder_bytes};
 use super::row_group::{Wanted, chunks_in};
 use super::types::with_leaves;
@@ -45,7 +46,12 @@ pub(super) fn decode(chunks: Chunks, wanted: Wanted, memory: &MemoryQuota) -> Re
     // A filter's columns lie in other bands. The SDK applies it again in any case.
     let (mut spool, mut spooled) = (Spool::new(), Vec::new());
     for band in bands(sizes, MemoryQuota::FREE_BYTES) {
-        let own = Wanted { roots: wanted.roots[band].to_vec(), tests_first: false, ..wanted.clone() };
+        let own = Wanted {
+            roots: wanted.roots[band].to_vec(),
+            tests_first: false,
+            is_band: true,
+            ..wanted.clone()
+        };
         let places =
             Decoder::new(chunks.clone(), own, batch_rows, memory)?.map(|batch| spool.push_batch(&batch?));
         spooled.push((places.collect::<Result<_>>()?, None));
@@ -90,13 +96,15 @@ impl Joined {
     }
 }
 
-/// Starts the crate's reader anew, after the rows that it has given, whenever the batch size must change.
+/// Starts its reader anew, after the rows that it has given, whenever the batch size must change.
 struct Decoder {
     pages: Metered,
     wanted: Wanted,
     /// With views for the columns whose dictionaries have large values, so that no row takes a copy until it is cut out.
     with_views: Option<ArrowReaderMetadata>,
-    reader: Option<ParquetRecordBatchReader>,
+    reader: Option<Reader>,
+    is_flat: bool,
+    /// By the crate's readers.
     rows_given: usize,
     batch_rows: usize,
     usual_batch_rows: usize,
@@ -104,6 +112,11 @@ struct Decoder {
     /// Starting anew skips rows, so it must get rarer.
     small_batches: (usize, usize),
     has_ended: bool,
+}
+
+enum Reader {
+    Flat(FlatReader),
+    General(ParquetRecordBatchReader),
 }
 
 impl Decoder {
@@ -138,6 +151,7 @@ impl Decoder {
         let wanted = Wanted { tests_first: wanted.tests_first && with_views.is_none(), ..wanted.clone() };
         Ok(Self {
             pages,
+            is_flat: with_views.is_none() && FlatReader::can_read(&wanted),
             wanted,
             with_views,
             reader: None,
@@ -149,38 +163,56 @@ impl Decoder {
         })
     }
 
+    fn start(&self) -> Result<Reader> {
+        self.pages.start(self.batch_rows as u64, self.with_views.is_some());
+        if self.is_flat {
+            return FlatReader::new(&self.pages, &self.wanted, self.batch_rows).map(Reader::Flat);
+        }
+        let footer = self.with_views.as_ref().unwrap_or(&self.wanted.footer.reader).clone();
+        let (builder, pages) = (
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.pages.clone(), footer),
+            self.pages.clone(),
+        );
+        let mut builder = self.wanted.configure(builder, self.batch_rows, move || _ = pages.next_batch())?;
+        // The crate loads the pages that it skips, and they would count for the next batch. So it skips
+        // to one that has been given already.
+        let repeated = if self.rows_given >= self.batch_rows { self.batch_rows } else { 0 };
+        if self.rows_given > repeated {
+            builder = builder.with_offset(self.rows_given - repeated);
+        }
+        if let Some(limit) = self.wanted.limit {
+            builder = builder.with_limit(limit + repeated - self.rows_given);
+        }
+        let mut reader = builder.build().map_err(parquet_error)?;
+        if repeated > 0 {
+            self.pages.set_catching_up(true);
+            let outcome = reader.next().transpose();
+            self.pages.set_catching_up(false);
+            outcome.map_err(read_error)?;
+        }
+        Ok(Reader::General(reader))
+    }
+
     fn decode(&mut self) -> Result<Option<RecordBatch>> {
-        let reader = match &mut self.reader {
-            Some(reader) => reader,
-            none => {
-                self.pages.start(self.batch_rows as u64, self.with_views.is_some());
-                let footer = self.with_views.as_ref().unwrap_or(&self.wanted.footer.reader).clone();
-                let (builder, pages) = (
-                    ParquetRecordBatchReaderBuilder::new_with_metadata(self.pages.clone(), footer),
-                    self.pages.clone(),
-                );
-                let mut builder =
-                    self.wanted.configure(builder, self.batch_rows, move || _ = pages.next_batch())?;
-                // The crate loads the pages that it skips, and they would count for the next batch. So it skips
-                // to one that has been given already.
-                let repeated = if self.rows_given >= self.batch_rows { self.batch_rows } else { 0 };
-                if self.rows_given > repeated {
-                    builder = builder.with_offset(self.rows_given - repeated);
-                }
-                if let Some(limit) = self.wanted.limit {
-                    builder = builder.with_limit(limit + repeated - self.rows_given);
-                }
-                let mut reader = builder.build().map_err(parquet_error)?;
-                if repeated > 0 {
-                    self.pages.set_catching_up(true);
-                    let outcome = reader.next().transpose();
-                    self.pages.set_catching_up(false);
-                    outcome.map_err(read_error)?;
-                }
-                none.insert(reader)
+        let reader = self.reader.take().map_or_else(|| self.start(), Ok)?;
+        match self.reader.insert(reader) {
+            Reader::General(reader) => {
+                let batch = reader.next().transpose().map_err(read_error)?;
+                self.rows_given += batch.as_ref().map_or(0, RecordBatch::num_rows);
+                Ok(batch)
             }
-        };
-        reader.next().transpose().map_err(read_error)
+            Reader::Flat(reader) => {
+                let batch = reader.next_batch();
+                let position = reader.position().unwrap_or(self.wanted.metadata().num_rows() as usize);
+                let passed = position - std::mem::replace(&mut self.wanted.first_row, position);
+                self.wanted.limit = self.wanted.limit.map(|limit| limit.saturating_sub(passed));
+                if batch.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
+                    (self.reader, self.is_flat) = (None, false);
+                    return self.decode();
+                }
+                batch
+            }
+        }
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -192,7 +224,6 @@ impl Decoder {
                     (None, self.batch_rows.div_ceil(STEP), 0);
                 continue;
             };
-            self.rows_given += batch.as_ref().map_or(0, RecordBatch::num_rows);
             let (count, patience) = &mut self.small_batches;
             *count = if bytes * (STEP as u64) < BATCH_BYTES as u64 { *count + 1 } else { 0 };
             if *count >= *patience && self.batch_rows < self.usual_batch_rows {

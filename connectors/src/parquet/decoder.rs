@@ -125,7 +125,8 @@ impl FileDecoder for ParquetDecoder {
     }
 
     async fn read(&self, file: &StoredFile, part: Range<u64>, request: &ScanRequest) -> Result<BatchStream> {
-        let held = self.footers.of(file, !request.filters.is_empty()).await?;
+        let held =
+            self.footers.of(file, !request.filters.is_empty() || !request.runtime_filters.is_empty()).await?;
         let footer = held.footer.named_as(&self.schema);
         if footer.risks_overflow {
             row_group::check_nanoseconds(file, &footer, &self.footers.settings, part.start as usize, request)

@@ -6,6 +6,7 @@ mod bloom;
 mod calendar;
 mod chunks;
 mod decoder;
+mod flat;
 mod footer;
 mod footers;
 mod join;

@@ -12,11 +12,11 @@ use overhand_sdk::arrow::error::ArrowError;
 use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use overhand_sdk::size::{BATCH_BYTES, BATCH_ROWS, slices};
 use overhand_sdk::{
-    BatchStream, CompareOp, Error, Expr, Filter, Predicate, Result, ScanRequest, batch_stream,
+    BatchStream, CompareOp, Error, Expr, Filter, Predicate, Result, RuntimeFilter, ScanRequest, batch_stream,
 };
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderBuilder, RowFilter};
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderBuilder, RowFilter, RowSelection};
 use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
@@ -37,14 +37,21 @@ pub(super) struct Tests {
     /// The terms that statistics can judge.
     pub(super) simple: Filter,
     pub(super) columns: SchemaRef,
+    pub(super) runtime: Vec<RuntimeFilter>,
 }
 
 impl Tests {
     pub(super) fn of(request: &ScanRequest) -> Self {
-        let names: BTreeSet<&str> = request.filters.iter().flat_map(Expr::columns).collect();
+        let runtime = &request.runtime_filters;
+        let names =
+            request.filters.iter().flat_map(Expr::columns).chain(runtime.iter().map(RuntimeFilter::column));
+        let (names, outlines) = (BTreeSet::from_iter(names), runtime.iter().map(|own| own.outline().clone()));
         let fields = request.schema.fields().iter().filter(|field| names.contains(field.name().as_str()));
         Self {
-            simple: Filter::And(request.filters.iter().filter_map(Filter::from_expr).collect()),
+            simple: Filter::And(
+                request.filters.iter().filter_map(Filter::from_expr).chain(outlines).collect(),
+            ),
+            runtime: runtime.clone(),
             columns: Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>())),
         }
     }
@@ -79,9 +86,13 @@ pub(super) struct Wanted {
     pub(super) roots: Vec<usize>,
     pub(super) filters: Vec<Expr>,
     pub(super) tests: Arc<Tests>,
+    /// The rows before this one have been read already.
+    pub(super) first_row: usize,
     pub(super) limit: Option<usize>,
     /// Whether the filters' columns are decoded first, and the others only for rows that pass.
     pub(super) tests_first: bool,
+    /// Whether other columns of the same rows are decoded apart, so that no test may leave a row out.
+    pub(super) is_band: bool,
 }
 
 pub(super) async fn read(
@@ -105,13 +116,15 @@ pub(super) async fn read(
         roots,
         filters: request.filters.clone(),
         tests,
+        first_row: 0,
         limit: request.limit,
         tests_first: has_others,
+        is_band: false,
     };
     let decoded =
         decode(file, &mut wanted).await.map_err(|error| error.at(format_args!("row group {at}")))?;
-    let expected =
-        request.filters.is_empty().then(|| request.limit.map_or(rows, |limit| rows.min(limit as u64)));
+    let is_whole = request.filters.is_empty() && request.runtime_filters.is_empty();
+    let expected = is_whole.then(|| request.limit.map_or(rows, |limit| rows.min(limit as u64)));
     let (schema, wanted, mut seen) = (request.schema.clone(), Arc::new(wanted), 0);
     let finish = move |batch: Result<Option<RecordBatch>>| {
         let batch = batch?;
@@ -130,7 +143,7 @@ pub(super) async fn read(
     Ok(batches.map_err(move |error: Error| error.at(format_args!("row group {at}"))).boxed())
 }
 
-/// The batches as the crate decodes them. From a store, the first bytes are asked for at once.
+/// The batches, with the types that the crate gives them. From a store, the first bytes are asked for at once.
 async fn decode(file: &StoredFile, wanted: &mut Wanted) -> Result<BatchStream> {
     let (mask, memory) = (wanted.footer.mask(&wanted.roots), file.memory().clone());
     let ranges = chunks_in(wanted.metadata(), &mask).map(byte_range).collect::<Result<Vec<_>>>()?;
@@ -188,15 +201,21 @@ pub(super) async fn check_nanoseconds(
         footer.reader.metadata().clone(),
         &Settings { int96_unit: TimeUnit::Microsecond, ..settings.clone() },
     )?;
-    let tests = Arc::new(Tests { simple: Filter::And(Vec::new()), columns: Schema::empty().into() });
+    let tests = Arc::new(Tests {
+        simple: Filter::And(Vec::new()),
+        columns: Schema::empty().into(),
+        runtime: Vec::new(),
+    });
     let mut wanted = Wanted {
         footer: coarse,
         group: at,
         roots,
         filters: Vec::new(),
         tests,
+        first_row: 0,
         limit: None,
         tests_first: false,
+        is_band: false,
     };
     let mut batches = decode(file, &mut wanted).await?;
     while let Some(batch) = batches.try_next().await? {
@@ -248,6 +267,17 @@ impl Wanted {
             || matches!(&self.tests.simple, Filter::And(terms) if terms.iter().any(picks_rare_values))
     }
 
+    /// The rows that are neither read already nor ruled out by the page index. `None` if that is all.
+    pub(super) fn selection(&self) -> Option<RowSelection> {
+        let indexed = pages::selection(&self.footer, self.group, &self.tests.simple, &self.tests.columns);
+        if self.first_row == 0 {
+            return indexed;
+        }
+        let rows = self.metadata().num_rows() as usize;
+        let unread = RowSelection::from_consecutive_ranges(std::iter::once(self.first_row..rows), rows);
+        Some(indexed.map_or_else(|| unread.clone(), |indexed| indexed.intersection(&unread)))
+    }
+
     /// `after_test` is called each time that a batch has been tested.
     pub(super) fn configure<T>(
         &self,
@@ -260,7 +290,7 @@ impl Wanted {
             .with_row_groups(vec![self.group])
             .with_projection(footer.mask(&self.roots))
             .with_batch_size(batch_rows);
-        if let Some(rows) = pages::selection(&footer, self.group, &tests.simple, &tests.columns) {
+        if let Some(rows) = self.selection() {
             builder = builder.with_row_selection(rows);
         }
         if self.tests_first {

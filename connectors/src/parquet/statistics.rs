@@ -6,7 +6,8 @@ use overhand_sdk::arrow::array::ArrayRef;
 use overhand_sdk::arrow::datatypes::{DataType, Field};
 use overhand_sdk::{ColumnStatistics, Estimate, Value};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::basic::Type;
+use parquet::basic::{Encoding, Type};
+use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::calendar::is_unchanged;
 use super::footer::Footer;
@@ -52,9 +53,31 @@ pub(super) fn column_statistics(file: &Footer, field: &Field) -> Option<Vec<Colu
             );
         }
         figures.nulls = stored.null_count_opt().map_or(Estimate::Unknown, Estimate::Exact);
+        let distinct = stored.distinct_count_opt().or_else(|| guess_distinct(chunk));
+        figures.distinct = distinct.map_or(Estimate::Unknown, Estimate::Estimated);
         figures
     });
     Some(figures.collect())
+}
+
+/// From the size of the dictionary, since few writers count. It may be half or twice the true count.
+fn guess_distinct(chunk: &ColumnChunkMetaData) -> Option<u64> {
+    const HEADER_BYTES: i64 = 16;
+    let values = chunk.num_values().max(1);
+    let entry_bytes = match chunk.column_type() {
+        Type::INT32 | Type::FLOAT => 4,
+        Type::INT64 | Type::DOUBLE => 8,
+        Type::BYTE_ARRAY => chunk.unencoded_byte_array_data_bytes()?.max(0) / values + 4,
+        _ => return None,
+    };
+    let stored =
+        chunk.data_page_offset().checked_sub(chunk.dictionary_page_offset()?)?.checked_sub(HEADER_BYTES)?;
+    // Codes seldom shrink, so what compression saved was probably the dictionary's.
+    let saved = chunk.uncompressed_size().checked_sub(chunk.compressed_size())?.clamp(0, stored.max(0));
+    let entries = stored.saturating_add(saved) / entry_bytes;
+    // A writer gives a dictionary up when it has too many entries.
+    let is_given_up = chunk.page_encoding_stats_mask().is_some_and(|data| data.is_set(Encoding::PLAIN));
+    Some(if is_given_up { values } else { entries.clamp(1, values) }.unsigned_abs())
 }
 
 pub(super) struct Page {

@@ -14,6 +14,7 @@ use crate::OverhandTable;
 use crate::copy::{CopyPlanner, StoredAs};
 use crate::error::to_engine;
 use crate::installed::{Installed, private};
+use crate::joins::JoinOrderRule;
 use crate::memory::drawing_on;
 use crate::optimizer::ShuffleRule;
 use crate::scan::NumericTextRule;
@@ -32,12 +33,21 @@ pub struct Overhand {
     config: ShuffleConfig,
     manager: Option<Arc<dyn ShuffleManager>>,
     shuffles: bool,
+    exchange_bytes: Option<usize>,
 }
+
+const DEFAULT_EXCHANGE_BYTES: usize = 512 << 20;
 
 impl Overhand {
     /// The sources and sinks of `registry`, checkpoints, and a [`SortShuffleManager`].
     pub fn new(registry: Registry) -> Self {
-        Self { registry, config: ShuffleConfig::default(), manager: None, shuffles: true }
+        Self {
+            registry,
+            config: ShuffleConfig::default(),
+            manager: None,
+            shuffles: true,
+            exchange_bytes: None,
+        }
     }
 
     /// Sets up the shuffle manager. Persisted rows go to its scratch folders too.
@@ -48,6 +58,12 @@ impl Overhand {
     /// Shuffles through `manager`, in place of one of its own. Ids are counted from 0 in each process.
     pub fn with_shuffle_manager(self, manager: Arc<dyn ShuffleManager>) -> Self {
         Self { manager: Some(manager), ..self }
+    }
+
+    /// Lets each exchange hand over up to `bytes` in memory, and only while a limited pool is three quarters free.
+    /// It writes the rest. The default is 512 MiB, or 0 with a manager of your own or a forced writer.
+    pub fn with_exchange_memory(self, bytes: usize) -> Self {
+        Self { exchange_bytes: Some(bytes), ..self }
     }
 
     /// Leaves DataFusion its own exchange, joins and aggregations.
@@ -74,7 +90,7 @@ pub trait WithOverhand: Sized + private::Sealed {
 
 impl WithOverhand for SessionStateBuilder {
     fn with_overhand(mut self, overhand: impl Into<Overhand>) -> Result<Self> {
-        let Overhand { registry, config, manager, shuffles } = overhand.into();
+        let Overhand { registry, config, manager, shuffles, exchange_bytes } = overhand.into();
         let registry = registry.clone().with(Checkpoints::new(&registry));
         for source in registry.sources() {
             let factory = TableFactory { registry: registry.clone(), format: source.name().to_owned() };
@@ -99,11 +115,17 @@ impl WithOverhand for SessionStateBuilder {
         if !shuffles {
             return Ok(self);
         }
+        let wants_writes = manager.is_some() || config.forced_writer.is_some();
+        let exchange_bytes = exchange_bytes.unwrap_or(if wants_writes { 0 } else { DEFAULT_EXCHANGE_BYTES });
+        JoinOrderRule::install(self.physical_optimizers().get_or_insert_default());
         let manager = match manager {
             Some(manager) => manager,
             None => Arc::new(SortShuffleManager::new(config).map_err(to_engine)?),
         };
-        Ok(self.with_physical_optimizer_rule(Arc::new(ShuffleRule(Shuffles::new(manager)))))
+        Ok(self.with_physical_optimizer_rule(Arc::new(ShuffleRule {
+            shuffles: Shuffles::new(manager),
+            exchange_bytes,
+        })))
     }
 }
 

@@ -72,9 +72,9 @@ pub use options::Options;
 pub use random::random_id;
 pub use registry::Registry;
 pub use scan::{
-    BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, Scan, ScanAggregate, ScanBuilder,
-    ScanMetrics, ScanPlan, ScanPlanner, ScanRequest, Split, Support, Table, TableScan, batch_stream,
-    limit_stream,
+    BatchStream, ExpressionScan, PrunedFilteredScan, PrunedScan, RuntimeFilter, Scan, ScanAggregate,
+    ScanBuilder, ScanMetrics, ScanPlan, ScanPlanner, ScanRequest, Split, Support, Table, TableScan,
+    batch_stream, limit_stream,
 };
 pub use sink::{
     Begin, CommitMessage, Epoch, Guarantee, JobId, SaveMode, Sink, SinkWriter, TaskAttempt, WriteJob,

@@ -28,6 +28,10 @@ impl<T> Estimate<T> {
         }
     }
 
+    fn is_unknown(&self) -> bool {
+        self.value().is_none()
+    }
+
     fn loosen(self) -> Self {
         match self {
             Self::Exact(value) => Self::Estimated(value),
@@ -68,6 +72,9 @@ pub struct ColumnStatistics {
     pub max: Estimate<Value>,
     /// How many nulls.
     pub nulls: Estimate<u64>,
+    /// How many different values. Engines order joins by it, so a rough guess is better than none.
+    #[serde(default, skip_serializing_if = "Estimate::is_unknown")]
+    pub distinct: Estimate<u64>,
 }
 
 impl Statistics {
@@ -82,7 +89,7 @@ impl Statistics {
             total.bytes = total.bytes.plus(part.bytes);
             total.columns.retain(|name, column| {
                 let other = part.columns.get(name);
-                other.map(|other| column.absorb(other)).is_some()
+                other.map(|other| column.absorb(other, part.rows)).is_some()
             });
         }
         total
@@ -96,12 +103,15 @@ impl Statistics {
             column.min = std::mem::take(&mut column.min).loosen();
             column.max = std::mem::take(&mut column.max).loosen();
             column.nulls = column.nulls.loosen();
+            column.distinct = column.distinct.loosen();
         }
     }
 }
 
 impl ColumnStatistics {
-    fn absorb(&mut self, other: &Self) {
+    /// `other` speaks of `rows` more rows.
+    fn absorb(&mut self, other: &Self, rows: Estimate<u64>) {
+        self.distinct = self.distinct_with(other, rows).map_or(Estimate::Unknown, Estimate::Estimated);
         let outer = |ours: &Estimate<Value>, theirs: &Estimate<Value>, keep_ours| match ours
             .value()?
             .compare(theirs.value()?)?
@@ -112,5 +122,15 @@ impl ColumnStatistics {
         self.min = outer(&self.min, &other.min, std::cmp::Ordering::Less).unwrap_or_default();
         self.max = outer(&self.max, &other.max, std::cmp::Ordering::Greater).unwrap_or_default();
         self.nulls = self.nulls.plus(other.nulls);
+    }
+
+    /// A part that repeats each of its values many times has probably seen all that there are.
+    fn distinct_with(&self, other: &Self, rows: Estimate<u64>) -> Option<u64> {
+        const MANY_TIMES: u64 = 100;
+        let (ours, theirs) = (*self.distinct.value()?, *other.distinct.value()?);
+        let lies_below = |low: &Self, high: &Self| Some(low.max.value()?.compare(high.min.value()?)?.is_lt());
+        let are_apart = lies_below(self, other) == Some(true) || lies_below(other, self) == Some(true);
+        let repeats = rows.value().is_some_and(|rows| theirs.saturating_mul(MANY_TIMES) < *rows);
+        Some(if repeats && !are_apart { ours.max(theirs) } else { ours.saturating_add(theirs) })
     }
 }

@@ -17,6 +17,7 @@ mod mysql;
 mod outputs;
 mod own_files;
 mod parquet;
+mod parquet_flat;
 mod parquet_meaning;
 mod parquet_pages;
 mod parquet_pushdown;

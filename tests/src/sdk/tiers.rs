@@ -215,3 +215,38 @@ async fn a_source_that_breaks_its_schema_is_caught() {
     let table = Table::from_scan(Swapped(rows(&mut Rng::with_seed(0))));
     fails(table.scan().build().unwrap().collect().await, &["broke its schema", "(b BIGINT, a BIGINT"]);
 }
+
+/// Has the numbers up to 10, and applies whatever filters it is given.
+struct Obedient;
+
+#[async_trait]
+impl PrunedFilteredScan for Obedient {
+    fn schema(&self) -> SchemaRef {
+        parse_schema("n BIGINT").unwrap()
+    }
+
+    fn support(&self, filter: &Filter) -> Support {
+        if matches!(filter, Filter::Compare(..)) { Support::Exact } else { Support::Unsupported }
+    }
+
+    async fn scan(&self, _: usize, _: &[usize], filters: &[Filter]) -> Result<BatchStream> {
+        let all = RecordBatch::try_new(
+            self.schema(),
+            vec![std::sync::Arc::new(Int64Array::from_iter_values(0..10))],
+        )?;
+        Ok(batch_stream([
+            Predicate::new(Filter::And(filters.to_vec()).to_expr(), &self.schema())?.filter(&all)
+        ]))
+    }
+}
+
+#[tokio::test]
+async fn a_tier_gets_those_terms_of_a_runtime_filter_that_it_supports() {
+    use futures::TryStreamExt;
+    let outline = Filter::from_expr(&"n >= 3 AND n <= 5 AND n IN (3, 5)".parse().unwrap()).unwrap();
+    let filter =
+        RuntimeFilter::new("n", outline, |values| Ok(arrow::buffer::BooleanBuffer::new_set(values.len())));
+    let scan = Table::from_filtered_scan(Obedient).scan().build().unwrap();
+    let batches = scan.read_all_with(scan.plan().await.unwrap().splits, move || vec![filter.clone()]);
+    assert_eq!(lines(&batches.try_collect::<Vec<_>>().await.unwrap()), ["3", "4", "5"]);
+}

@@ -54,6 +54,7 @@ pub(crate) trait Dialect {
             condition.ok_or_else(|| Error::invalid_argument(format!("`{filter}` is not for this table")))
         };
         let mut tests: Vec<String> = request.filters.iter().map(pushed).collect::<Result<_>>()?;
+        tests.extend(request.runtime_filters.iter().filter_map(|own| self.condition(own.outline())));
         tests.extend(split);
         let tests = if tests.is_empty() { String::new() } else { format!(" WHERE {}", tests.join(" AND ")) };
         let limit = limit

@@ -27,7 +27,7 @@ use crate::memory::limit_of;
 use crate::shuffle::{Shuffles, Slot};
 use operator::Operator;
 pub use operator::emits_build_rows_last;
-use work::{Collected, Work};
+use work::{Collected, Work, once_ready};
 
 /// Stands in for a hash join or an aggregation. Under an unlimited pool it only runs that.
 #[derive(Debug)]
@@ -111,7 +111,9 @@ impl ExecutionPlan for GraceHashExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let Some(limit) = limit_of(&**context.memory_pool()) else {
-            return self.inner().execute(partition, context);
+            // To execute a node may start its scans, which must wait for the keys of the joins above.
+            let inner = self.inner().clone();
+            return Ok(once_ready(inner.schema(), async move { inner.execute(partition, context) }));
         };
         let (operator, shuffles, metrics) =
             (self.operator.clone(), self.shuffles.clone(), self.metrics.clone());

@@ -55,7 +55,10 @@ pub(super) enum Collected {
     Stored(Stored),
 }
 
-fn once_ready(schema: SchemaRef, opened: impl Future<Output = Result<Stream>> + Send + 'static) -> Stream {
+pub(super) fn once_ready(
+    schema: SchemaRef,
+    opened: impl Future<Output = Result<Stream>> + Send + 'static,
+) -> Stream {
     Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(opened).try_flatten()))
 }
 
@@ -75,9 +78,7 @@ impl Work {
             let collected = slot.take(partitions, || self.clone().collect());
             return Ok(once_ready(plan.schema(), async move { self.probe(collected.await?).await }));
         }
-        let inputs =
-            plan.children().into_iter().map(|input| input.execute(self.partition, self.context.clone()));
-        let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let mut inputs = Vec::from_iter((0..plan.children().len()).map(|at| self.input(at, self.partition)));
         Ok(once_ready(plan.schema(), async move {
             match self.read_first(inputs.remove(0), partitions).await? {
                 First::Stored(first) => self.in_buckets(first, inputs).await,
@@ -98,15 +99,16 @@ impl Work {
         Ok(match self.read_first(build, 1).await? {
             First::Stored(build) => Collected::Stored(build),
             First::Held(build, reservation) => {
-                let probes = (0..self.partitions()).map(|partition| self.probe_side(partition)).collect();
+                let probes = (0..self.partitions()).map(|partition| self.input(1, partition)).collect();
                 Collected::Held(self.operator.over(vec![vec![build], probes], false)?, Arc::new(reservation))
             }
         })
     }
 
-    fn probe_side(&self, partition: usize) -> Stream {
-        let (probe, context) = (self.operator.plan.children()[1].clone(), self.context.clone());
-        once_ready(probe.schema(), async move { probe.execute(partition, context) })
+    /// It starts when it is first polled.
+    fn input(&self, at: usize, partition: usize) -> Stream {
+        let (input, context) = (self.operator.plan.children()[at].clone(), self.context.clone());
+        once_ready(input.schema(), async move { input.execute(partition, context) })
     }
 
     async fn probe(self: Arc<Self>, collected: Collected) -> Result<Stream> {
@@ -114,7 +116,7 @@ impl Work {
             Collected::Held(join, reservation) => return self.whole(&join, self.partition, reservation),
             Collected::Stored(build) => build,
         };
-        let own = self.probe_side(self.partition);
+        let own = self.input(1, self.partition);
         // Such a join promises nothing of which partition a row is in, so the first can give them all.
         let probe = match (
             self.operator.join().is_some_and(|join| emits_build_rows_last(*join.join_type())),
@@ -123,7 +125,7 @@ impl Work {
             (false, _) => own,
             (true, 0) => {
                 let all =
-                    stream::select_all((0..self.partitions()).map(|partition| self.probe_side(partition)));
+                    stream::select_all((0..self.partitions()).map(|partition| self.input(1, partition)));
                 Box::pin(RecordBatchStreamAdapter::new(own.schema(), all))
             }
             (true, _) => return Ok(Box::pin(EmptyRecordBatchStream::new(self.operator.plan.schema()))),

@@ -14,11 +14,16 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitio
 
 use self::clustered::without_needless_repartitions;
 use crate::grace_hash::GraceHashExec;
+use crate::runtime_filters::with_runtime_filters;
 use crate::shuffle::{ShuffleExec, ShuffleSortExec, Shuffles, give_equal_rows, is_volatile};
 use crate::write::StageExec;
 
 #[derive(Debug)]
-pub(crate) struct ShuffleRule(pub(crate) Shuffles);
+pub(crate) struct ShuffleRule {
+    pub(crate) shuffles: Shuffles,
+    /// What each exchange may hand over in memory.
+    pub(crate) exchange_bytes: usize,
+}
 
 impl ShuffleRule {
     /// A shuffle waits for the end of its input and keeps no order. Rows that it cannot store stay with DataFusion.
@@ -28,19 +33,30 @@ impl ShuffleRule {
         if node.boundedness().is_unbounded() || node.output_ordering().is_some() || stock.preserve_order() {
             return None;
         }
-        ShuffleExec::through(&self.0, stock.input().clone(), keys.clone(), *partitions).ok()
+        ShuffleExec::through(
+            &self.shuffles,
+            stock.input().clone(),
+            keys.clone(),
+            *partitions,
+            self.exchange_bytes,
+        )
+        .ok()
     }
 }
 
 impl PhysicalOptimizerRule for ShuffleRule {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut earlier: Vec<Arc<ShuffleExec>> = Vec::new();
         let replace = |node: Arc<dyn ExecutionPlan>| {
             if node.is::<StageExec>() {
-                return ShuffleSortExec::under(node, &self.0).map(Transformed::yes);
+                return ShuffleSortExec::under(node, &self.shuffles).map(Transformed::yes);
             }
             let Some(mut shuffle) = self.replacement(&node) else {
-                return Ok(GraceHashExec::around(node, &self.0));
+                return Ok(GraceHashExec::around(node, &self.shuffles));
             };
             let is_equal = |other: &&Arc<ShuffleExec>| {
                 other.properties().partitioning == shuffle.properties().partitioning
@@ -61,7 +77,7 @@ impl PhysicalOptimizerRule for ShuffleRule {
             }
             _ => Ok(TreeNodeRecursion::Continue),
         })?;
-        Ok(plan)
+        with_runtime_filters(plan, config)
     }
 
     fn name(&self) -> &str {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Statistics, internal_datafusion_err};
@@ -9,13 +10,24 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, Metric, MetricValue, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
+use overhand_sdk::RuntimeFilter;
 use overhand_sdk::futures::{StreamExt, TryStreamExt};
 
 use super::{Invalidator, PlannedScan};
 
+/// What learns, while a query runs, which values it has a use for.
+pub(crate) trait RuntimeSource: fmt::Debug + Send + Sync {
+    /// `None` while nothing is known.
+    fn filter_on(&self, column: &str) -> Option<RuntimeFilter>;
+}
+
 #[derive(Debug)]
 pub(crate) struct ScanExec {
-    planned: PlannedScan,
+    planned: Arc<PlannedScan>,
+    /// Each with the position of the column that it is for.
+    runtime_sources: Vec<(usize, Arc<dyn RuntimeSource>)>,
+    /// Which partitions have been started. What was learnt in one run does not hold for the next.
+    started: Vec<AtomicBool>,
     /// Equal for scans of one opening of one table.
     table_id: u64,
     location: Option<String>,
@@ -33,11 +45,27 @@ impl ScanExec {
     ) -> Self {
         let properties =
             PlannedScan::properties(&planned.scan.schema(), &planned.ordering, planned.groups.len());
-        Self { planned, table_id, location, invalidator, properties, metrics: ExecutionPlanMetricsSet::new() }
+        let (planned, (runtime_sources, started, metrics)) = (Arc::new(planned), Default::default());
+        Self { planned, runtime_sources, started, table_id, location, invalidator, properties, metrics }
+    }
+
+    pub(crate) fn narrowed_by(&self, runtime_sources: Vec<(usize, Arc<dyn RuntimeSource>)>) -> Self {
+        Self {
+            planned: self.planned.clone(),
+            runtime_sources,
+            started: self.planned.groups.iter().map(|_| AtomicBool::new(false)).collect(),
+            table_id: self.table_id,
+            location: self.location.clone(),
+            invalidator: self.invalidator.clone(),
+            properties: self.properties.clone(),
+            metrics: self.metrics.clone(),
+        }
     }
 
     pub(crate) fn reads_as(&self, other: &Self) -> bool {
         self.table_id == other.table_id
+            && self.runtime_sources.is_empty()
+            && other.runtime_sources.is_empty()
             && self.planned.spec == other.planned.spec
             && self.planned.groups == other.planned.groups
     }
@@ -61,7 +89,7 @@ impl ScanExec {
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let PlannedScan { spec, groups, ordering, clustering, .. } = &self.planned;
+        let PlannedScan { spec, groups, ordering, clustering, .. } = &*self.planned;
         write!(f, "{}: ", self.name())?;
         self.location.iter().try_for_each(|location| write!(f, "{location}, "))?;
         write!(
@@ -79,6 +107,11 @@ impl DisplayAs for ScanExec {
         }
         if !clustering.is_empty() {
             write!(f, ", partitioned_by=[{}]", clustering.join(", "))?;
+        }
+        if !self.runtime_sources.is_empty() {
+            let schema = self.schema();
+            let names = self.runtime_sources.iter().map(|(at, _)| schema.field(*at).name().as_str());
+            write!(f, ", runtime_filters=[{}]", Vec::from_iter(names).join(", "))?;
         }
         Ok(())
     }
@@ -108,16 +141,28 @@ impl ExecutionPlan for ScanExec {
         Ok(self)
     }
 
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(self.narrowed_by(Vec::new())))
+    }
+
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let splits = self
             .planned
             .groups
             .get(partition)
             .ok_or_else(|| internal_datafusion_err!("no partition {partition}"))?;
+        let is_first_run = self.started.get(partition).is_some_and(|own| !own.swap(true, Ordering::Relaxed));
+        let (sources, schema) =
+            (if is_first_run { self.runtime_sources.clone() } else { Vec::new() }, self.schema());
+        let latest =
+            move || sources.iter().filter_map(|(at, own)| own.filter_on(schema.field(*at).name())).collect();
         // Another process may have replaced the files, and the next query should see those.
         let invalidator = self.invalidator.clone();
-        let batches =
-            self.planned.scan.read_all(splits.clone()).inspect_err(move |_| invalidator.invalidate());
+        let batches = self
+            .planned
+            .scan
+            .read_all_with(splits.clone(), latest)
+            .inspect_err(move |_| invalidator.invalidate());
         Ok(PlannedScan::stream(
             self.schema(),
             batches.boxed(),

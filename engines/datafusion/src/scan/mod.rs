@@ -7,7 +7,7 @@ mod opening;
 mod planned;
 mod statistics;
 
-pub(crate) use exec::ScanExec;
+pub(crate) use exec::{RuntimeSource, ScanExec};
 pub(crate) use filters::{from_engine_filter, is_simplified, to_engine_filter};
 pub(crate) use numeric_text::NumericTextRule;
 pub use opening::Invalidator;

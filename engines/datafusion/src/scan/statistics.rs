@@ -70,6 +70,7 @@ pub(super) fn to_engine_statistics(
         let bound = |bound| precision(bound, |value| to_scalar(value, field.data_type()));
         ColumnStatistics::new_unknown()
             .with_null_count(count(&figures.nulls))
+            .with_distinct_count(count(&figures.distinct).to_inexact())
             .with_min_value(bound(&figures.min))
             .with_max_value(bound(&figures.max))
             .with_byte_size(width.map_or(share, fixed))

@@ -1,5 +1,6 @@
-//! The node that writes all of its input through a shuffle, and then reads each partition back.
+//! The node that divides all of its input by key, in memory or through a shuffle, and then gives each partition.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,11 +19,11 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PhysicalExpr,
     PlanProperties, apply_expression_roots,
 };
-use overhand_sdk::futures::{TryFutureExt, TryStreamExt, stream};
+use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use overhand_shuffle::{HandleKind, MapId, PartitionId, ShuffleManager};
 
+use super::held::Held;
 use super::{EngineHash, Registered, Shuffles, Slot};
-use crate::error::to_engine;
 use crate::memory::task_in;
 use crate::scan::PlannedScan;
 
@@ -36,6 +37,8 @@ pub struct ShuffleExec {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     shuffles: Shuffles,
     writer: HandleKind,
+    /// How much its maps may hold together, in place of writing it.
+    memory_bytes: usize,
     pub(crate) exchange: Arc<Exchange>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
@@ -44,9 +47,16 @@ pub struct ShuffleExec {
 /// What equal nodes share. Whichever is executed first runs its own input for all.
 #[derive(Debug, Default)]
 pub(crate) struct Exchange {
-    written: Slot<Arc<Registered>>,
+    written: Slot<Vec<MapOutput>>,
     /// How many nodes will read it, where that is more than one.
     pub(crate) uses: AtomicUsize,
+}
+
+#[derive(Clone)]
+enum MapOutput {
+    Held(Arc<Held>),
+    /// Of one map, or of all.
+    Written(Arc<Registered>),
 }
 
 impl ShuffleExec {
@@ -57,7 +67,7 @@ impl ShuffleExec {
         partitions: usize,
         manager: Arc<dyn ShuffleManager>,
     ) -> Result<Self> {
-        Self::through(&Shuffles::new(manager), input, keys, partitions)
+        Self::through(&Shuffles::new(manager), input, keys, partitions, 0)
     }
 
     pub(crate) fn through(
@@ -65,6 +75,7 @@ impl ShuffleExec {
         input: Arc<dyn ExecutionPlan>,
         keys: Vec<Arc<dyn PhysicalExpr>>,
         partitions: usize,
+        memory_bytes: usize,
     ) -> Result<Self> {
         let writer = shuffles.writer_for(input.schema(), EngineHash::new(keys.clone(), partitions))?;
         let stock = RepartitionExec::try_new(input.clone(), Partitioning::Hash(keys.clone(), partitions))?;
@@ -80,6 +91,7 @@ impl ShuffleExec {
             keys,
             shuffles,
             writer,
+            memory_bytes,
             exchange: Arc::default(),
             properties: properties.into(),
             metrics,
@@ -90,26 +102,51 @@ impl ShuffleExec {
         self.properties.partitioning.partition_count()
     }
 
-    fn write_maps(&self, context: Arc<TaskContext>) -> impl Future<Output = Result<Arc<Registered>>> + use<> {
+    /// How many nodes of the plan give its rows.
+    pub(crate) fn uses(&self) -> usize {
+        self.exchange.uses.load(Ordering::Relaxed).max(1)
+    }
+
+    /// The same exchange, over an input with the same rows, as far as its readers have a use for them.
+    pub(crate) fn over(&self, input: Arc<dyn ExecutionPlan>) -> Result<Self> {
+        let fresh =
+            Self::through(&self.shuffles, input, self.keys.clone(), self.partitions(), self.memory_bytes)?;
+        Ok(Self { exchange: self.exchange.clone(), ..fresh })
+    }
+
+    fn run_maps(&self, context: Arc<TaskContext>) -> impl Future<Output = Result<Vec<MapOutput>>> + use<> {
         let (input, shuffles, metrics) = (self.input.clone(), self.shuffles.clone(), self.metrics.clone());
-        let by = EngineHash::new(self.keys.clone(), self.partitions());
+        let (by, memory_bytes) = ((self.keys.clone(), self.partitions()), self.memory_bytes);
         async move {
             let maps = input.output_partitioning().partition_count();
-            let (shuffle, mut tasks) = (shuffles.register(input.schema(), maps, by)?, JoinSet::new());
+            let hash = |by: &(Vec<_>, usize)| EngineHash::new(by.0.clone(), by.1);
+            let for_all = (memory_bytes == 0)
+                .then(|| shuffles.register(input.schema(), maps, hash(&by)))
+                .transpose()?;
+            let mut tasks = JoinSet::new();
             for map in 0..maps {
-                let (input, context, shuffle, metrics) =
-                    (input.clone(), context.clone(), shuffle.clone(), metrics.clone());
+                let (input, context, shuffles) = (input.clone(), context.clone(), shuffles.clone());
+                let (for_all, by, metrics) = (for_all.clone(), by.clone(), metrics.clone());
                 tasks.spawn(async move {
+                    let batches = input.execute(map, context.clone())?;
+                    let (shuffle, id, batches) = match for_all {
+                        Some(shuffle) => (shuffle, map, batches),
+                        None => match Held::fill(batches, by.clone(), memory_bytes / maps, &context).await? {
+                            Ok(held) => return Ok((map, MapOutput::Held(Arc::new(held)))),
+                            Err(batches) => (shuffles.register(input.schema(), 1, hash(&by))?, 0, batches),
+                        },
+                    };
                     let task = task_in(&context, maps);
-                    shuffle.write(MapId(map as u32), &task, input.execute(map, context)?, |_| {}).await?;
+                    shuffle.write(MapId(id as u32), &task, batches, |_| {}).await?;
                     record_write(&metrics, map, &task);
-                    Ok::<_, DataFusionError>(())
+                    Ok::<_, DataFusionError>((map, MapOutput::Written(shuffle)))
                 });
             }
-            while let Some(written) = tasks.join_next().await {
-                written.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
+            let mut outputs = BTreeMap::new();
+            while let Some(output) = tasks.join_next().await {
+                outputs.extend([output.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??]);
             }
-            Ok(shuffle)
+            Ok(for_all.map_or_else(|| outputs.into_values().collect(), |all| vec![MapOutput::Written(all)]))
         }
     }
 }
@@ -132,8 +169,8 @@ impl DisplayAs for ShuffleExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         let (by, maps) = (&self.properties.partitioning, self.input.output_partitioning().partition_count());
         write!(f, "{}: partitioning={by}, input_partitions={maps}, writer={}", self.name(), self.writer)?;
-        match self.exchange.uses.load(Ordering::Relaxed) {
-            0 | 1 => Ok(()),
+        match self.uses() {
+            1 => Ok(()),
             uses => write!(f, ", shared_by={uses}"),
         }
     }
@@ -164,17 +201,32 @@ impl ExecutionPlan for ShuffleExec {
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let input = children.pop().ok_or_else(|| internal_datafusion_err!("a shuffle needs an input"))?;
-        Ok(Arc::new(Self::through(&self.shuffles, input, self.keys.clone(), self.partitions())?))
+        Ok(Arc::new(Self::through(
+            &self.shuffles,
+            input,
+            self.keys.clone(),
+            self.partitions(),
+            self.memory_bytes,
+        )?))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let readers = self.exchange.uses.load(Ordering::Relaxed).max(1) * self.partitions();
+        let readers = self.uses() * self.partitions();
         let (task, schema, metrics) =
             (task_in(&context, self.partitions()), self.schema(), self.metrics.clone());
         let batch_rows = context.session_config().batch_size();
-        let written = self.exchange.written.take(readers, || self.write_maps(context));
-        let read = written.and_then(async move |shuffle| {
-            let batches = shuffle.read(PartitionId(partition as u32).into(), &task).map_err(to_engine)?;
+        let written = self.exchange.written.take(readers, || self.run_maps(context));
+        let read = written.and_then(async move |outputs| {
+            let (mut held, mut written) = (Vec::new(), Vec::new());
+            for output in outputs {
+                match output {
+                    MapOutput::Held(own) => held.push(own),
+                    MapOutput::Written(own) => written.push(own),
+                }
+            }
+            let read = move |own: Arc<Registered>| own.read(PartitionId(partition as u32).into(), &task);
+            let written = stream::iter(written).map(read).try_flatten();
+            let batches = Held::read(held, partition, schema.clone(), batch_rows).chain(written).boxed();
             Ok(PlannedScan::stream(schema, batches, batch_rows, &metrics, partition))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(read).try_flatten())))

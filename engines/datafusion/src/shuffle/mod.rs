@@ -3,6 +3,7 @@
 mod equal;
 mod exec;
 mod hash;
+mod held;
 mod registered;
 mod slot;
 mod sort;

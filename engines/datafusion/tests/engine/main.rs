@@ -6,6 +6,7 @@ mod command;
 mod copy;
 mod databases;
 mod frames;
+mod joins;
 mod memory;
 mod numeric_text;
 mod shared_writes;

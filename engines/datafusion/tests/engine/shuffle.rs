@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::ParquetReadOptions;
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use overhand_connectors::tpch_queries::TABLES;
+use overhand_datafusion::{Overhand, WithOverhand};
 use overhand_sdk::futures::StreamExt;
 use overhand_shuffle::{HandleKind, ShuffleConfig};
 
@@ -13,6 +14,24 @@ use crate::support::*;
 use crate::{config, context, context_with};
 
 const BY_ORDER: &str = "SELECT l_orderkey, sum(l_quantity) AS total FROM lineitem GROUP BY 1";
+
+fn always_writing() -> ShuffleConfig {
+    ShuffleConfig::default().with_forced_writer(HandleKind::BypassMergeSort)
+}
+
+#[tokio::test]
+async fn an_exchange_writes_only_the_maps_that_outgrow_its_memory() {
+    for (bytes, writes) in [(1 << 30, false), (60_000, true), (0, true)] {
+        let overhand = Overhand::new(overhand_cli::registry()).with_exchange_memory(bytes);
+        let context = SessionContext::new_with_config(config()).with_overhand(overhand).unwrap();
+        register_tpch(&context).await;
+        let plan = text(&context, &format!("EXPLAIN ANALYZE {BY_ORDER}")).await;
+        assert_eq!(plan.contains("shuffle_bytes_written"), writes, "{plan}");
+        if bytes > 0 {
+            assert_stock_answers(&context).await;
+        }
+    }
+}
 
 async fn answers_with(writer: HandleKind) {
     let (context, scratch) =
@@ -60,7 +79,7 @@ async fn a_joins_dynamic_filter_loses_no_rows() {
 
 #[tokio::test]
 async fn equal_exchanges_run_once_and_others_each() {
-    let (context, _scratch) = context();
+    let (context, _scratch) = context_with(config(), always_writing(), None);
     register_tpch(&context).await;
     let twice = |first: &str, second: &str| {
         format!(
@@ -89,7 +108,7 @@ async fn equal_exchanges_run_once_and_others_each() {
 async fn a_dropped_query_frees_its_files_and_memory_though_its_plan_is_kept() {
     let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(1 << 30));
     let (context, scratch) =
-        context_with(config().with_batch_size(100), ShuffleConfig::default(), Some(pool.clone()));
+        context_with(config().with_batch_size(100), always_writing(), Some(pool.clone()));
     register_tpch(&context).await;
     let frame = context.sql("SELECT * FROM lineitem JOIN orders ON l_orderkey = o_orderkey").await.unwrap();
     let plan = frame.create_physical_plan().await.unwrap();
@@ -102,7 +121,7 @@ async fn a_dropped_query_frees_its_files_and_memory_though_its_plan_is_kept() {
 
 #[tokio::test]
 async fn a_failure_on_the_map_side_reaches_the_caller_and_leaves_no_files() {
-    let (context, scratch) = context();
+    let (context, scratch) = context_with(config(), always_writing(), None);
     register_tpch(&context).await;
     let query = "SELECT 1 / (l_orderkey - 59975), count(*) FROM lineitem GROUP BY 1";
     assert_has(&error_of(&context, query).await, &["Divide by zero"]);

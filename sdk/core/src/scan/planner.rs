@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::lease::Lease;
 use crate::arrow::datatypes::SchemaRef;
 use crate::payload::Payload;
-use crate::{BatchStream, Expr, Result, ScanAggregate, SortKey, Statistics, Table, Value};
+use crate::{BatchStream, Expr, Result, RuntimeFilter, ScanAggregate, SortKey, Statistics, Table, Value};
 
 /// A source that plans its own splits, like Spark's DataSource V2.
 #[async_trait]
@@ -93,6 +93,8 @@ pub struct ScanRequest {
     pub schema: SchemaRef,
     /// The filters that the source supports. A row must pass all of them.
     pub filters: Vec<Expr>,
+    /// What the engine has learnt since the scan was planned. Only [`read`](ScanPlanner::read) gets any, and may ignore them.
+    pub runtime_filters: Vec<RuntimeFilter>,
     /// A split may stop after this many rows. Set only where the source applies every filter.
     pub limit: Option<usize>,
     /// Where the source counts what it fetches.

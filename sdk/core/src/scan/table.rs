@@ -14,8 +14,8 @@ use crate::arrow::array::RecordBatch;
 use crate::arrow::datatypes::SchemaRef;
 use crate::schema::conform;
 use crate::{
-    BatchStream, Error, Estimate, Expr, Filter, Predicate, Result, ScanAggregate, ScanMetrics, ScanPlan,
-    ScanPlanner, ScanRequest, Split, Statistics, Support, Value, column_index, limit_stream,
+    BatchStream, Error, Estimate, Expr, Filter, Predicate, Result, RuntimeFilter, ScanAggregate, ScanMetrics,
+    ScanPlan, ScanPlanner, ScanRequest, Split, Statistics, Support, Value, column_index, limit_stream,
 };
 
 /// A schema, some partitions, and a stream of batches for each. Clones share the source.
@@ -152,6 +152,7 @@ impl ScanBuilder {
                 schema: Arc::new(full.project(&columns)?),
                 columns,
                 filters: all_but(&filters, Support::Unsupported),
+                runtime_filters: Vec::new(),
                 limit: self.limit.filter(|_| all_but(&filters, Support::Exact).is_empty()),
                 metrics: ScanMetrics::default(),
             },
@@ -271,8 +272,24 @@ impl Scan {
 
     /// The rows of one split. The limit holds for each split, so a caller of several must cut again.
     pub async fn read(&self, split: &Split) -> Result<BatchStream> {
+        self.read_narrowed(split, Vec::new()).await
+    }
+
+    async fn read_narrowed(
+        &self,
+        split: &Split,
+        mut runtime_filters: Vec<RuntimeFilter>,
+    ) -> Result<BatchStream> {
         let parts = self.0.clone();
-        let batches = parts.table.source.read(split, &parts.request).await?;
+        // Under a limit, other rows would take the place of those that are left out.
+        runtime_filters.retain(|own| parts.limit.is_none() && self.returns(own.column()));
+        let batches = if runtime_filters.is_empty() {
+            parts.table.source.read(split, &parts.request).await?
+        } else if runtime_filters.iter().all(|own| own.outline().may_match(split.statistics())) {
+            parts.table.source.read(split, &ScanRequest { runtime_filters, ..parts.request.clone() }).await?
+        } else {
+            stream::empty().boxed()
+        };
         let complete = move |batch: Result<RecordBatch>| {
             let mut batch = conform(batch?, &parts.request.schema, "the source")?;
             parts.request.metrics.add_rows_read(batch.num_rows());
@@ -287,15 +304,26 @@ impl Scan {
 
     /// The rows of `splits`, one after another.
     pub fn read_all(&self, splits: Vec<Split>) -> BatchStream {
+        self.read_all_with(splits, Vec::new)
+    }
+
+    /// As [`read_all`](Self::read_all), but rows that fail the `runtime_filters` may be left out. Those are asked for
+    /// before each split. They have no effect on a scan with a limit.
+    pub fn read_all_with(
+        &self,
+        splits: Vec<Split>,
+        runtime_filters: impl Fn() -> Vec<RuntimeFilter> + Send + 'static,
+    ) -> BatchStream {
         let ahead = usize::from(self.0.table.source.prefetches() && self.0.limit.is_none());
-        let start = (self.clone(), splits.into_iter(), VecDeque::new());
-        let opened = stream::unfold(start, move |(scan, mut splits, mut open)| async move {
+        let start = (self.clone(), splits.into_iter(), VecDeque::new(), runtime_filters);
+        let opened = stream::unfold(start, move |(scan, mut splits, mut open, runtime_filters)| async move {
             while open.len() <= ahead
                 && let Some(split) = splits.next()
             {
-                open.push_back(scan.read(&split).await);
+                let latest = runtime_filters();
+                open.push_back(scan.read_narrowed(&split, latest).await);
             }
-            Some((open.pop_front()?, (scan, splits, open)))
+            Some((open.pop_front()?, (scan, splits, open, runtime_filters)))
         });
         self.limited(opened.try_flatten().boxed())
     }

@@ -136,7 +136,11 @@ impl ScanPlanner for Tier {
         if partition >= ask!(self, partitions) {
             return Err(Error::invalid_argument(format!("the table has no partition {partition}")));
         }
-        let columns = &request.columns;
+        let outlines =
+            request.runtime_filters.iter().flat_map(|own| own.outline().to_expr().into_conjuncts());
+        let supported = outlines.filter(|term| self.support(term) != Support::Unsupported);
+        let (columns, filters) =
+            (&request.columns, Vec::from_iter(request.filters.iter().cloned().chain(supported)));
         match self {
             Self::Whole(source) => {
                 let (schema, columns) = (source.schema(), columns.clone());
@@ -147,10 +151,10 @@ impl ScanPlanner for Tier {
             }
             Self::Pruned(source) => source.scan(partition, columns).await,
             Self::Filtered(source) => {
-                let filters: Vec<_> = request.filters.iter().filter_map(Filter::from_expr).collect();
+                let filters: Vec<_> = filters.iter().filter_map(Filter::from_expr).collect();
                 source.scan(partition, columns, &filters).await
             }
-            Self::Expression(source) => source.scan(partition, columns, &request.filters).await,
+            Self::Expression(source) => source.scan(partition, columns, &filters).await,
         }
     }
 }

@@ -1,0 +1,51 @@
+"""The contenders. Each has its tables registered, and stays warm in a process."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+from typing import Protocol
+
+import duckdb
+import pyarrow as pa
+from suites import SERVER, WORK
+
+
+class QueryError(Exception):
+    pass
+
+
+class Side(Protocol):
+    def run(self, sql: str) -> tuple[float, pa.Table]:
+        """The seconds from the text to the last row in Arrow, and the rows."""
+
+
+class DuckDB:
+    def __init__(self, tables: Path) -> None:
+        self.connection = duckdb.connect()
+        self.connection.execute("SET enable_progress_bar = false")
+        # Both DataFusions keep footers between queries too.
+        self.connection.execute("SET parquet_metadata_cache = true")
+        self.connection.execute("SET default_null_order = 'nulls_last_on_asc_first_on_desc'")
+        for file in tables.iterdir():
+            self.connection.read_parquet(str(file)).create_view(file.stem)
+
+    def run(self, sql: str) -> tuple[float, pa.Table]:
+        started = time.perf_counter()
+        rows = self.connection.sql(sql).to_arrow_table()
+        return time.perf_counter() - started, rows
+
+
+class DataFusion:
+    def __init__(self, name: str, tables: Path, *flags: str) -> None:
+        self.answer = WORK / f"{name}.arrows"
+        command = [str(SERVER), "serve", str(tables), str(self.answer), *flags]
+        self.server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def run(self, sql: str) -> tuple[float, pa.Table]:
+        assert self.server.stdin and self.server.stdout
+        print(json.dumps(sql), file=self.server.stdin, flush=True)
+        reply = json.loads(self.server.stdout.readline())
+        if "error" in reply:
+            raise QueryError(reply["error"])
+        return reply["seconds"], pa.ipc.open_stream(self.answer.read_bytes()).read_all()
