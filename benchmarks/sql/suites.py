@@ -28,6 +28,8 @@ def tables(suite: str) -> Path:
 def from_spark(sql: str) -> str:
     """In a dialect that all sides take."""
     sql = re.sub(r"(?i)interval (\d+) days", r"INTERVAL '\1 days'", sql.replace("`", '"'))
+    # Spark and DuckDB divide integers as doubles, and DataFusion does not.
+    sql = re.sub(r"\b(inv_after|household_demographics\.hd_dep_count|[scw]r_item_qty) /", r"CAST(\1 AS DOUBLE) /", sql)
     # The first is a keyword. The second is the column's name in the specification.
     return sql.replace(") at,", ') "at",').replace("c_last_review_date,", "c_last_review_date_sk,")
 

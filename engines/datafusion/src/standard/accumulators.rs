@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
-    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Field, FieldRef, Float64Type,
-    Int64Type, UInt64Type, i256,
+    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Field, FieldRef,
+    Float64Type, Int64Type, UInt64Type, i256,
 };
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
@@ -128,8 +128,19 @@ impl Accumulator for Converted<Box<dyn Accumulator>> {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let total = self.inner.evaluate()?.to_array()?;
-        ScalarValue::try_from_array(&self.leave(&total)?, 0)
+        let total = self.inner.evaluate()?;
+        // A window asks for each row, so the usual totals do not go through arrays.
+        match (&total, &self.result) {
+            (ScalarValue::Decimal128(Some(total), ..), DataType::Decimal128(digits, scale))
+                if Decimal128Type::is_valid_decimal_precision(*total, *digits) =>
+            {
+                Ok(ScalarValue::Decimal128(Some(*total), *digits, *scale))
+            }
+            (ScalarValue::Decimal128(Some(total), ..), DataType::Int64) if i64::try_from(*total).is_ok() => {
+                Ok(ScalarValue::from(*total as i64))
+            }
+            _ => ScalarValue::try_from_array(&self.leave(&total.to_array()?)?, 0),
+        }
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

@@ -10,6 +10,7 @@ mod frame;
 mod functions;
 mod literals;
 mod rows;
+mod scales;
 mod sets;
 mod shadowing;
 mod subqueries;
@@ -60,7 +61,8 @@ impl AnalyzerRule for StandardRule {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let each = |expr, schema: &DFSchema| {
-            arithmetic::rewrite(expr, schema)?
+            scales::rewrite(expr, schema)
+                .transform_data(|expr| arithmetic::rewrite(expr, schema))?
                 .transform_data(|expr| times::rewrite(expr, schema))?
                 .transform_data(|expr| casts::rewrite(expr, schema))?
                 .transform_data(|expr| floats::rewrite(expr, schema))?

@@ -22,6 +22,11 @@ const ANSWERS: &[(&str, &str)] = &[
         SELECT s['a'], s['c'] FROM (SELECT s['n'] s FROM u) WHERE s['a'] = -2",
         "-2|7",
     ),
+    (
+        "SELECT 1 - d, d + CAST(2.5 AS DECIMAL(2,1)), arrow_typeof(1 - d), sum(d) OVER (ORDER BY d) \
+        FROM (SELECT CAST(id / 8.0 AS DECIMAL(9,3)) d FROM t WHERE id < 3)",
+        "0.750|2.750|Decimal128(24, 3)|0.375 0.875|2.625|Decimal128(24, 3)|0.125",
+    ),
     ("SELECT sum(n) FROM t", "9000000000000000001"),
     (
         "SELECT sum(DISTINCT n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t WHERE id < 4",

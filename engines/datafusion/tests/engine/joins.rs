@@ -212,6 +212,6 @@ async fn a_condition_that_can_fail_sees_no_row_that_an_earlier_join_has_dropped(
     register_tpch(&context).await;
     // Part 1 has another size, so it never reaches the division.
     let sql = "SELECT count(*) > 0 FROM lineitem JOIN part ON l_partkey = p_partkey AND p_size <> 7 \
-        JOIN supplier ON l_suppkey = s_suppkey AND s_suppkey < 5 AND s_suppkey * 9999 / (l_partkey - 1) > 0";
+        JOIN supplier ON l_suppkey = s_suppkey AND s_suppkey < 5 AND (s_nationkey + 1) * 9999 / (l_partkey - 1) > 0";
     assert_eq!(rows(&context, sql).await, ["true"]);
 }
