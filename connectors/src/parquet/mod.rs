@@ -100,6 +100,10 @@ fn read_error(error: ArrowError) -> Error {
         ArrowError::ParquetError(why) if why.contains("CRC checksum") => {
             damaged("a page does not match its checksum")
         }
+        ArrowError::ParquetError(why) if why.contains("'min_delta' too large") => {
+            Error::unsupported("a 32-bit column has wider differences, as DuckDB writes them in version 2")
+                .with_hint("select no nested column with it, or write the file again in version 1")
+        }
         ArrowError::ParquetError(why) if !why.contains("NYI") => {
             damaged(why.trim_start_matches("Parquet error: "))
         }

@@ -61,7 +61,7 @@ pub mod internal {
     pub use crate::memory::{arrow_bytes, task_in};
     pub use crate::scan::{Invalidator, PlannedScan, ScanSpec};
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
-    pub use crate::standard::{ExactAggregate, ExactFunction};
+    pub use crate::standard::{ExactAggregate, ExactFunction, guard_physical_rules};
     pub use crate::stock_formats::{CopyFormat, CopyLayout, Encoding};
     pub use crate::table::{open_as, with_aggregates_answered, with_nested_fields};
     pub use crate::windows::{Sessions, WindowFunction};

@@ -19,7 +19,7 @@ use crate::memory::drawing_on;
 use crate::optimizer::ShuffleRule;
 use crate::scan::NumericTextRule;
 use crate::shuffle::Shuffles;
-use crate::standard::{HoursPlanner, LiteralRule, StandardRule, guard_field_pushdown};
+use crate::standard::{HoursPlanner, LiteralRule, StandardRule, guard_logical_rules, guard_physical_rules};
 use crate::stream::StreamTable;
 use crate::table::{NestedFieldsRule, TableFactory};
 use crate::windows::{WindowFunction, WindowRule};
@@ -99,7 +99,8 @@ impl WithOverhand for SessionStateBuilder {
         let rules = &mut self.analyzer().get_or_insert_default().rules;
         rules.splice(..0, [Arc::new(NumericTextRule) as _, Arc::new(LiteralRule) as _]);
         rules.extend([Arc::new(WindowRule) as _, Arc::new(StandardRule) as _]);
-        guard_field_pushdown(&mut self.optimizer().get_or_insert_default().rules);
+        guard_logical_rules(&mut self.optimizer().get_or_insert_default().rules);
+        guard_physical_rules(&mut self.physical_optimizers().get_or_insert_default().rules);
         // A function of the caller's own keeps its name.
         self.scalar_functions().get_or_insert_default().splice(..0, WindowFunction::for_users());
         self.expr_planners().get_or_insert_default().insert(0, Arc::new(HoursPlanner));

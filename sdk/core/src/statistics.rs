@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::Value;
 
@@ -26,10 +27,6 @@ impl<T> Estimate<T> {
             Self::Exact(value) | Self::Estimated(value) => Some(value),
             Self::Unknown => None,
         }
-    }
-
-    fn is_unknown(&self) -> bool {
-        self.value().is_none()
     }
 
     fn loosen(self) -> Self {
@@ -63,7 +60,7 @@ pub struct Statistics {
 }
 
 /// Figures for one column. NaN counts as the largest number.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[non_exhaustive]
 pub struct ColumnStatistics {
     /// The smallest value that is not null.
@@ -73,8 +70,23 @@ pub struct ColumnStatistics {
     /// How many nulls.
     pub nulls: Estimate<u64>,
     /// How many different values. Engines order joins by it, so a rough guess is better than none.
-    #[serde(default, skip_serializing_if = "Estimate::is_unknown")]
+    #[serde(default)]
     pub distinct: Estimate<u64>,
+}
+
+/// A checkpoint's manifest has no `distinct`. Formats that do not name their fields cannot leave one out.
+impl Serialize for ColumnStatistics {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let has_distinct = self.distinct != Estimate::Unknown || !serializer.is_human_readable();
+        let mut fields = serializer.serialize_struct("ColumnStatistics", 3 + usize::from(has_distinct))?;
+        fields.serialize_field("min", &self.min)?;
+        fields.serialize_field("max", &self.max)?;
+        fields.serialize_field("nulls", &self.nulls)?;
+        if has_distinct {
+            fields.serialize_field("distinct", &self.distinct)?;
+        }
+        fields.end()
+    }
 }
 
 impl Statistics {

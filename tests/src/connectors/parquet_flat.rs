@@ -57,6 +57,7 @@ fn random_layout(random: &mut Rng, schema: &Schema) -> WriterPropertiesBuilder {
         let encoding = match field.data_type() {
             _ if random.bool() => continue,
             DataType::Boolean => Encoding::RLE,
+            own if own.is_floating() => Encoding::BYTE_STREAM_SPLIT,
             own if own.is_integer() || own.is_temporal() => Encoding::DELTA_BINARY_PACKED,
             own if own.is_string() => Encoding::DELTA_LENGTH_BYTE_ARRAY,
             _ => continue,

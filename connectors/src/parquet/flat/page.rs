@@ -61,12 +61,25 @@ fn split(bytes: &mut Bytes, len: usize) -> Result<Bytes> {
     (len <= bytes.len()).then(|| bytes.split_to(len)).ok_or_else(cut_off)
 }
 
+/// `count` values, from a stream for each of their `N` bytes.
+fn interleaved<const N: usize>(bytes: &[u8], count: usize) -> Result<Buffer> {
+    let stride = bytes.len() / N;
+    if stride < count {
+        return Err(cut_off());
+    }
+    let streams: [&[u8]; N] = std::array::from_fn(|byte| &bytes[byte * stride..][..count]);
+    let values = Vec::from_iter((0..count).map(|at| streams.map(|stream| stream[at])));
+    Ok(Buffer::from_vec(values.into_flattened()))
+}
+
 impl DataPage {
     pub(super) fn can_read(encoding: Encoding, layout: Layout) -> bool {
         match encoding {
             Encoding::PLAIN | Encoding::RLE => true,
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => layout != Layout::Bit,
-            Encoding::DELTA_BINARY_PACKED => matches!(layout, Layout::FourBytes | Layout::EightBytes),
+            Encoding::DELTA_BINARY_PACKED | Encoding::BYTE_STREAM_SPLIT => {
+                matches!(layout, Layout::FourBytes | Layout::EightBytes)
+            }
             Encoding::DELTA_LENGTH_BYTE_ARRAY => layout == Layout::Text,
             _ => false,
         }
@@ -103,6 +116,8 @@ impl DataPage {
             (Encoding::DELTA_BINARY_PACKED, _) => {
                 plain(Buffer::from_vec(deltas::read(&bytes, count, i64::to_le)?.0))?
             }
+            (Encoding::BYTE_STREAM_SPLIT, Layout::FourBytes) => plain(interleaved::<4>(&bytes, count)?)?,
+            (Encoding::BYTE_STREAM_SPLIT, _) => plain(interleaved::<8>(&bytes, count)?)?,
             (Encoding::DELTA_LENGTH_BYTE_ARRAY, _) => {
                 let (lengths, end) = deltas::read(&bytes, count, |len| len as u32)?;
                 Values::Plain(Plain::of_lengths(lengths, bytes.slice(end..).into())?)

@@ -9,11 +9,12 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, JoinType, internal_datafusion_err, not_impl_err};
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use overhand_datafusion::internal::{Destination, StageExec};
+use overhand_datafusion::internal::{Destination, StageExec, guard_physical_rules};
 use overhand_sdk::{Registry, async_trait};
 
 use super::window::{refuse_reversed_aggregates, with_portable_windows};
@@ -80,6 +81,13 @@ impl QueryPlanner for StagePlanner {
         state: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self(self.0.clone()))]);
+        // Only here are the rules known, since the adaptive planner brings its own.
+        let state = state.as_any().downcast_ref::<SessionState>();
+        let state =
+            state.ok_or_else(|| internal_datafusion_err!("the scheduler has another kind of session"))?;
+        let mut rules = state.physical_optimizers().to_vec();
+        guard_physical_rules(&mut rules);
+        let state = &SessionStateBuilder::from(state.clone()).with_physical_optimizer_rules(rules).build();
         let physical = planner.create_physical_plan(&with_portable_windows(plan.clone())?, state).await?;
         let is_outer_loop = |node: &Arc<dyn ExecutionPlan>| {
             Ok(node

@@ -100,8 +100,10 @@ fn rewrite(plan: Plan, wishes: Vec<Wish>, config: &ConfigOptions) -> Result<Plan
 
 fn with_children(plan: Plan, mut children: Vec<Plan>) -> Result<Plan> {
     match plan.downcast_ref::<ShuffleExec>() {
-        Some(shuffle) => Ok(Arc::new(shuffle.over(children.swap_remove(0))?)),
-        None => replace_children_if_necessary(plan, children),
+        Some(shuffle) if !Arc::ptr_eq(plan.children()[0], &children[0]) => {
+            Ok(Arc::new(shuffle.over(children.swap_remove(0))?))
+        }
+        _ => replace_children_if_necessary(plan, children),
     }
 }
 

@@ -78,6 +78,7 @@ impl ShuffleExec {
         memory_bytes: usize,
     ) -> Result<Self> {
         let writer = shuffles.writer_for(input.schema(), EngineHash::new(keys.clone(), partitions))?;
+        let memory_bytes = if Held::can_hold(&input.schema()) { memory_bytes } else { 0 };
         let stock = RepartitionExec::try_new(input.clone(), Partitioning::Hash(keys.clone(), partitions))?;
         let mut equivalences = stock.properties().eq_properties.clone();
         equivalences.clear_orderings();

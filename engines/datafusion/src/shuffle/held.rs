@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -15,6 +15,7 @@ use datafusion::physical_plan::repartition::BatchPartitioner;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::size::BATCH_BYTES;
+use overhand_sdk::types::has_type;
 use overhand_sdk::{BatchStream, batch_stream};
 
 use crate::memory::{arrow_bytes, limit_of};
@@ -29,6 +30,22 @@ pub(super) struct Held {
 }
 
 impl Held {
+    /// Arrow cannot cut up or join all arrays of the other types: keys overflow, and empty values lose their count.
+    pub(super) fn can_hold(schema: &Schema) -> bool {
+        use DataType as T;
+        let is_awkward = |own: &T| {
+            matches!(
+                own,
+                T::Dictionary(..)
+                    | T::RunEndEncoded(..)
+                    | T::Union(..)
+                    | T::FixedSizeBinary(0)
+                    | T::FixedSizeList(_, 0)
+            )
+        };
+        !schema.fields().iter().any(|field| has_type(field.data_type(), &is_awkward))
+    }
+
     /// All of `batches` by partition, or else the same rows as a stream again.
     pub(super) async fn fill(
         mut batches: SendableRecordBatchStream,

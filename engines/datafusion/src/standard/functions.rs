@@ -40,7 +40,7 @@ pub enum ExactFunction {
     WithinPrecision,
     /// Its argument, with one NaN and one zero.
     FloatKey,
-    /// Its argument, which the optimizer cannot see through it.
+    /// Its first argument, or null, which the optimizer cannot see through it.
     Opaque,
     /// Its argument, unless that is an interval with a part of a day.
     WholeDays,
@@ -136,7 +136,7 @@ impl ScalarUDFImpl for ExactFunction {
             (Self::FloatKey, [value]) => each(value, canonical),
             (Self::WholeDays, [value]) => each(value, whole_days),
             (Self::WithinNanos, [value]) => each(value, within_nanos),
-            (Self::Opaque, [value]) => Ok(value.clone()),
+            (Self::Opaque, values) => Ok(values.first().cloned().unwrap_or(ScalarValue::Null.into())),
             _ => internal_err!("{} has the wrong number of arguments", self.name()),
         }
     }

@@ -4,11 +4,14 @@ mod accumulators;
 mod aggregates;
 mod arithmetic;
 mod casts;
+mod constants;
 mod correlated;
 mod floats;
 mod frame;
 mod functions;
 mod literals;
+mod namesakes;
+mod null_safe;
 mod rows;
 mod scales;
 mod sets;
@@ -16,19 +19,40 @@ mod shadowing;
 mod subqueries;
 mod times;
 
+use std::sync::Arc;
+
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 
 pub use aggregates::ExactAggregate;
 pub(crate) use floats::behind_key;
 pub use functions::ExactFunction;
-pub(crate) use shadowing::guard_field_pushdown;
 pub(crate) use times::HoursPlanner;
+
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// Keeps DataFusion's logical `rules` from the steps that they get wrong.
+pub(crate) fn guard_logical_rules(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Sync>>) {
+    shadowing::guard_field_pushdown(rules);
+    let finds_keys = rules.iter().position(|rule| rule.name() == "extract_equijoin_predicate");
+    rules.insert(finds_keys.map_or(0, |at| at + 1), Arc::new(null_safe::NullSafeRule));
+}
+
+/// Likewise its physical `rules`.
+pub fn guard_physical_rules(rules: &mut Vec<PhysicalRule>) {
+    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(namesakes::UnlessNamesakes(rule.clone()));
+    }
+    // An earlier rule may turn an aggregate into a constant.
+    let plans_joins = rules.iter().position(|rule| rule.name() == "join_selection");
+    rules.insert(plans_joins.unwrap_or(0), Arc::new(constants::OuterConstantsRule));
+}
 
 /// It must run before type coercion, while a literal is still as the user wrote it. What it adds is then coerced too.
 #[derive(Debug)]

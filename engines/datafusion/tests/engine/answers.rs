@@ -27,6 +27,23 @@ const ANSWERS: &[(&str, &str)] = &[
         FROM (SELECT CAST(id / 8.0 AS DECIMAL(9,3)) d FROM t WHERE id < 3)",
         "0.750|2.750|Decimal128(24, 3)|0.375 0.875|2.625|Decimal128(24, 3)|0.125",
     ),
+    ("SELECT count(*) FROM t JOIN t u ON t.s = u.s JOIN t v ON u.id IS NOT DISTINCT FROM v.id", "10"),
+    ("SELECT count(*) FROM t JOIN t u ON t.s IS NOT DISTINCT FROM u.s JOIN t v ON u.id = v.id", "11"),
+    ("SELECT count(*) FROM t JOIN t u ON t.s IS NOT DISTINCT FROM u.s WHERE t.n = u.n", "6"),
+    ("SELECT count(*) FROM t JOIN t u ON t.n - 1 IS NOT DISTINCT FROM u.n - 1 WHERE t.id > 3", "2"),
+    ("SELECT count(*) FROM f JOIN f g ON nullif(f.x, 1) IS NOT DISTINCT FROM nullif(g.x, 1)", "10"),
+    (
+        "SELECT u.n FROM (SELECT * FROM t WHERE id < 3) t RIGHT JOIN (SELECT * FROM t WHERE id < 5) u ON t.id = u.id \
+        WHERE t.n IS NULL",
+        "-9000000000000000000 1",
+    ),
+    ("SELECT u.s FROM t LEFT JOIN t u ON u.id = t.id AND u.s = 'a' ORDER BY u.s DESC LIMIT 2", "NULL NULL"),
+    ("SELECT u.s FROM t LEFT JOIN t u ON u.id = t.id AND u.s = 'b' ORDER BY u.s LIMIT 1", "b"),
+    (
+        "SELECT one FROM t FULL JOIN (SELECT id, 1 one FROM t WHERE id < 4) u USING (id) ORDER BY one DESC LIMIT 1",
+        "NULL",
+    ),
+    ("SELECT s FROM t WHERE s = 'a' GROUP BY ROLLUP (s) ORDER BY s DESC LIMIT 1", "NULL"),
     ("SELECT sum(n) FROM t", "9000000000000000001"),
     (
         "SELECT sum(DISTINCT n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t WHERE id < 4",

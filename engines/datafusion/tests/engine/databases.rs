@@ -30,6 +30,8 @@ pub(crate) async fn check_queries(context: &SessionContext, urls: &[String]) {
         "SELECT max(id) FROM t WHERE id < 0",
         "SELECT status, count(*), sum(customer) FROM t GROUP BY 1 ORDER BY 1",
         "SELECT a.id, b.id FROM t a JOIN t b ON a.customer = b.customer WHERE a.id IN (1, 2) ORDER BY 1, 2",
+        "SELECT count(*) FROM t a JOIN t b ON a.status = b.status AND a.customer = b.customer WHERE a.id < 1000",
+        "SELECT count(*) FROM t a JOIN t b ON a.status = b.status WHERE a.id < 4",
         "SELECT id FROM t WHERE customer = (SELECT max(customer) FROM t) ORDER BY 1",
     ];
     let mut expected = Vec::new();
