@@ -60,7 +60,7 @@ pub(super) fn column_statistics(file: &Footer, field: &Field) -> Option<Vec<Colu
     Some(figures.collect())
 }
 
-/// From the size of the dictionary, since few writers count. It may be half or twice the true count.
+/// From the size of the dictionary, since few writers count. It may be off by a factor of about two.
 fn guess_distinct(chunk: &ColumnChunkMetaData) -> Option<u64> {
     const HEADER_BYTES: i64 = 16;
     let values = chunk.num_values().max(1);

@@ -170,11 +170,11 @@ async fn a_page_that_is_too_long_for_us_is_left_to_the_crate_midway() {
 
 #[tokio::test]
 async fn distinct_values_are_guessed_from_the_dictionaries() {
-    let (folder, ids) = (folder_of([]), 0..60_000);
+    let (folder, ids, mut random) = (folder_of([]), 0..60_000, Rng::with_seed(1));
     let rows = batch!(
         "id" => Int64Array::from_iter_values(ids.clone()),
-        "shop" => Int32Array::from_iter_values(ids.clone().map(|id| (id % 50 * 1_000_003) as i32)),
-        "colour" => StringArray::from_iter_values(ids.map(|id| format!("colour {}", id % 8))),
+        "shop" => Int32Array::from_iter_values(ids.clone().map(|_| random.i32(0..50) * 1_000_003)),
+        "colour" => StringArray::from_iter_values(ids.map(|_| format!("colour {}", random.u8(..8)))),
     );
     let layout = WriterProperties::builder()
         .set_max_row_group_row_count(Some(20_000))

@@ -45,7 +45,9 @@ fn with_plain_keys(join: Join) -> Result<Join> {
             Some(stand_in) => {
                 let filled =
                     |key: &Expr| when(key.clone().is_null(), lit(stand_in.clone())).otherwise(key.clone());
-                on.extend([(filled(&left)?, filled(&right)?), (left.is_null(), right.is_null())]);
+                // `IS NULL` would do too, but would have one name for a column and for its cast.
+                let is_stand_in = |key| binary_expr(key, Operator::IsNotDistinctFrom, lit(stand_in.clone()));
+                on.extend([(filled(&left)?, filled(&right)?), (is_stand_in(left), is_stand_in(right))]);
             }
             None => tests.push(ExactFunction::Opaque.call(vec![binary_expr(
                 left,
