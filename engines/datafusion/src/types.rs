@@ -1,7 +1,11 @@
 //! What plans need to know of columns and their types.
 
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::PhysicalExpr;
 use overhand_sdk::column_index;
 
 use crate::error::to_engine;
@@ -17,6 +21,11 @@ pub(crate) fn value_type(data_type: &DataType) -> &DataType {
 /// Whether DataFusion and Overhand put values of this type in the same order.
 pub(crate) fn sorts_alike(data_type: &DataType) -> bool {
     !value_type(data_type).is_floating() && !value_type(data_type).is_nested()
+}
+
+/// The position of the column that `expr` is, if it is one.
+pub(crate) fn index_of(expr: &Arc<dyn PhysicalExpr>) -> Option<usize> {
+    expr.downcast_ref::<Column>().map(Column::index)
 }
 
 /// A join's columns may differ only in their tables, which stored columns do not have.

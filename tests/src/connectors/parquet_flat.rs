@@ -148,7 +148,7 @@ async fn a_runtime_filter_spares_rows_pages_and_row_groups_but_not_under_a_limit
 #[tokio::test]
 async fn a_page_that_is_too_long_for_us_is_left_to_the_crate_midway() {
     let (folder, count) = (folder_of([]), 1_300_000);
-    // The dictionary is given up after its first page, and the bits of all other rows fit in one.
+    // The dictionary is given up after its first page, and the differences of all other rows fit in one.
     let rows = batch!("id" => Int32Array::from_iter_values(0..count));
     let layout = WriterProperties::builder()
         .set_max_row_group_row_count(None)

@@ -11,7 +11,7 @@ use overhand_sdk::arrow::datatypes::{ArrowNativeType, DataType};
 use parquet::basic::Type;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::runs::cut_off;
+use super::runs::{cut_off, padded};
 use crate::damage::damaged;
 
 /// How a column's values are stored.
@@ -147,7 +147,7 @@ impl Plain {
         match (self.layout, data_type.primitive_width()) {
             (Layout::BigEndian(len), _) => {
                 let value = |at: u32| {
-                    let word = super::runs::padded(&self.bytes, at as usize * len);
+                    let word = padded(&self.bytes, at as usize * len);
                     i128::from_be_bytes(word) >> (8 * (16 - len))
                 };
                 let values = match picks {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{ColumnStatistics, JoinType, ScalarValue};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
@@ -71,7 +71,7 @@ impl Estimate {
         let (figures, schema) =
             (StatisticsContext::new().compute(&**plan, &StatisticsArgs::new())?, plan.schema());
         Ok(figures.num_rows.get_value().map(|rows| {
-            let spread = |(at, field): (usize, &Arc<datafusion::arrow::datatypes::Field>)| {
+            let spread = |(at, field): (usize, &FieldRef)| {
                 let own = figures.column_statistics.get(at);
                 own.map(|own| Spread::of(own, field.data_type(), *rows as f64)).unwrap_or_default()
             };

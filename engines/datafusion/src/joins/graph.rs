@@ -16,6 +16,7 @@ use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 
 use super::Plan;
 use crate::shuffle::is_volatile;
+use crate::types::index_of;
 
 /// A column's position among those of all relations, one after another.
 pub(super) type ColumnId = usize;
@@ -47,10 +48,6 @@ pub(super) struct Condition {
     pub(super) needs: Relations,
     /// Such a test must see no row that it would not have seen in the written order.
     pub(super) may_fail: bool,
-}
-
-fn index_of(expr: &Arc<dyn PhysicalExpr>) -> Option<usize> {
-    expr.downcast_ref::<Column>().map(Column::index)
 }
 
 fn as_inner_join(plan: &Plan) -> Option<&HashJoinExec> {

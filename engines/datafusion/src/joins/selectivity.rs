@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
+    BinaryExpr, CastExpr, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::estimate::{Estimate, Spread, as_number};
+use crate::types::index_of;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -69,7 +70,7 @@ fn column_behind<'a>(expr: &Expr, input: &'a mut Estimate) -> Option<&'a mut Spr
         .downcast_ref::<CastExpr>()
         .filter(|cast| cast.cast_type().is_numeric())
         .map_or(expr, CastExpr::expr);
-    input.columns.get_mut(expr.downcast_ref::<Column>()?.index())
+    input.columns.get_mut(index_of(expr)?)
 }
 
 fn among(tested: &Expr, values: usize, input: &mut Estimate) -> f64 {

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -18,6 +17,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr};
 
 use crate::scan::ScanExec;
+use crate::types::index_of;
 use crate::write::{CommitExec, StageExec};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -59,7 +59,7 @@ fn whole_groups(plan: &Plan) -> Option<Plan> {
 }
 
 fn columns_of<'a>(exprs: impl Iterator<Item = &'a Arc<dyn PhysicalExpr>>) -> Vec<usize> {
-    exprs.filter_map(|expr| Some(expr.downcast_ref::<Column>()?.index())).collect()
+    exprs.filter_map(index_of).collect()
 }
 
 fn keeps_together(plan: &Plan, columns: Vec<usize>) -> bool {

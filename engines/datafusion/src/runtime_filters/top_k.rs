@@ -5,13 +5,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, DynamicFilterPhysicalExpr, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, DynamicFilterPhysicalExpr, Literal};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use overhand_sdk::{CompareOp, Filter, Predicate, RuntimeFilter, Value};
 
 use crate::scan::RuntimeSource;
-use crate::types::sorts_alike;
+use crate::types::{index_of, sorts_alike};
 
 #[derive(Debug)]
 pub(super) struct Threshold {
@@ -27,7 +27,7 @@ pub(super) struct Threshold {
 impl Threshold {
     pub(super) fn of(sort: &SortExec) -> Option<Self> {
         let key = sort.expr().first();
-        let column = key.expr.downcast_ref::<Column>()?.index();
+        let column = index_of(&key.expr)?;
         let data_type = Some(sort.input().schema().field(column).data_type().clone()).filter(sorts_alike)?;
         let (descending, nulls_first) = (key.options.descending, key.options.nulls_first);
         Some(Self {
@@ -45,7 +45,7 @@ impl Threshold {
         while let Some(node) = open.pop() {
             if let Some(binary) = node.downcast_ref::<BinaryExpr>()
                 && matches!(binary.op(), Operator::Lt | Operator::Gt | Operator::Eq)
-                && binary.left().downcast_ref::<Column>().is_some_and(|own| own.index() == self.column)
+                && index_of(binary.left()) == Some(self.column)
             {
                 return Value::from_array(
                     &binary.right().downcast_ref::<Literal>()?.value().to_array().ok()?,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -20,7 +19,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, WindowExpr};
+use datafusion::physical_plan::{ExecutionPlan, WindowExpr};
 use recursive::recursive;
 
 use super::collect::{CollectKeysExec, JoinKeys};
@@ -28,6 +27,7 @@ use super::keys::is_key_type;
 use super::top_k::Threshold;
 use crate::scan::{RuntimeSource, ScanExec};
 use crate::shuffle::ShuffleExec;
+use crate::types::index_of;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -119,10 +119,6 @@ fn collecting(build: Plan, keys: Vec<Arc<JoinKeys>>) -> Result<Plan> {
 /// Other parts of the plan need all rows of a shuffle that they share.
 fn is_own_shuffle(plan: &Plan) -> bool {
     plan.downcast_ref::<ShuffleExec>().is_some_and(|shuffle| shuffle.uses() == 1)
-}
-
-fn index_of(expr: &Arc<dyn PhysicalExpr>) -> Option<usize> {
-    expr.downcast_ref::<Column>().map(Column::index)
 }
 
 fn key_columns(join: &HashJoinExec) -> impl Iterator<Item = (usize, usize)> {
