@@ -1,5 +1,5 @@
-//! A column with one value gains nulls in an outer join. DataFusion still takes it for a constant, and would leave
-//! out a sort by it, or end its groups early. So the join is not told that it is one.
+//! A column with one value gains nulls in an outer join or a grouping set. DataFusion still takes it for a constant,
+//! and would leave out a sort by it, or end its groups early. So those are not told that it is one.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, PiecewiseMergeJoinExec, SortMergeJoinExec, SymmetricHashJoinExec,
@@ -63,10 +64,13 @@ fn with_constants_hidden(input: &Plan, config: &ConfigOptions) -> Result<Plan> {
 impl PhysicalOptimizerRule for OuterConstantsRule {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let hide = |node: Plan| {
+            let has_sets =
+                node.downcast_ref::<AggregateExec>().is_some_and(|own| !own.group_expr().is_single());
             let gains_nulls = match join_type(&node) {
                 Some(JoinType::Left) => [false, true],
                 Some(JoinType::Right) => [true, false],
                 Some(JoinType::Full) => [true, true],
+                None if has_sets => [true, false],
                 _ => return Ok(Transformed::no(node)),
             };
             let sides = node.children().into_iter().zip(gains_nulls);

@@ -44,6 +44,7 @@ const ANSWERS: &[(&str, &str)] = &[
         "NULL",
     ),
     ("SELECT s FROM t WHERE s = 'a' GROUP BY ROLLUP (s) ORDER BY s DESC LIMIT 1", "NULL"),
+    ("SELECT s FROM t WHERE s = 'a' GROUP BY ROLLUP (s) ORDER BY s LIMIT 1", "a"),
     (
         "WITH u AS (SELECT CAST(nullif(id, 5) - 1 AS INT) k, nullif(id, 5) - 1 w FROM t) SELECT count(*) FROM u JOIN u v \
         ON (u.k IS NOT DISTINCT FROM v.k) AND (u.k IS NOT DISTINCT FROM v.w)",
