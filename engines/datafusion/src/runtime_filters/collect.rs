@@ -55,14 +55,11 @@ impl JoinKeys {
     }
 
     fn add(&self, batch: &RecordBatch, most: usize) -> Result<()> {
-        if !matches!(*self.state(), State::Gathering(..)) {
-            return Ok(());
-        }
-        let mut own = Gathered::default();
-        own.add(batch.column(self.column))?;
-        match &mut *self.state() {
-            State::Gathering(all, _) if all.len() + own.len() <= most => all.append(own),
-            state => *state = State::GivenUp,
+        let state = &mut *self.state();
+        let State::Gathering(all, _) = state else { return Ok(()) };
+        all.add(batch.column(self.column))?;
+        if all.len() > most {
+            *state = State::GivenUp;
         }
         Ok(())
     }

@@ -76,11 +76,6 @@ impl Gathered {
         }
         Ok(())
     }
-
-    pub(super) fn append(&mut self, mut other: Self) {
-        self.numbers.append(&mut other.numbers);
-        self.listed.append(&mut other.listed);
-    }
 }
 
 #[derive(Debug)]

@@ -110,9 +110,11 @@ impl ShuffleExec {
 
     /// The same exchange, over an input with the same rows, as far as its readers have a use for them.
     pub(crate) fn over(&self, input: Arc<dyn ExecutionPlan>) -> Result<Self> {
-        let fresh =
-            Self::through(&self.shuffles, input, self.keys.clone(), self.partitions(), self.memory_bytes)?;
-        Ok(Self { exchange: self.exchange.clone(), ..fresh })
+        Ok(Self { exchange: self.exchange.clone(), ..self.anew_over(input)? })
+    }
+
+    fn anew_over(&self, input: Arc<dyn ExecutionPlan>) -> Result<Self> {
+        Self::through(&self.shuffles, input, self.keys.clone(), self.partitions(), self.memory_bytes)
     }
 
     fn run_maps(&self, context: Arc<TaskContext>) -> impl Future<Output = Result<Vec<MapOutput>>> + use<> {
@@ -202,13 +204,7 @@ impl ExecutionPlan for ShuffleExec {
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let input = children.pop().ok_or_else(|| internal_datafusion_err!("a shuffle needs an input"))?;
-        Ok(Arc::new(Self::through(
-            &self.shuffles,
-            input,
-            self.keys.clone(),
-            self.partitions(),
-            self.memory_bytes,
-        )?))
+        Ok(Arc::new(self.anew_over(input)?))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
