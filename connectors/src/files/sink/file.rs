@@ -74,12 +74,15 @@ impl FileSink {
             return self.put_on_disk(job, &parts).await;
         }
         // A large upload cannot be made conditional, so whoever creates the file claims it first.
-        if job.mode != SaveMode::Overwrite {
-            self.claim(job.id, claim).await?;
-        }
+        let claimed = match job.mode {
+            SaveMode::Overwrite => Ok(()),
+            _ => self.claim(job.id, claim).await,
+        };
+        // A claim outlasts the creation a little, so the file has the first word.
         if self.apply_mode(job.mode, &self.first_look(job.mode).await?)? == Begin::Skip {
             return Ok(Begin::Skip);
         }
+        claimed?;
         self.put_on_store(job, &parts).await.map(|()| Begin::Write)
     }
 

@@ -8,7 +8,7 @@ use overhand_sdk::*;
 use overhand_shuffle::Session;
 
 use super::{Waiting, by_k, rows, rows_at};
-use crate::connectors::s3_server::Server;
+use crate::connectors::s3_server::{Fault, Server};
 use crate::connectors::{folder_of, write};
 use crate::support::{array, fails, files_in, lines, read};
 
@@ -91,6 +91,20 @@ async fn only_one_of_two_writes_creates_a_folder_or_a_file() {
     }
     assert_eq!(files_in(folder.path()).len(), 2 * (2 + 1));
     assert_eq!(files_in(&server.folder.path().join("bucket")).len(), 2 * (2 + 1));
+}
+
+#[tokio::test]
+async fn a_file_is_ignored_while_its_creator_still_holds_the_claim() {
+    let server = Server::start(true).await;
+    let output = server.output("t.csv").mode(SaveMode::Ignore);
+    let first = Waiting::with(rows(&[(1, 1)]), output.clone()).await;
+    let second = Waiting::with(rows(&[(2, 2)]), output).await;
+    server.fail(|request| if request.to_lowercase().contains("delete") { Fault::Deny } else { Fault::None });
+    first.commit().await.unwrap();
+    assert!(files_in(server.folder.path()).iter().any(|file| file.ends_with("/claim")));
+    second.commit().await.unwrap();
+    assert_eq!(second.sink.skipped_at_commit(&second.job), Some(Begin::Skip));
+    assert_eq!(rows_at(server.input("t.csv")).await, "1|1");
 }
 
 /// Just before its commit, another job takes the output.
