@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use overhand_sdk::arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
-use overhand_sdk::arrow::compute::SortOptions;
+use overhand_sdk::arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar, make_array,
+};
+use overhand_sdk::arrow::compute::kernels::cmp;
+use overhand_sdk::arrow::compute::{SortOptions, filter_record_batch};
 use overhand_sdk::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type, Schema,
 };
@@ -72,6 +75,7 @@ impl Columns {
 pub struct KeyEncoder {
     columns: Vec<usize>,
     converter: RowConverter,
+    starts_descending: bool,
 }
 
 impl KeyEncoder {
@@ -81,18 +85,34 @@ impl KeyEncoder {
             let options = SortOptions::new(key.descending, key.nulls_first);
             SortField::new_with_options(normalized.field(*column).data_type().clone(), options)
         });
-        Ok(Self { converter: RowConverter::new(fields.collect())?, columns })
+        let starts_descending = keys.first().is_some_and(|key| key.descending);
+        Ok(Self { converter: RowConverter::new(fields.collect())?, columns, starts_descending })
     }
 
     /// Keys that are the given columns, ascending.
     pub fn ascending(normalized: &Schema, columns: Vec<usize>) -> Result<Self> {
         let fields =
             columns.iter().map(|column| SortField::new(normalized.field(*column).data_type().clone()));
-        Ok(Self { converter: RowConverter::new(fields.collect())?, columns })
+        Ok(Self { converter: RowConverter::new(fields.collect())?, columns, starts_descending: false })
     }
 
     pub(crate) fn converter(&self) -> &RowConverter {
         &self.converter
+    }
+
+    /// The rows that may come no later than `key`, by its first column alone. That is far quicker than encoding them.
+    pub(crate) fn maybe_up_to(&self, key: &[u8], normalized: &RecordBatch) -> Result<RecordBatch> {
+        let bounds = self.converter.convert_rows([self.converter.parser().parse(key)])?;
+        let is_plain = |own: &DataType| own.is_primitive() || own.is_string();
+        let Some(bound) = bounds.first().filter(|bound| is_plain(bound.data_type()) && bound.is_valid(0))
+        else {
+            return Ok(normalized.clone());
+        };
+        let is_after = if self.starts_descending { cmp::lt } else { cmp::gt };
+        let (is_after, nulls) =
+            is_after(&canonical(normalized.column(self.columns[0]))?, &Scalar::new(bound))?.into_parts();
+        let is_after = nulls.map_or_else(|| is_after.clone(), |nulls| &is_after & nulls.inner());
+        Ok(filter_record_batch(normalized, &BooleanArray::new(!&is_after, None))?)
     }
 
     /// An empty set of keys, to push onto.

@@ -59,7 +59,10 @@ impl Top {
     }
 
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (keys, bound) = (self.encoder.encode(batch)?, self.bound.as_deref());
+        let bound = self.bound.as_deref();
+        let batch =
+            &bound.map_or_else(|| Ok(batch.clone()), |bound| self.encoder.maybe_up_to(bound, batch))?;
+        let keys = self.encoder.encode(batch)?;
         let is_kept = |row| bound.is_none_or(|bound| keys.row(row).data() < bound);
         self.hold(batch, BooleanBuffer::collect_bool(keys.num_rows(), is_kept), &keys, 0)?;
         if self.keys.num_rows() >= 2 * self.wanted { self.narrow() } else { Ok(()) }

@@ -8,9 +8,12 @@ use super::nulls::write_nulls;
 use super::pages;
 use super::scatter::Arranged;
 use super::strings::ArrangedStrings;
+use super::validity::ArrangedValidity;
 
 pub(super) struct ArrangedColumn<'a> {
-    pub(super) valid: Arranged,
+    pub(super) valid: ArrangedValidity,
+    /// Whether each null has a value that stands in for it.
+    pub(super) has_stand_ins: bool,
     pub(super) values: ArrangedValues<'a>,
 }
 
@@ -25,7 +28,7 @@ pub(super) enum ArrangedValues<'a> {
 impl ArrangedColumn<'_> {
     /// About what the next `count` values weigh once decoded.
     fn estimate_size(&self, count: usize) -> usize {
-        let values = || self.valid.sum(count);
+        let values = || self.valid.count_valid(count);
         match &self.values {
             ArrangedValues::Ints { width, .. } => count * width,
             ArrangedValues::Floats(_) => count * size_of::<f64>(),
@@ -50,13 +53,22 @@ impl ArrangedColumn<'_> {
 
     pub(super) fn write(&mut self, count: usize, out: &mut Vec<u8>) {
         for page in pages(count) {
-            let values = write_nulls(&mut self.valid, page, out);
+            let nulls = self.valid.take(page);
+            let values = write_nulls(nulls.as_ref(), page, out);
+            let (held, stand_ins) = if self.has_stand_ins { (page, nulls.as_ref()) } else { (values, None) };
             match &mut self.values {
+                ArrangedValues::Ints { lanes, .. } if values == 0 => {
+                    lanes.iter_mut().for_each(|lane| lane.skip(held))
+                }
+                ArrangedValues::Floats(bits) if values == 0 => bits.skip(held),
                 _ if values == 0 => {}
                 ArrangedValues::Ints { lanes, .. } => {
-                    lanes.iter_mut().for_each(|lane| lane.write(values, out))
+                    lanes.iter_mut().for_each(|lane| lane.write_valid(held, stand_ins, out))
                 }
-                ArrangedValues::Floats(bits) => write_floats(bits, values, out),
+                ArrangedValues::Floats(bits) => {
+                    let (words, base) = bits.take_words(held, stand_ins);
+                    write_floats(&words, base, out)
+                }
                 ArrangedValues::Strings(strings) => strings.write(values, out),
                 ArrangedValues::List { lengths, items } => {
                     let total = lengths.sum(values);

@@ -303,6 +303,17 @@ fn read_into<T: FromStored>(
 /// Moves `values` to the valid positions of `nulls`, with defaults between.
 pub(super) fn spread<T: Copy + Default>(values: Vec<T>, nulls: Option<&NullBuffer>) -> Vec<T> {
     let Some(nulls) = nulls else { return values };
+    if nulls.null_count() < nulls.len() / 8 {
+        let (mut spread, mut rest) = (Vec::with_capacity(nulls.len()), values.as_slice());
+        for null in (!nulls.inner()).set_indices() {
+            let run;
+            (run, rest) = rest.split_at(null - spread.len());
+            spread.extend_from_slice(run);
+            spread.push(T::default());
+        }
+        spread.extend_from_slice(rest);
+        return spread;
+    }
     let mut spread = vec![T::default(); nulls.len()];
     nulls.valid_indices().zip(values).for_each(|(row, value)| spread[row] = value);
     spread

@@ -254,12 +254,14 @@ fn view_of(data: &[u8], start: u32, len: u32) -> u128 {
 fn spread_offsets(offsets: Vec<i32>, nulls: Option<&NullBuffer>) -> Vec<i32> {
     let offsets = if offsets.is_empty() { vec![0] } else { offsets };
     let Some(nulls) = nulls else { return offsets };
-    let mut values = 0;
-    let ends = nulls.iter().map(|is_valid| {
-        values += usize::from(is_valid);
-        offsets[values]
-    });
-    std::iter::once(0).chain(ends).collect()
+    let (mut spread, mut values) = (vec![0; nulls.len() + 1], 0);
+    for (ends, mut word) in spread[1..].chunks_mut(64).zip(nulls.inner().bit_chunks().iter_padded()) {
+        for end in ends {
+            (values, word) = (values + (word & 1) as usize, word >> 1);
+            *end = offsets[values];
+        }
+    }
+    spread
 }
 
 fn byte_array<T: ByteArrayType<Offset: OffsetSizeTrait>>(

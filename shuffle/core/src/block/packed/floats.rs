@@ -8,7 +8,6 @@ use overhand_sdk::Result;
 
 use super::cursor::{Cursor, out_of_range};
 use super::ints::{read_ints, write_ints};
-use super::scatter::Arranged;
 
 const BITS: u8 = 0;
 const POWERS: [f64; 11] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10];
@@ -16,31 +15,26 @@ const POWERS: [f64; 11] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e1
 const ROUNDER: f64 = (3_u64 << 51) as f64;
 const SAMPLE: usize = 8;
 
-/// Writes the next `count` floats, which `bits` holds as integers.
-pub(super) fn write_floats(bits: &mut Arranged, count: usize, out: &mut Vec<u8>) {
-    let Some((exponent, digits)) = as_decimals(bits, count) else {
+/// Writes the floats whose bits are `base + word`.
+pub(super) fn write_floats(words: &[u64], base: i64, out: &mut Vec<u8>) {
+    let Some((exponent, digits)) = as_decimals(words, base) else {
         out.push(BITS);
-        return bits.write(count, out);
+        return write_ints(words, base, out);
     };
-    bits.skip(count);
     out.push(exponent as u8 + 1);
     write_ints(&digits, i64::MIN, out);
 }
 
-fn as_decimals(bits: &Arranged, count: usize) -> Option<(usize, Vec<u64>)> {
-    let mut exponent = Some(0);
-    let raise = |exponent: &mut Option<usize>, float: f64| {
-        *exponent = exponent.and_then(|least| (least..POWERS.len()).find(|e| scale(float, POWERS[*e]).1));
-    };
-    bits.peek(count.min(SAMPLE), |bits| raise(&mut exponent, f64::from_bits(bits as u64)));
-    let sampled = exponent?;
-    let mut floats = Vec::with_capacity(count);
-    bits.peek(count, |bits| floats.push(f64::from_bits(bits as u64)));
+fn as_decimals(words: &[u64], base: i64) -> Option<(usize, Vec<u64>)> {
+    let floats = words.iter().map(|word| f64::from_bits(word.wrapping_add(base as u64)));
+    let raise = |least: usize, float: f64| (least..POWERS.len()).find(|e| scale(float, POWERS[*e]).1);
+    let sampled = floats.clone().take(SAMPLE).try_fold(0, raise)?;
+    let floats: Vec<f64> = floats.collect();
     if let Some(digits) = scale_all(&floats, POWERS[sampled]) {
         return Some((sampled, digits));
     }
-    floats.iter().for_each(|float| raise(&mut exponent, *float));
-    Some((exponent?, scale_all(&floats, POWERS[exponent?])?))
+    let exponent = floats.iter().copied().try_fold(sampled, raise)?;
+    Some((exponent, scale_all(&floats, POWERS[exponent])?))
 }
 
 /// The digits of `float * power`, and whether they give `float` back bit for bit.

@@ -2,13 +2,14 @@
 //!
 //! | step | file |
 //! | --- | --- |
-//! | take rows in, narrowed | `stage`, `narrow`, `strings`, `dictionary`, `prefetch` |
-//! | move them to their places | `scatter` |
+//! | take rows in, narrowed | `stage`, `column`, `narrow`, `strings`, `dictionary`, `prefetch` |
+//! | move them to their places | `scatter`, `validity` |
 //! | write a page of values | `arranged`, `ints`, `floats`, `nulls`, `text`, `alphabet`, `fsst` |
 //! | read many blocks into one batch | `decode`, `decode_strings` |
 
 mod alphabet;
 mod arranged;
+mod column;
 mod cursor;
 mod decode;
 mod decode_strings;
@@ -23,6 +24,7 @@ mod scatter;
 mod stage;
 mod strings;
 mod text;
+mod validity;
 
 #[cfg(test)]
 mod tests;

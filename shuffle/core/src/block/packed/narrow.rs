@@ -1,6 +1,7 @@
 //! Integers held as narrowly as their range allows.
 
 use multiversion::multiversion;
+use overhand_sdk::arrow::buffer::ScalarBuffer;
 
 use super::ints::{Word, width_of};
 use super::prefetch::prefetch;
@@ -14,7 +15,7 @@ pub(super) enum Words {
     U8(Vec<u8>),
     U16(Vec<u16>),
     U32(Vec<u32>),
-    U64(Vec<u64>),
+    U64(ScalarBuffer<u64>),
 }
 
 macro_rules! match_words {
@@ -37,7 +38,7 @@ macro_rules! words_for {
             1..=8 => Words::U8($make),
             9..=16 => Words::U16($make),
             17..=32 => Words::U32($make),
-            _ => Words::U64($make),
+            _ => Words::U64(Vec::<u64>::into($make)),
         }
     };
 }
@@ -47,6 +48,8 @@ pub(super) use {match_words, words_for};
 struct Chunk {
     min: i64,
     max: i64,
+    /// What the words count from, wrapping. It is `min`, unless they are shared.
+    base: i64,
     words: Words,
 }
 
@@ -92,9 +95,16 @@ impl Ints {
         close.map(|(base, distances)| self.extend_above(base, distances.iter().copied())).is_some()
     }
 
+    /// Appends 64-bit numbers as they lie. It claims every bound, so as not to read them.
+    pub(super) fn share(&mut self, values: ScalarBuffer<u64>) {
+        if !values.is_empty() {
+            self.add(Chunk { min: i64::MIN, max: i64::MAX, base: 0, words: Words::U64(values) });
+        }
+    }
+
     pub(super) fn repeat(&mut self, value: i64, len: usize) {
         if len > 0 {
-            self.add(Chunk { min: value, max: value, words: Words::Zeros(len) });
+            self.add(Chunk { min: value, max: value, base: value, words: Words::Zeros(len) });
         }
     }
 
@@ -169,10 +179,10 @@ impl Ints {
     /// Calls `visit` with each value, in the order of arrival.
     #[inline]
     pub(super) fn for_each(&self, mut visit: impl FnMut(i64)) {
-        for Chunk { min, words, .. } in &self.chunks {
+        for Chunk { base, words, .. } in &self.chunks {
             match_words!(words,
-                len => (0..*len).for_each(|_| visit(*min)),
-                words => words.iter().for_each(|word| visit(min.wrapping_add(widen(*word) as i64)))
+                len => (0..*len).for_each(|_| visit(*base)),
+                words => words.iter().for_each(|word| visit(base.wrapping_add(widen(*word) as i64)))
             );
         }
     }
@@ -195,7 +205,7 @@ impl Reader<'_> {
     pub(super) fn join_into(&mut self, mut joined: &mut [u64], shift: u32) {
         while let Some(chunk) = self.chunks.first().filter(|_| !joined.is_empty()) {
             let (own, later) = joined.split_at_mut(joined.len().min(chunk.len() - self.taken));
-            let lift = chunk.min.abs_diff(self.least);
+            let lift = chunk.base.wrapping_sub(self.least) as u64;
             match_words!(&chunk.words,
                 _ => own.iter_mut().for_each(|word| *word |= lift << shift),
                 words => join(&words[self.taken..], lift, shift, own)
@@ -211,7 +221,7 @@ impl Reader<'_> {
 #[multiversion(targets = "simd")]
 fn join<W: Word>(words: &[W], lift: u64, shift: u32, joined: &mut [u64]) {
     for (joined, word) in joined.iter_mut().zip(words) {
-        *joined |= (widen(*word) + lift) << shift;
+        *joined |= widen(*word).wrapping_add(lift) << shift;
     }
 }
 
@@ -263,7 +273,8 @@ fn narrow_above<I: ExactSizeIterator<Item = u32> + Clone>(base: i64, values: I) 
         (min, max) = (min.min(value), max.max(value));
     }
     let words = words_for!(u64::from(max - min), values.len(), from_min(values, min));
-    Chunk { min: base + i64::from(min), max: base + i64::from(max), words }
+    let (min, max) = (base + i64::from(min), base + i64::from(max));
+    Chunk { min, max, base: min, words }
 }
 
 #[multiversion(targets = "simd")]
@@ -281,5 +292,5 @@ fn narrow<I: ExactSizeIterator<Item = i64> + Clone>(values: I) -> Chunk {
         (min, max) = (min.min(value), max.max(value));
     }
     let words = words_for!(max.abs_diff(min), values.len(), from_min(values, min));
-    Chunk { min, max, words }
+    Chunk { min, max, base: min, words }
 }

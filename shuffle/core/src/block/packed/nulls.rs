@@ -9,11 +9,10 @@
 
 use overhand_sdk::Result;
 use overhand_sdk::arrow::array::NullBufferBuilder;
-use overhand_sdk::arrow::buffer::{BooleanBuffer, NullBuffer};
+use overhand_sdk::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 
 use super::cursor::{Cursor, out_of_range, write_varint};
 use super::ints::{read_ints, write_ints};
-use super::scatter::Arranged;
 
 /// Whether the rare kind is the valid one, and how many there are. `None` if neither is rare.
 fn rare_kind(count: usize, nulls: usize) -> Option<(bool, usize)> {
@@ -21,27 +20,29 @@ fn rare_kind(count: usize, nulls: usize) -> Option<(bool, usize)> {
     (fewer < count / 16).then_some((fewer != nulls, fewer))
 }
 
-/// Writes the next `count` flags of `valid`, and returns how many are set.
+/// Writes the nulls of a page of `count` values, and returns how many are left.
 #[inline]
-pub(super) fn write_nulls(valid: &mut Arranged, count: usize, out: &mut Vec<u8>) -> usize {
-    let values = valid.sum(count);
-    write_varint((count - values) as u64, out);
-    if values == 0 || values == count {
-        valid.skip(count);
-    } else if let Some((rare_is_valid, rare)) = rare_kind(count, count - values) {
-        let (mut positions, mut position) = (Vec::with_capacity(rare), 0_u16);
-        valid.peek(count, |flag| {
-            if (flag == 1) == rare_is_valid {
-                positions.push(position);
-            }
-            position += 1;
-        });
-        valid.skip(count);
-        write_ints(&positions, 0, out);
-    } else {
-        valid.write(count, out);
+pub(super) fn write_nulls(nulls: Option<&NullBuffer>, count: usize, out: &mut Vec<u8>) -> usize {
+    let Some(nulls) = nulls else {
+        out.push(0);
+        return count;
+    };
+    write_varint(nulls.null_count() as u64, out);
+    match rare_kind(count, nulls.null_count()) {
+        _ if nulls.null_count() == count => {}
+        Some((rare_is_valid, rare)) => {
+            let bits = if rare_is_valid { nulls.inner().clone() } else { !nulls.inner() };
+            let mut positions = Vec::with_capacity(rare);
+            positions.extend(bits.set_indices().map(|row| row as u16));
+            write_ints(&positions, 0, out);
+        }
+        None => {
+            let flags_of = |word: u64| std::array::from_fn::<u8, 64, _>(|bit| (word >> bit) as u8 & 1);
+            let flags: Vec<_> = nulls.inner().bit_chunks().iter_padded().map(flags_of).collect();
+            write_ints(&flags.as_flattened()[..count], 0, out);
+        }
     }
-    values
+    count - nulls.null_count()
 }
 
 /// Appends `count` flags to `valid`, and returns how many are set.
@@ -63,20 +64,26 @@ fn read_some_nulls(
     nulls: usize,
     valid: &mut NullBufferBuilder,
 ) -> Result<()> {
-    let mut flags: Vec<u8> = Vec::new();
     if nulls == count {
-        flags.resize(count, 0);
-    } else if let Some((rare_is_valid, rare)) = rare_kind(count, nulls) {
-        let mut positions: Vec<u32> = Vec::new();
-        read_ints(cursor, rare, &mut positions)?;
-        flags.resize(count, (!rare_is_valid).into());
-        for position in positions {
-            *flags.get_mut(position as usize).ok_or_else(out_of_range)? = rare_is_valid.into();
-        }
-    } else {
-        read_ints(cursor, count, &mut flags)?;
+        valid.append_n_nulls(count);
+        return Ok(());
     }
-    let page = NullBuffer::new(BooleanBuffer::collect_bool(count, |at| flags[at] != 0));
+    let page = NullBuffer::new(match rare_kind(count, nulls) {
+        Some((rare_is_valid, rare)) => {
+            let mut positions: Vec<u32> = Vec::new();
+            read_ints(cursor, rare, &mut positions)?;
+            let mut bytes = vec![if rare_is_valid { 0 } else { u8::MAX }; count.div_ceil(8)];
+            for position in positions {
+                *bytes.get_mut(position as usize / 8).ok_or_else(out_of_range)? ^= 1 << (position % 8);
+            }
+            BooleanBuffer::new(Buffer::from_vec(bytes), 0, count)
+        }
+        None => {
+            let mut flags: Vec<u8> = Vec::new();
+            read_ints(cursor, count, &mut flags)?;
+            BooleanBuffer::collect_bool(count, |at| flags[at] != 0)
+        }
+    });
     if page.null_count() != nulls {
         return Err(out_of_range());
     }

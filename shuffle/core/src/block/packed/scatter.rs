@@ -1,14 +1,17 @@
 //! Moving integers to their output order. A scattered store costs the same whatever its width, so
 //! narrow columns travel together, as fields of one word.
 
+use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use multiversion::multiversion;
+use overhand_sdk::arrow::buffer::NullBuffer;
 
 use super::ints::{Word, width_of, write_constant, write_ints};
 use super::narrow::{Ints, Words, match_words, widen, words_for};
 use super::prefetch::{AHEAD, prefetch};
+use super::validity::keep_valid;
 
 /// Fields are joined for this many rows at a time, which stay in the fastest cache.
 const TILE: usize = 1024;
@@ -178,19 +181,41 @@ impl Arranged {
         self.written += count;
     }
 
+    /// The next `count` values but for `nulls`, counted from a base.
+    pub(super) fn take_words(&mut self, count: usize, nulls: Option<&NullBuffer>) -> (Cow<'_, [u64]>, i64) {
+        let (start, shift, mask) = (self.written, self.shift, self.mask);
+        self.skip(count);
+        let mut words = match self.words() {
+            Words::U64(words) if mask > u32::MAX.into() => Cow::Borrowed(&words[start..][..count]),
+            words => Cow::Owned(match_words!(words,
+                _ => vec![0; count],
+                words => words[start..][..count].iter().map(|word| widen(*word) >> shift & mask).collect()
+            )),
+        };
+        nulls.into_iter().for_each(|nulls| keep_valid(words.to_mut(), nulls));
+        (words, self.base)
+    }
+
     /// Writes the next `count` values as a page.
     #[inline]
     pub(super) fn write(&mut self, count: usize, out: &mut Vec<u8>) {
-        match self.words() {
-            Words::Zeros(_) => write_constant(self.base, out),
-            Words::U64(words) if self.mask > u32::MAX.into() => {
-                write_ints(&words[self.written..][..count], self.base, out)
-            }
-            _ => {
-                let page = &mut self.packed.page.borrow_mut();
-                self.copy_raised(count, 0, page);
-                write_ints(page, self.base, out);
-            }
+        self.write_valid(count, None, out);
+    }
+
+    /// As [`write`](Self::write), without those that stand in for `nulls`.
+    #[inline]
+    pub(super) fn write_valid(&mut self, count: usize, nulls: Option<&NullBuffer>, out: &mut Vec<u8>) {
+        if self.mask > u32::MAX.into() {
+            let (words, base) = self.take_words(count, nulls);
+            return write_ints(&words, base, out);
+        }
+        if self.mask == 0 {
+            write_constant(self.base, out);
+        } else {
+            let page = &mut self.packed.page.borrow_mut();
+            self.copy_raised(count, 0, page);
+            nulls.into_iter().for_each(|nulls| keep_valid(page, nulls));
+            write_ints(page, self.base, out);
         }
         self.skip(count);
     }

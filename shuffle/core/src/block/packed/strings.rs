@@ -93,9 +93,7 @@ impl Strings {
             return self.codes.extend_above(0, codes.iter().map(|code| u32::from(*code)));
         }
         if let Some(text) = self.code_or_text(spans.clone().map(|(start, len)| (&data[start..], len))) {
-            // Sharing a buffer keeps all of it alive. A foreign one does not tell its size.
-            let is_snug = (last - first..=(last - first) * 9 / 8).contains(&buffer.capacity());
-            let own = if is_snug {
+            let own = if is_snug(buffer, last - first) {
                 buffer.slice_with_length(first, last - first)
             } else {
                 data[first..last].to_vec().into()
@@ -184,15 +182,22 @@ impl Strings {
                 self.codec = Some(TextCodec::train(text.sample(0), &trial));
             }
         }
+        let codec = self.codec.get_or_insert_with(TextCodec::untrained);
+        codec.start_run(self.compression);
         ArrangedStrings::Text(ArrangedText {
             sources: text.scatter_sources(scatter.places).into_iter(),
             lengths: scatter.arrange(text.lengths),
             chunks: text.chunks,
-            codec: self.codec.get_or_insert_with(TextCodec::untrained),
+            codec,
             page_lengths: Vec::new(),
             gathered: Vec::new(),
         })
     }
+}
+
+/// Whether to share a buffer for `len` of its bytes, which keeps all of it alive. A foreign one does not tell its size.
+pub(super) fn is_snug(buffer: &Buffer, len: usize) -> bool {
+    (len..=len * 9 / 8).contains(&buffer.capacity())
 }
 
 /// A value's chunk, and its start there.
@@ -349,13 +354,21 @@ pub(super) struct ArrangedCodes {
     all_entries: Vec<u8>,
     /// For each code, its code in the page being written.
     page_codes: Vec<Option<u16>>,
+    /// A page of so many values has used nearly all entries. Picking them out again would save next to nothing.
+    count_that_needs_most: usize,
 }
 
 impl ArrangedCodes {
     fn new(dictionary: Dictionary, codes: Arranged) -> Self {
         let (mut all_entries, all) = (Vec::new(), (0..dictionary.len()).collect::<Vec<_>>());
         write_entries(&dictionary, &all, &mut all_entries);
-        Self { page_codes: vec![None; all.len()], dictionary, codes, all_entries }
+        Self {
+            page_codes: vec![None; all.len()],
+            dictionary,
+            codes,
+            all_entries,
+            count_that_needs_most: usize::MAX,
+        }
     }
 
     fn estimate_size(&self, count: usize) -> usize {
@@ -369,7 +382,7 @@ impl ArrangedCodes {
 
     fn write(&mut self, count: usize, out: &mut Vec<u8>) {
         const ALWAYS_AFFORDABLE: usize = 64;
-        if self.all_entries.len() <= ALWAYS_AFFORDABLE + count / 2 {
+        if count >= self.count_that_needs_most || self.all_entries.len() <= ALWAYS_AFFORDABLE + count / 2 {
             out.extend_from_slice(&self.all_entries);
             return self.codes.write(count, out);
         }
@@ -381,6 +394,9 @@ impl ArrangedCodes {
             }));
         });
         self.codes.skip(count);
+        if used.len() > self.dictionary.len() * 7 / 8 {
+            self.count_that_needs_most = count;
+        }
         used.iter().for_each(|code| self.page_codes[*code] = None);
         write_entries(&self.dictionary, &used, out);
         write_ints(&codes, 0, out);

@@ -202,3 +202,55 @@ fn the_documented_example_is_what_is_written() {
     let batch = RecordBatch::try_from_iter([("n", numbers), ("text", texts)]).unwrap();
     assert_eq!(blocks_of(&batch), [(3, vec![0, 8, 0xC8, 1, 0x1C, 0, 2, 0, 2, 0, 0x61, 0x62, 4, 0, 2])]);
 }
+
+#[test]
+fn nulls_of_any_share_move_with_their_rows_and_hide_nothing() {
+    use overhand_sdk::arrow::compute::{nullif, take_record_batch};
+    let mut random = Rng::with_seed(6);
+    for round in 0..60 {
+        let batch_with_nulls = |random: &mut Rng| {
+            let (rows, percent) = (random.usize(1..700), [0, 1, 4, 30, 70, 97, 100][random.usize(..7)]);
+            let is_null: BooleanArray = (0..rows + 3).map(|_| Some(random.u8(..100) < percent)).collect();
+            let numbers = || (0..rows + 3).map(|row| if is_null.value(row) { -99 } else { row as i64 % 50 });
+            let columns: [ArrayRef; 6] = [
+                Arc::new(Int64Array::from_iter_values(numbers())),
+                Arc::new(Int8Array::from_iter_values(numbers().map(|n| n as i8))),
+                Arc::new(Decimal128Array::from_iter_values(numbers().map(|n| i128::from(n) << 62))),
+                Arc::new(Float64Array::from_iter_values(numbers().map(|n| n as f64 / 4.0))),
+                Arc::new(Float64Array::from_iter_values(numbers().map(|_| f64::from_bits(random.u64(..))))),
+                Arc::new(StringArray::from_iter_values(numbers().map(|n| n.to_string()))),
+            ];
+            let columns =
+                columns.map(|column| ("x", nullif(&column, &is_null).unwrap().slice(3, rows), true));
+            RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+        };
+        let batches = Vec::from_iter((0..4).map(|_| batch_with_nulls(&mut random)));
+        let all = concat_batches(batches[0].schema_ref(), &batches).unwrap();
+        let (mut stage, mut rows) = (Stage::new(all.schema_ref()).unwrap(), 0);
+        for batch in &batches {
+            if round % 2 == 1 {
+                stage.push(&batch_with_nulls(&mut random)).unwrap();
+                stage.truncate(rows);
+            }
+            stage.push(batch).unwrap();
+            rows += batch.num_rows();
+        }
+        if let Some(extremes) = stage.extremes(0, all.column(0).data_type()).filter(|_| round % 2 == 0) {
+            let valid = || all.column(0).as_primitive::<Int64Type>().iter().flatten();
+            let expected = [valid().min().unwrap(), valid().max().unwrap()];
+            assert_eq!(extremes.as_primitive::<Int64Type>().values(), &expected);
+        }
+        let mut order = Vec::from_iter(0..rows as u32);
+        random.shuffle(&mut order);
+        let mut places = vec![0; rows];
+        order.iter().zip(0..).for_each(|(row, place)| places[*row as usize] = place);
+        let sizes = order.chunks([1, 7, 300, PAGE][round / 2 % 4]).map(<[u32]>::len);
+        let layout = Layout { places, segments: (0..).map(crate::PartitionId).zip(sizes).collect() };
+        let mut decoder = Decoder::new(all.schema_ref()).unwrap();
+        let mut decode =
+            |block: crate::block::Block| decoder.push(block.rows, &block.bytes[Header::LEN..], 0);
+        stage.drain(&layout, BLOCK_BYTES, &mut decode).unwrap();
+        let expected = take_record_batch(&all, &UInt32Array::from(order)).unwrap();
+        assert!(decoder.finish().unwrap().unwrap() == expected, "round {round}");
+    }
+}

@@ -10,6 +10,7 @@ use overhand_sdk::Result;
 use super::alphabet::{self, Alphabet};
 use super::cursor::{Cursor, out_of_range, write_varint};
 use super::fsst;
+use crate::ShuffleCompression;
 
 const RAW: u8 = 0;
 const LZ4: u8 = 1;
@@ -17,6 +18,8 @@ const FSST: u8 = 2;
 const ALPHABET: u8 = 3;
 /// An alphabet is several times as fast as the other codecs, so they must be this much smaller to win.
 const ALPHABET_ADVANTAGE: f64 = 0.7;
+/// A codec must bring text down to this share.
+const PAYS: f64 = 0.9;
 /// LZ4 finds too little in less.
 const MIN_FOR_LZ4: usize = 1024;
 const MAX_LZ4_GROWTH: usize = 255;
@@ -28,6 +31,9 @@ pub(super) struct TextCodec {
     /// Tried first. The others take the pages that it cannot.
     alphabet: Option<Alphabet>,
     lz4_pays: bool,
+    least_for_lz4: usize,
+    /// Whether that rises past the size of a page on which LZ4 has not paid.
+    gives_up: bool,
     /// With the least text that repays its symbols.
     fsst: Option<(fsst::Encoder, usize)>,
     /// The share of its size that the sample kept.
@@ -38,7 +44,15 @@ pub(super) struct TextCodec {
 impl TextCodec {
     /// Tries LZ4 on each page, for text too small to sample.
     pub(super) fn untrained() -> Self {
-        Self { alphabet: None, lz4_pays: true, fsst: None, expected_ratio: 0.0, compressed: Vec::new() }
+        Self {
+            alphabet: None,
+            lz4_pays: true,
+            least_for_lz4: MIN_FOR_LZ4,
+            gives_up: false,
+            fsst: None,
+            expected_ratio: 0.0,
+            compressed: Vec::new(),
+        }
     }
 
     /// An alphabet, LZ4 where it finds so much that it is quick, or else nothing.
@@ -50,24 +64,32 @@ impl TextCodec {
 
     /// Learns symbols from `training`, and judges each codec on `trial`.
     pub(super) fn train(training: Vec<&[u8]>, trial: &[u8]) -> Self {
-        const PAYS: f64 = 0.9;
         // FSST is the faster one, so LZ4 must be clearly smaller to win.
         const LZ4_HANDICAP: f64 = 1.1;
-        let lz4_ratio = lz4_ratio(trial);
-        let fsst =
-            fsst::Encoder::train(training).map(|mut encoder| (fsst_ratio(&mut encoder, trial), encoder));
+        // FSST does not come out at half of LZ4's size, so then it cannot beat the alphabet.
+        let (lz4_ratio, alphabet) = (lz4_ratio(trial), Alphabet::of(trial));
+        let may_win = alphabet.is_none_or(|own| own.ratio() * ALPHABET_ADVANTAGE >= lz4_ratio / 2.0);
+        let fsst = may_win
+            .then(|| fsst::Encoder::train(training))
+            .flatten()
+            .map(|mut encoder| (fsst_ratio(&mut encoder, trial), encoder));
         let fsst = fsst.filter(|(ratio, _)| *ratio < PAYS.min(lz4_ratio * LZ4_HANDICAP));
         let expected_ratio = fsst.as_ref().map_or(lz4_ratio, |(ratio, _)| *ratio);
         Self {
-            alphabet: Alphabet::of(trial).filter(|own| own.ratio() * ALPHABET_ADVANTAGE < expected_ratio),
+            alphabet: alphabet.filter(|own| own.ratio() * ALPHABET_ADVANTAGE < expected_ratio),
             lz4_pays: lz4_ratio < PAYS,
             expected_ratio,
             fsst: fsst.map(|(ratio, encoder)| {
                 let least = (encoder.overhead() as f64 / (PAYS - ratio)) as usize;
                 (encoder, least)
             }),
-            compressed: Vec::new(),
+            ..Self::untrained()
         }
+    }
+
+    /// Forgets which pages LZ4 has failed on, since other text follows.
+    pub(super) fn start_run(&mut self, compression: ShuffleCompression) {
+        (self.least_for_lz4, self.gives_up) = (MIN_FOR_LZ4, compression != ShuffleCompression::Size);
     }
 
     /// Whether `trial` compresses about as the text that this was trained on.
@@ -93,8 +115,11 @@ impl TextCodec {
                 encoder.compress(text, &mut self.compressed);
                 FSST
             }
-            None if self.lz4_pays && text.len() >= MIN_FOR_LZ4 => {
+            None if self.lz4_pays && text.len() >= self.least_for_lz4 => {
                 self.compressed = lz4_flex::block::compress(text);
+                if self.gives_up && self.compressed.len() as f64 > text.len() as f64 * PAYS {
+                    self.least_for_lz4 = 2 * text.len();
+                }
                 LZ4
             }
             _ => RAW,
