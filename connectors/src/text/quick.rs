@@ -56,7 +56,31 @@ pub(crate) fn iso_date(text: &[u8]) -> Option<i32> {
     let digits = [a, b, c, d, e, f, g, h].map(|digit| u32::from(digit.wrapping_sub(b'0')));
     let [a, b, c, d, e, f, g, h] =
         Some(digits).filter(|digits| digits.iter().fold(0, |most, own| most.max(*own)) <= 9)?;
-    let date =
-        chrono::NaiveDate::from_ymd_opt((a * 1000 + b * 100 + c * 10 + d) as i32, e * 10 + f, g * 10 + h)?;
-    Some(date.to_epoch_days())
+    let (year, month, day) = (a * 1000 + b * 100 + c * 10 + d, e * 10 + f, g * 10 + h);
+    // Each of chrono's two calls costs more than all of this. Years start in March, so that a leap day comes last.
+    const MONTH_DAYS: [u32; 13] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    const DAYS_SINCE_MARCH: [u32; 13] = [0, 306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275];
+    /// From 1 March 400 years before the year 0, so that nothing is negative.
+    const DAYS_TO_1970: i32 = 865_565;
+    if day.wrapping_sub(1) >= *MONTH_DAYS.get(month as usize)? {
+        return chrono::NaiveDate::from_ymd_opt(year as i32, month, day).map(|date| date.to_epoch_days());
+    }
+    let years = year + 400 - u32::from(month < 3);
+    let days =
+        years * 365 + years / 4 - years / 100 + years / 400 + DAYS_SINCE_MARCH[month as usize] + day - 1;
+    Some(days as i32 - DAYS_TO_1970)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_date_is_the_one_that_chrono_gives() {
+        for year in (0..10_000).step_by(97).chain([1900, 1970, 2000, 2024, 9999]) {
+            for (month, day) in (0..14).flat_map(|month| (0..33).map(move |day| (month, day))) {
+                let expected =
+                    chrono::NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+                assert_eq!(super::iso_date(format!("{year:04}-{month:02}-{day:02}").as_bytes()), expected);
+            }
+        }
+    }
 }

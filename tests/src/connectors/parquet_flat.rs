@@ -40,6 +40,14 @@ fn random_rows(random: &mut Rng) -> RecordBatch {
         let picks = UInt32Array::from_iter_values((0..rows).map(|row| (row / run * 7919 % distinct) as u32));
         columns.push(take(&column(random, &fields[at + 2], distinct), &picks, None).unwrap());
     }
+    // ASCII has a way of its own, until a length needs its eighth bit.
+    let longest = pick(random, &[0, 14, 40, 130]);
+    let ascii = (0..rows).map(|_| {
+        (random.u8(..9) > 0)
+            .then(|| String::from_iter((0..random.usize(..=longest)).map(|_| random.alphanumeric())))
+    });
+    fields.push(Field::new("ascii", Utf8View, true));
+    columns.push(array(StringViewArray::from_iter(ascii)));
     RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).unwrap()
 }
 
@@ -96,6 +104,7 @@ async fn random_files_read_as_the_crate_reads_them() {
         let all = concat_batches(rows.schema_ref(), &reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap();
         let table = overhand_connectors::registry().open(path).await.unwrap();
         let whole = table.scan().build().unwrap().collect().await.unwrap();
+        whole.iter().flat_map(RecordBatch::columns).for_each(|own| own.to_data().validate_full().unwrap());
         assert_eq!(rows_of(&whole), rows_of(std::slice::from_ref(&all)), "seed {seed}");
         let limit = random.usize(..=rows.num_rows());
         let first = table.scan().limit(limit).build().unwrap().collect().await.unwrap();

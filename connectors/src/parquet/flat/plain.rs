@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use overhand_sdk::Result;
-use overhand_sdk::arrow::array::{ArrayData, ArrayRef, BinaryArray, StringArray, make_array};
+use overhand_sdk::arrow::array::{
+    ArrayData, ArrayRef, BinaryArray, StringArray, StringViewArray, make_array,
+};
 use overhand_sdk::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use overhand_sdk::arrow::compute::cast;
 use overhand_sdk::arrow::datatypes::{ArrowNativeType, DataType};
@@ -166,6 +168,11 @@ impl Plain {
     }
 
     fn text(&self, picks: &Picks, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
+        if let (Picks::Range(range), DataType::Utf8View) = (picks, data_type)
+            && let Some(views) = self.ascii_views(range, &nulls)
+        {
+            return Ok(Arc::new(views));
+        }
         let (bytes, offsets) = match picks {
             Picks::Range(range) => self.join(range.clone()),
             Picks::List(list) => self.join(list.iter().copied()),
@@ -184,6 +191,30 @@ impl Plain {
             false => Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?),
         };
         Ok(cast(&array, data_type)?)
+    }
+
+    /// Views of one copy of the stretch, lengths and all. Sharing the page would keep all of it alive.
+    /// `None` unless each byte is ASCII, as that of a length under 128 is.
+    fn ascii_views(&self, picks: &Range<u32>, nulls: &Option<NullBuffer>) -> Option<StringViewArray> {
+        const INLINE: u32 = 12;
+        let starts = self.starts.get(picks.start as usize..=picks.end as usize)?;
+        let first = starts[0];
+        let stretch = self.bytes.get(first as usize..(starts[picks.len()] - self.gap) as usize)?;
+        if !stretch.is_ascii() {
+            return None;
+        }
+        let views = starts.iter().zip(&starts[1..]).map(|(start, next)| {
+            let (head, len) =
+                (u128::from_le_bytes(padded(&self.bytes, *start as usize)), next - start - self.gap);
+            let inline = head & ((1 << (8 * len.min(INLINE))) - 1);
+            let outside = u128::from(head as u32) | u128::from(start - first) << 64;
+            u128::from(len) | std::hint::select_unpredictable(len <= INLINE, inline, outside) << 32
+        });
+        let views = spread(views.collect(), nulls.as_ref());
+        let buffers = Arc::<[Buffer]>::from([stretch.to_vec().into()]);
+        // SAFETY: `new` and `of_lengths` have found each value to end before the next one starts, so all lie in
+        // the stretch, which is ASCII. A null has another's view or zeros, and `spread` gave one for each row.
+        Some(unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls.clone()) })
     }
 
     /// The values end to end, and where each starts.

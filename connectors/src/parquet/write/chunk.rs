@@ -39,6 +39,9 @@ pub(super) trait Values: Send {
         page: &mut Vec<u8>,
     ) -> Result<Written>;
 
+    /// What it holds beside the dictionary.
+    fn memory(&self) -> usize;
+
     /// Of all pages.
     fn statistics(&self, nulls: u64) -> Statistics;
 }
@@ -82,7 +85,7 @@ impl FlatChunk {
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.page_bytes + self.pages.len() * PAGE_OVERHEAD + self.dictionary.memory()
+        self.page_bytes + self.pages.len() * PAGE_OVERHEAD + self.dictionary.memory() + self.values.memory()
     }
 
     pub(super) fn write(&mut self, array: &ArrayRef, codec: &mut Codec) -> Result<()> {

@@ -1,5 +1,7 @@
 //! A column chunk's dictionary, for as long as it pays.
 
+use std::ops::Range;
+
 use super::bits::{width_of, write_codes};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -41,6 +43,11 @@ impl Dictionary {
         self.values_seen
     }
 
+    /// The bytes of its entries, while it takes values.
+    pub(super) fn open_entries(&self) -> Option<&[u8]> {
+        (!self.is_given_up).then_some(&self.entries.bytes)
+    }
+
     pub(super) fn memory(&self) -> usize {
         self.entries.bytes.len() + self.entries.count * BYTES_PER_KEY
     }
@@ -52,7 +59,7 @@ impl Dictionary {
         &mut self,
         count: usize,
         most_entries: usize,
-        mut code_of: impl FnMut(usize, &mut Entries) -> u32,
+        mut append_codes: impl FnMut(Range<usize>, &mut Entries, &mut Vec<u32>),
         out: &mut Vec<u8>,
     ) -> Option<Vec<u32>> {
         if self.is_given_up {
@@ -62,7 +69,7 @@ impl Dictionary {
         for start in (0..count).step_by(STEP) {
             let rows = start..count.min(start + STEP);
             self.values_seen += rows.len();
-            codes.extend(rows.map(|row| code_of(row, &mut self.entries)));
+            append_codes(rows, &mut self.entries, &mut codes);
             if self.entries.count > most_entries
                 || self.entries.bytes.len() > MAX_BYTES
                 || self.repeats_too_little()

@@ -8,12 +8,14 @@ mod chunk;
 mod codec;
 mod dictionary;
 mod group;
+mod number_codes;
 mod numbers;
 mod output;
 mod queue;
 mod readers;
 mod settings;
 mod strings;
+mod text_codes;
 
 use std::ops::Range;
 

@@ -1,6 +1,5 @@
 //! Pages of `INT32`, `INT64`, `FLOAT` and `DOUBLE`.
 
-use foldhash::HashMap;
 use multiversion::multiversion;
 use overhand_sdk::arrow::array::{Array, AsArray};
 use overhand_sdk::arrow::buffer::ScalarBuffer;
@@ -13,6 +12,7 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use super::bits::{LARGEST_DELTA, width_of, write_deltas};
 use super::chunk::{Values, Written};
 use super::dictionary::{Dictionary, Entries};
+use super::number_codes::NumberCodes;
 use super::settings::Settings;
 
 pub(super) fn values_for(data_type: &DataType, stored: Type, settings: Settings) -> Option<Box<dyn Values>> {
@@ -34,6 +34,14 @@ trait Number: ArrowNativeType {
     const HIGHEST: Self;
 
     fn bits(self) -> u64;
+
+    /// The values that `bytes` hold, end to end.
+    fn all_in(bytes: &[u8]) -> impl Iterator<Item = Self>;
+
+    /// How far integers with these bounds lie apart.
+    fn range(_bounds: (Self, Self)) -> Option<u64> {
+        None
+    }
 
     /// The low bits, and whether they are all of it.
     fn from_decimal(_digits: i128) -> (Self, bool) {
@@ -62,6 +70,14 @@ macro_rules! integers {
 
             fn bits(self) -> u64 {
                 self as u64
+            }
+
+            fn all_in(bytes: &[u8]) -> impl Iterator<Item = Self> {
+                bytes.as_chunks().0.iter().map(|value| Self::from_ne_bytes(*value))
+            }
+
+            fn range((min, max): (Self, Self)) -> Option<u64> {
+                Some(max.abs_diff(min).into())
             }
 
             fn from_decimal(digits: i128) -> (Self, bool) {
@@ -95,6 +111,10 @@ macro_rules! floats {
                 self.to_bits().into()
             }
 
+            fn all_in(bytes: &[u8]) -> impl Iterator<Item = Self> {
+                bytes.as_chunks().0.iter().map(|value| Self::from_ne_bytes(*value))
+            }
+
             /// The specification has a zero stand for both zeros.
             fn as_stored((min, max): (Self, Self)) -> (Self, Self) {
                 (if min == 0.0 { -0.0 } else { min }, if max == 0.0 { 0.0 } else { max })
@@ -112,13 +132,13 @@ floats!(f32 => Float, f64 => Double);
 
 struct Numbers<N> {
     uses_deltas: bool,
-    codes: HashMap<u64, u32>,
+    codes: NumberCodes,
     bounds: Option<(N, N)>,
 }
 
 impl<N: Number> Numbers<N> {
     fn boxed(settings: Settings) -> Box<dyn Values> {
-        Box::new(Self { uses_deltas: settings.uses_deltas, codes: HashMap::default(), bounds: None })
+        Box::new(Self { uses_deltas: settings.uses_deltas, codes: NumberCodes::default(), bounds: None })
     }
 }
 
@@ -185,13 +205,14 @@ impl<N: Number> Values for Numbers<N> {
             bounds.filter(|_| self.uses_deltas).and_then(|bounds| N::largest_delta(values, bounds));
         let most = largest_delta
             .map_or(usize::MAX, |delta| most_entries::<N>(dictionary.values_seen() + values.len(), delta));
-        let code_of = |row: usize, entries: &mut Entries| match self.codes.get(&values[row].bits()) {
-            Some(code) => *code,
-            None => {
-                *self.codes.entry(values[row].bits()).or_insert(entries.add(&[values[row].to_byte_slice()]))
-            }
+        if let Some(known) = dictionary.open_entries() {
+            let count = dictionary.values_seen() + values.len();
+            self.codes.fit(self.bounds.and_then(N::range), count, N::all_in(known).map(N::bits));
+        }
+        let append_codes = |rows, entries: &mut Entries, codes: &mut Vec<u32>| {
+            self.codes.extend(&values[rows], N::bits, |value| entries.add(&[value.to_byte_slice()]), codes)
         };
-        let encoding = if dictionary.write(values.len(), most, code_of, page).is_some() {
+        let encoding = if dictionary.write(values.len(), most, append_codes, page).is_some() {
             Encoding::RLE_DICTIONARY
         } else if largest_delta.is_some() {
             N::write_deltas(values, page);
@@ -201,12 +222,16 @@ impl<N: Number> Values for Numbers<N> {
             Encoding::PLAIN
         };
         if encoding != Encoding::RLE_DICTIONARY {
-            self.codes = HashMap::default();
+            self.codes = NumberCodes::default();
         }
         Ok(Written {
             encoding,
             bounds: bounds.map(|(min, max)| (min.to_byte_slice().into(), max.to_byte_slice().into())),
         })
+    }
+
+    fn memory(&self) -> usize {
+        self.codes.memory()
     }
 
     fn statistics(&self, nulls: u64) -> Statistics {

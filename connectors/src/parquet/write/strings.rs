@@ -1,8 +1,8 @@
 //! Pages of `BYTE_ARRAY`.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use foldhash::HashMap;
 use overhand_sdk::arrow::array::{Array, AsArray, GenericByteArray, GenericByteViewArray};
 use overhand_sdk::arrow::datatypes::{ArrowNativeType, ByteArrayType, ByteViewType, DataType};
 use parquet::basic::Encoding;
@@ -13,10 +13,9 @@ use super::bits::{LARGEST_DELTA, write_deltas};
 use super::chunk::{Values, Written};
 use super::dictionary::{Dictionary, Entries};
 use super::settings::Settings;
+use super::text_codes::{TextCodes, padded};
 
 const LONGEST_BOUND: usize = 64;
-/// A shorter value fits a key of two words together with its length, and so needs no `memcmp`.
-const KEY_BYTES: usize = 32;
 
 pub(super) fn values_for(data_type: &DataType, settings: Settings) -> Option<Box<dyn Values>> {
     let is_binary = matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView);
@@ -28,8 +27,7 @@ pub(super) fn values_for(data_type: &DataType, settings: Settings) -> Option<Box
 struct Strings {
     is_text: bool,
     uses_deltas: bool,
-    short_codes: HashMap<(u128, u128), u32>,
-    long_codes: HashMap<Box<[u8]>, u32>,
+    codes: TextCodes,
     min: Option<Bound>,
     max: Option<Bound>,
 }
@@ -86,17 +84,6 @@ fn join_views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Joined<'_> {
     Joined { bytes: bytes.into(), starts }
 }
 
-/// The first `N` bytes of `tail[..len]`, padded with zeros. It has no branch on `len`.
-#[inline(always)]
-fn padded<const N: usize>(tail: &[u8], len: usize) -> [u8; N] {
-    static MASKS: [[u8; KEY_BYTES]; 2] = [[0xFF; KEY_BYTES], [0; KEY_BYTES]];
-    let mask = &MASKS.as_flattened()[KEY_BYTES - len.min(KEY_BYTES)..][..N];
-    match tail.first_chunk::<N>() {
-        Some(whole) => std::array::from_fn(|at| whole[at] & mask[at]),
-        None => std::array::from_fn(|at| tail.get(at).map_or(0, |byte| byte & mask[at])),
-    }
-}
-
 impl Joined<'_> {
     fn len(&self) -> usize {
         self.starts.len() - 1
@@ -108,10 +95,37 @@ impl Joined<'_> {
         (&self.bytes[self.starts[row] as usize..], (self.starts[row + 1] - self.starts[row]) as usize)
     }
 
+    #[inline(always)]
+    fn tails(&self, rows: Range<usize>) -> impl Iterator<Item = (&[u8], usize)> {
+        let (bytes, starts) = (&*self.bytes, &self.starts[rows.start..=rows.end]);
+        starts
+            .iter()
+            .zip(&starts[1..])
+            .map(move |(start, end)| (&bytes[*start as usize..], (end - start) as usize))
+    }
+
+    /// `PLAIN`.
+    fn write_with_lengths(&self, page: &mut Vec<u8>) {
+        /// A copy of a fixed size needs no call and no branch. The next value writes over what is too much.
+        const SHORT: usize = 64;
+        let mut at = page.len();
+        page.resize(at + self.len() * size_of::<u32>() + self.bytes.len() + SHORT, 0);
+        for (tail, len) in self.tails(0..self.len()) {
+            let (length, room) = page[at..].split_at_mut(size_of::<u32>());
+            length.copy_from_slice(&(len as u32).to_le_bytes());
+            match tail.first_chunk::<SHORT>().filter(|_| len <= SHORT) {
+                Some(short) => room[..SHORT].copy_from_slice(short),
+                None => room[..len].copy_from_slice(&tail[..len]),
+            }
+            at += size_of::<u32>() + len;
+        }
+        page.truncate(at);
+    }
+
     fn bounds(&self, rows: impl Iterator<Item = usize>) -> Option<(&[u8], &[u8])> {
         let mut keyed = rows
             .map(|row| self.tail(row))
-            .map(|(tail, len)| (u64::from_be_bytes(padded(tail, len)), &tail[..len]));
+            .map(|(tail, len)| (padded::<1>(tail, len)[0].swap_bytes(), &tail[..len]));
         let first = keyed.next()?;
         let (mut min, mut max) = (first, first);
         for value in keyed {
@@ -124,20 +138,6 @@ impl Joined<'_> {
 }
 
 impl Strings {
-    #[inline(always)]
-    fn code_of(&mut self, (tail, len): (&[u8], usize), entries: &mut Entries) -> u32 {
-        let mut add = || entries.add(&[&(len as u32).to_le_bytes(), &tail[..len]]);
-        if len >= KEY_BYTES {
-            let known = self.long_codes.get(&tail[..len]).copied();
-            return known.unwrap_or_else(|| *self.long_codes.entry(tail[..len].into()).or_insert(add()));
-        }
-        let bytes = padded::<KEY_BYTES>(tail, len);
-        let word = |at: usize| u128::from_le_bytes(bytes.as_chunks().0[at]);
-        let key = (word(0), word(1) | (len as u128) << 120);
-        let known = self.short_codes.get(&key).copied();
-        known.unwrap_or_else(|| *self.short_codes.entry(key).or_insert(add()))
-    }
-
     fn lower_bound(&self, value: &[u8]) -> Bound {
         let mut start = &value[..value.len().min(LONGEST_BOUND)];
         if self.is_text {
@@ -179,7 +179,7 @@ impl Values for Strings {
         let codes = dictionary.write(
             values.len(),
             usize::MAX,
-            |row, entries| self.code_of(values.tail(row), entries),
+            |rows, entries: &mut Entries, codes| self.codes.extend(values.tails(rows), entries, codes),
             page,
         );
         let lengths = values.starts.iter().zip(&values.starts[1..]).map(|(start, end)| end - start);
@@ -191,15 +191,12 @@ impl Values for Strings {
                 Encoding::DELTA_LENGTH_BYTE_ARRAY
             }
             (None, false) => {
-                for (tail, len) in (0..values.len()).map(|row| values.tail(row)) {
-                    page.extend_from_slice(&(len as u32).to_le_bytes());
-                    page.extend_from_slice(&tail[..len]);
-                }
+                values.write_with_lengths(page);
                 Encoding::PLAIN
             }
         };
         if codes.is_none() {
-            (self.short_codes, self.long_codes) = Default::default();
+            self.codes = TextCodes::default();
         }
         let bounds = match codes.filter(|codes| dictionary.len() < codes.len()) {
             Some(codes) => {
@@ -213,6 +210,10 @@ impl Values for Strings {
         self.min = self.min.take().into_iter().chain(min.clone()).min_by(|a, b| a.bytes.cmp(&b.bytes));
         self.max = self.max.take().into_iter().chain(max.clone()).max_by(|a, b| a.bytes.cmp(&b.bytes));
         Ok(Written { encoding, bounds: min.zip(max).map(|(min, max)| (min.bytes, max.bytes)) })
+    }
+
+    fn memory(&self) -> usize {
+        self.codes.memory()
     }
 
     fn statistics(&self, nulls: u64) -> Statistics {
