@@ -13,6 +13,7 @@ AMPLE_MIB = 8192
 FLAGS = {
     "repartition": ["--shuffle-by", "l_partkey", "--partitions", "200"],
     "sort": ["--sort-by", ",".join(ORDER)],
+    "first rows": ["--sort-by", ",".join(ORDER), "--limit", "3"],
     "group": ["--group-by", "l_partkey,l_suppkey", "--agg", "sum(l_quantity) as q, count(*) as n"],
     "from CSV": [],
     "from JSON": [],
@@ -21,6 +22,7 @@ FLAGS = {
 CHECKS = {
     "repartition": {},
     "sort": {"order": ", ".join(ORDER)},
+    "first rows": {"expected": SQL["first rows"].replace("lineitem", "source"), "order": ", ".join(ORDER)},
     "group": {"expected": SQL["group"].replace("lineitem", "source")},
     "from CSV": {},
     "from JSON": {},

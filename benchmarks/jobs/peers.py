@@ -7,9 +7,11 @@ from functools import partial
 
 THREADS = 2
 ORDER = ["l_shipdate", "l_orderkey", "l_linenumber"]
+SORTED = ["sort", "first rows"]
 SQL = {
     "repartition": "SELECT *, l_partkey % 200 AS part FROM lineitem",
     "sort": f"SELECT * FROM lineitem ORDER BY {', '.join(ORDER)}",
+    "first rows": f"SELECT * FROM lineitem ORDER BY {', '.join(ORDER)} LIMIT 3",
     "group": "SELECT l_partkey, l_suppkey, sum(l_quantity) AS q, count(*) AS n FROM lineitem GROUP BY 1, 2",
     "from CSV": "SELECT * FROM lineitem",
     "from JSON": "SELECT * FROM lineitem",
@@ -28,7 +30,7 @@ def by_format(source, csv, json, parquet):
 def on_duckdb(job, source, output, mib):
     import duckdb
 
-    config = {"threads": THREADS, "memory_limit": f"{mib}MiB", "preserve_insertion_order": job == "sort"}
+    config = {"threads": THREADS, "memory_limit": f"{mib}MiB", "preserve_insertion_order": job in SORTED}
     connection = duckdb.connect(config=config)
     connection.execute("SET enable_progress_bar = false")
     by = ", PARTITION_BY (part)" if job == "repartition" else ""
@@ -52,11 +54,13 @@ def on_polars(job, source, output, _mib):
             target = pl.PartitionBy(output, key="part", include_key=False)
         elif job == "sort":
             rows = rows.sort(ORDER)
+        elif job == "first rows":
+            rows = rows.sort(ORDER).head(3)
         elif job == "group":
             rows = rows.group_by("l_partkey", "l_suppkey").agg(q=pl.col("l_quantity").sum(), n=pl.len())
         elif job == "group from JSON":
             rows = rows.group_by("l_suppkey").agg(q=pl.col("l_partkey").sum(), n=pl.len())
-        rows.sink_parquet(target, compression="snappy", maintain_order=job == "sort", mkdir=True)
+        rows.sink_parquet(target, compression="snappy", maintain_order=job in SORTED, mkdir=True)
 
     return run
 

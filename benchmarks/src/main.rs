@@ -15,7 +15,7 @@ use clap::Parser;
 use overhand_shuffle::{Error, HandleKind, Result};
 
 use ballista::Ballista;
-use contender::Contender;
+use contender::{Contender, block_on};
 use measure::measure;
 use ours::Overhand;
 use shapes::{Data, Shape};
@@ -35,6 +35,9 @@ struct Arguments {
     /// Timed rounds of each contender
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Tasks that run at once
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    threads: u32,
     /// Leave the peers out, for profiling
     #[arg(long)]
     only_overhand: bool,
@@ -92,8 +95,7 @@ fn cases() -> Vec<Case> {
     cases
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut cases = cases();
     let names: Vec<String> = cases.iter().map(|case| case.name.clone()).collect();
@@ -102,7 +104,8 @@ async fn main() -> Result<()> {
     });
     let measures_storage = arguments.cases.is_empty() || arguments.cases.iter().any(|name| name == STORAGE);
     if measures_storage {
-        println!("{}", storage::measure(&Data::generate(Shape::Lineitem).await?, arguments.rounds).await?);
+        let data = block_on(Data::generate(Shape::Lineitem))?;
+        println!("{}", block_on(storage::measure(&data, arguments.rounds))?);
     } else if cases.is_empty() {
         return Err(Error::invalid_argument("no case matches")
             .with_hint(format!("the cases are {STORAGE}, {}", names.join(", "))));
@@ -111,11 +114,11 @@ async fn main() -> Result<()> {
     for mut case in cases {
         let data = match loaded.take().filter(|data| data.shape == case.shape) {
             Some(data) => data,
-            None => Data::generate(case.shape).await?,
+            None => block_on(Data::generate(case.shape))?,
         };
         case.contenders
             .retain(|contender| !arguments.only_overhand || contender.name().starts_with("Overhand"));
-        let results = measure(&data, &case.contenders, arguments.rounds).await?;
+        let results = measure(&data, &case.contenders, arguments.threads, arguments.rounds)?;
         println!(
             "\n{}: {} rows, {} MiB as Arrow\n\n{}",
             case.name,

@@ -1,6 +1,7 @@
 //! Checking that contenders agree, timing them in turns, and reporting.
 
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::{Mutex, PoisonError};
 
 use overhand_shuffle::arrow::array::RecordBatch;
 use overhand_shuffle::arrow::row::{RowConverter, SortField};
@@ -31,15 +32,22 @@ impl Fingerprint {
 
 pub(crate) struct Results(Vec<(String, Vec<Round>)>);
 
-pub(crate) async fn measure(data: &Data, contenders: &[Box<dyn Contender>], rounds: u32) -> Result<Results> {
+pub(crate) fn measure(
+    data: &Data,
+    contenders: &[Box<dyn Contender>],
+    threads: u32,
+    rounds: u32,
+) -> Result<Results> {
     let mut expected = None;
     if !contenders.iter().any(|contender| contender.changes_rows()) {
         let input = expected.insert(Fingerprint::default());
         data.maps.iter().flatten().try_for_each(|batch| input.add(batch))?;
     }
     for contender in contenders {
-        let mut found = Fingerprint::default();
-        contender.shuffle(data, tempfile::tempdir()?.path(), &mut |batch| found.add(&batch)).await?;
+        let found = Mutex::new(Fingerprint::default());
+        let found = || found.lock().unwrap_or_else(PoisonError::into_inner);
+        Round::of(contender.as_ref(), data, threads, &|batch| found().add(&batch))?;
+        let found = *found();
         if found != *expected.get_or_insert(found) {
             return Err(Error::invalid_data(format!("{} returned other rows", contender.name())));
         }
@@ -48,12 +56,11 @@ pub(crate) async fn measure(data: &Data, contenders: &[Box<dyn Contender>], roun
     for round in 0..rounds as usize {
         // Each round starts with another contender, so that none always follows the same one's garbage.
         for turn in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-            let (contender, (_, timed)) = (&contenders[turn], &mut results[turn]);
-            let mut consume = |batch| {
+            let consume = |batch| {
                 std::hint::black_box(batch);
                 Ok(())
             };
-            timed.push(contender.shuffle(data, tempfile::tempdir()?.path(), &mut consume).await?);
+            results[turn].1.push(Round::of(contenders[turn].as_ref(), data, threads, &consume)?);
         }
     }
     Ok(Results(results))
@@ -81,7 +88,7 @@ impl Results {
                 best,
                 time_ratio: best.seconds() / our_best.seconds(),
                 spread: (ratios.clone().reduce(f64::min)?, ratios.reduce(f64::max)?),
-                bytes_ratio: best.bytes as f64 / our_best.bytes as f64,
+                bytes_ratio: best.written.bytes as f64 / our_best.written.bytes as f64,
             })
         });
         lines.collect()
@@ -89,9 +96,12 @@ impl Results {
 
     pub(crate) fn table(&self) -> String {
         let row = |Line { name, best, time_ratio, spread: (least, most), bytes_ratio }: &Line| {
-            let (write, read, mib) =
-                (best.write.as_secs_f64(), best.read.as_secs_f64(), best.bytes as f64 / f64::from(1 << 20));
-            let spills = best.spills.map(|spills| spills.to_string()).unwrap_or_default();
+            let (write, read, mib) = (
+                best.write.as_secs_f64(),
+                best.read.as_secs_f64(),
+                best.written.bytes as f64 / f64::from(1 << 20),
+            );
+            let spills = best.written.spills.map(|spills| spills.to_string()).unwrap_or_default();
             format!(
                 "| {name} | {write:.2} + {read:.2} | {time_ratio:.2}x ({least:.2} to {most:.2}) | {mib:.1} | {bytes_ratio:.2}x | {spills} |\n"
             )
@@ -101,7 +111,7 @@ impl Results {
     }
 
     pub(crate) fn json(&self) -> Value {
-        let object = |line: &Line| json!({ "name": line.name, "seconds": line.best.seconds(), "bytes": line.best.bytes, "ratio": line.time_ratio, "spread": line.spread });
+        let object = |line: &Line| json!({ "name": line.name, "seconds": line.best.seconds(), "bytes": line.best.written.bytes, "ratio": line.time_ratio, "spread": line.spread });
         self.lines().iter().map(object).collect()
     }
 }

@@ -1,12 +1,11 @@
 //! Overhand, through its public API, with checksums on as always.
 
 use std::path::Path;
-use std::time::Instant;
 
 use overhand_shuffle::futures::TryStreamExt;
 use overhand_shuffle::*;
 
-use crate::contender::{Consumer, Contender, Round};
+use crate::contender::{Consumer, Contender, Shuffle, Written};
 use crate::shapes::Data;
 
 /// What Ballista gives a task by default.
@@ -38,7 +37,6 @@ impl Overhand {
     }
 }
 
-#[async_trait(?Send)]
 impl Contender for Overhand {
     fn name(&self) -> String {
         let writer = self.writer.map(|writer| format!(", {writer} writer"));
@@ -55,30 +53,44 @@ impl Contender for Overhand {
         self.groups
     }
 
-    async fn shuffle(&self, data: &Data, folder: &Path, consume: Consumer<'_>) -> Result<Round> {
-        let budget = self.data_per_budget.map_or(DEFAULT_BUDGET, |share| data.bytes() / share);
-        let started = Instant::now();
+    fn prepare<'a>(&self, data: &'a Data, folder: &Path) -> Result<Box<dyn Shuffle + 'a>> {
         let mut config = ShuffleConfig::default().with_scratch([folder]);
         config.forced_writer = self.writer;
-        let (manager, task) =
-            (SortShuffleManager::new(config)?, TaskContext::new(MemoryBudget::new(budget)?));
+        let manager = SortShuffleManager::new(config)?;
         let shuffle =
             manager.register_shuffle(ShuffleId(0), data.maps.len() as u32, self.dependency(data))?;
-        for (batches, map) in data.maps.iter().zip(0..) {
-            let mut writer = manager.writer(&shuffle, MapId(map), &task)?;
-            for batch in batches {
-                writer.write(batch).await?;
-            }
-            writer.finish().await?;
+        let budget = self.data_per_budget.map_or(DEFAULT_BUDGET, |share| data.bytes() / share);
+        Ok(Box::new(Registered { data, manager, shuffle, budget }))
+    }
+}
+
+struct Registered<'a> {
+    data: &'a Data,
+    manager: SortShuffleManager,
+    shuffle: ShuffleHandle,
+    /// Of each task.
+    budget: usize,
+}
+
+#[async_trait(?Send)]
+impl Shuffle for Registered<'_> {
+    fn partitions(&self) -> u32 {
+        self.shuffle.partitions()
+    }
+
+    async fn write(&self, map: u32) -> Result<Written> {
+        let task = TaskContext::new(MemoryBudget::new(self.budget)?);
+        let mut writer = self.manager.writer(&self.shuffle, MapId(map), &task)?;
+        for batch in &self.data.maps[map as usize] {
+            writer.write(batch).await?;
         }
-        let written = Instant::now();
-        for partition in (0..self.partitions).map(PartitionId) {
-            let mut batches = manager.reader(&shuffle, partition.into(), &task)?;
-            while let Some(batch) = batches.try_next().await? {
-                consume(batch)?;
-            }
-        }
-        let metrics = task.metrics().write;
-        Ok(Round { spills: Some(metrics.spills.count), ..Round::ending_now(started, written, metrics.bytes) })
+        let bytes = writer.finish().await?.bytes();
+        Ok(Written { bytes, spills: Some(task.metrics().write.spills.count) })
+    }
+
+    async fn read(&self, partition: u32, consume: Consumer<'_>) -> Result<()> {
+        let task = TaskContext::new(MemoryBudget::new(self.budget)?);
+        let batches = self.manager.reader(&self.shuffle, PartitionId(partition).into(), &task)?;
+        batches.try_for_each(async |batch| consume(batch)).await
     }
 }

@@ -1,14 +1,16 @@
 //! The data: eight maps in memory, in batches of up to 8,192 rows, the same on every run.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use overhand_shuffle::Result;
 use overhand_shuffle::arrow::array::*;
 use overhand_shuffle::arrow::buffer::OffsetBuffer;
 use overhand_shuffle::arrow::compute::cast;
 use overhand_shuffle::arrow::datatypes::{DataType, Field, Int64Type, SchemaRef};
+use overhand_shuffle::arrow::ipc::reader::StreamReader;
 use overhand_shuffle::futures::TryStreamExt;
+use overhand_shuffle::{Error, Result};
 
 use crate::copy::buffers_of;
 
@@ -30,10 +32,16 @@ pub(crate) enum Shape {
     Wide,
     MostlyNull,
     Nested,
+    /// A table that `tables.py` has stored. Each map holds a share of it, or all if it is small.
+    Stored {
+        name: &'static str,
+        key: &'static str,
+        is_repeated: bool,
+    },
 }
 
 impl Shape {
-    pub(crate) const OTHERS: [(&str, Self); 9] = [
+    pub(crate) const OTHERS: [(&str, Self); 12] = [
         ("floats", Self::Floats),
         ("uuids", Self::Uuids),
         ("long-text", Self::LongText),
@@ -43,6 +51,9 @@ impl Shape {
         ("nested", Self::Nested),
         ("views", Self::Views),
         ("hot-key", Self::HotKey),
+        ("store_sales", Self::Stored { name: "store_sales", key: "ss_item_sk", is_repeated: false }),
+        ("customer", Self::Stored { name: "customer", key: "c_customer_sk", is_repeated: true }),
+        ("flights", Self::Stored { name: "flights", key: "tailnum", is_repeated: true }),
     ];
 }
 
@@ -78,6 +89,7 @@ impl Data {
                 mostly_null(mixed(random, column, &words), random)
             })?,
             Shape::Nested => synthetic(32, 3, &mut random, |random, column| nested(random, column, &words))?,
+            Shape::Stored { name, key, is_repeated } => (key, stored(name, shape, is_repeated, &mut random)?),
         };
         Ok(Self { shape, schema: maps[0][0].schema(), key, maps })
     }
@@ -87,7 +99,7 @@ impl Data {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        buffers_of(self).iter().map(|buffer| buffer.len()).sum()
+        self.maps.iter().flat_map(|batches| buffers_of(batches)).map(|buffer| buffer.len()).sum()
     }
 }
 
@@ -121,6 +133,21 @@ fn reshape(slice: &RecordBatch, shape: Shape, random: &mut Rng) -> Result<Record
     };
     let columns = slice.schema_ref().fields().iter().zip(slice.columns()).map(column);
     Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// Copies of a row lie in different maps, so that no codec finds one beside another.
+fn stored(name: &str, shape: Shape, is_repeated: bool, random: &mut Rng) -> Result<Vec<Vec<RecordBatch>>> {
+    let path = format!("{}/../target/benchmarks/{name}.arrows", env!("CARGO_MANIFEST_DIR"));
+    let mut read = || -> Result<Vec<RecordBatch>> {
+        let missing = |error| Error::from(error).at(&path).with_hint("run benchmarks/shuffle/tables.py");
+        let batches = StreamReader::try_new(File::open(&path).map_err(missing)?, None)?;
+        batches.map(|batch| reshape(&batch?, shape, random)).collect()
+    };
+    if is_repeated {
+        return (0..MAPS).map(|_| read()).collect();
+    }
+    let batches = read()?;
+    Ok(batches.chunks(batches.len().div_ceil(MAPS)).map(<[_]>::to_vec).collect())
 }
 
 /// A random key and `columns` more.
