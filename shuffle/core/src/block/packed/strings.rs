@@ -382,6 +382,8 @@ impl ArrangedCodes {
 
     fn write(&mut self, count: usize, out: &mut Vec<u8>) {
         const ALWAYS_AFFORDABLE: usize = 64;
+        /// Later pages may use far fewer entries, so only this many bytes are risked on them.
+        const SMALL_DICTIONARY: usize = 256;
         if count >= self.count_that_needs_most || self.all_entries.len() <= ALWAYS_AFFORDABLE + count / 2 {
             out.extend_from_slice(&self.all_entries);
             return self.codes.write(count, out);
@@ -394,7 +396,7 @@ impl ArrangedCodes {
             }));
         });
         self.codes.skip(count);
-        if used.len() > self.dictionary.len() * 7 / 8 {
+        if used.len() > self.dictionary.len() * 7 / 8 && self.all_entries.len() <= SMALL_DICTIONARY {
             self.count_that_needs_most = count;
         }
         used.iter().for_each(|code| self.page_codes[*code] = None);

@@ -254,3 +254,12 @@ fn nulls_of_any_share_move_with_their_rows_and_hide_nothing() {
         assert!(decoder.finish().unwrap().unwrap() == expected, "round {round}");
     }
 }
+
+#[test]
+fn a_page_does_not_store_the_many_entries_that_only_an_earlier_one_used() {
+    let labels = |pages: usize| {
+        (0..pages * PAGE).map(|row| format!("label {}", if row < PAGE { row % 2000 } else { 0 }))
+    };
+    let [one, five] = [1, 5].map(|pages| stored_size(StringArray::from_iter_values(labels(pages))));
+    assert!(five < one + 200, "{one} and {five} bytes");
+}
