@@ -222,3 +222,12 @@ async fn tasks_run_side_by_side_and_leave_the_runtime_free() {
     let (batches, ()) = tokio::join!(counted.collect(), timer);
     assert_eq!(row_count(&batches.unwrap()), ROWS as usize);
 }
+
+#[tokio::test]
+async fn a_scan_that_few_rows_pass_is_still_shared_among_tasks() {
+    let ((session, _scratch), out) = (session(), tempfile::TempDir::new().unwrap());
+    let part = vec![crate::support::batch!("a" => Int64Array::from_iter_values(0..100_000))];
+    session.table(Table::from_batches(part[0].schema(), vec![part; 3])).write(out.path()).await.unwrap();
+    let few = session.read(out.path()).await.unwrap().filter_sql("a < 1").unwrap();
+    assert_eq!(few.into_table().scan().build().unwrap().plan().await.unwrap().splits.len(), 3);
+}

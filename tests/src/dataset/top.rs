@@ -94,3 +94,16 @@ async fn of_parquet_only_the_files_with_the_first_rows_are_read_whole() {
     assert_eq!(crate::support::lines(&found), ["3999|-2001", "3998|-2002"]);
     assert!(report.rows_read <= 1000, "{}", report.rows_read);
 }
+
+#[tokio::test]
+async fn ties_in_the_first_key_are_ruled_out_by_the_next() {
+    let ((session, _scratch), out) = (session(), TempDir::new().unwrap());
+    let numbers = |step: i64| Int64Array::from_iter_values((0..4000).map(|row| row * step % 4000));
+    let all = batch!("a" => numbers(2000), "b" => numbers(7), "c" => numbers(1));
+    session.table(Table::from_batches(all.schema(), vec![vec![all]])).write(out.path()).await.unwrap();
+    let keys = [SortKey::desc("a"), SortKey::asc("b")];
+    let (found, report) =
+        with_report(session.read(out.path()).await.unwrap().sort(keys).unwrap().limit(2)).await;
+    assert_eq!(crate::support::lines(&found), ["2000|1|1143", "2000|3|3429"]);
+    assert_eq!(report.rows_read, 2);
+}

@@ -259,8 +259,13 @@ impl Scan {
 
     async fn plan_with_lease(&self) -> Result<ScanPlan> {
         let mut plan = self.0.table.source.plan(&self.0.request).await?;
-        self.adjust(&mut plan.statistics);
-        plan.splits.iter_mut().for_each(|split| self.adjust(split.statistics_mut()));
+        let left_over = self.0.left_over.iter().flat_map(|own| own.expr().clone().into_conjuncts());
+        self.adjust(
+            &mut plan.statistics,
+            &Vec::from_iter(left_over.filter_map(|term| Filter::from_expr(&term))),
+        );
+        // Splits are shared among tasks by their sizes, and must be gone through however few rows pass.
+        plan.splits.iter_mut().for_each(|split| self.adjust(split.statistics_mut(), &[]));
         let kept = plan.ordering.iter().take_while(|key| key.position.is_none() && self.returns(&key.column));
         plan.ordering.truncate(kept.count());
         plan.is_sorted &= !plan.ordering.is_empty();
@@ -354,14 +359,11 @@ impl Scan {
         self.0.schema.column_with_name(column).is_some()
     }
 
-    fn adjust(&self, statistics: &mut Statistics) {
+    fn adjust(&self, statistics: &mut Statistics, narrowed_by: &[Filter]) {
         if self.0.filters.iter().any(|(_, support)| *support != Support::Exact) {
             statistics.loosen();
         }
-        if let Some(predicate) = &self.0.left_over {
-            let terms = predicate.expr().clone().into_conjuncts();
-            terms.iter().filter_map(Filter::from_expr).for_each(|filter| narrow(statistics, &filter));
-        }
+        narrowed_by.iter().for_each(|filter| narrow(statistics, filter));
         statistics.columns.retain(|name, _| self.returns(name));
         let Some(limit) = self.0.limit.map(|limit| limit as u64) else {
             return;

@@ -1,7 +1,9 @@
 //! The first rows of a sort, without a shuffle: each task keeps its own first, and one task sorts those.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{Expr, Result, SortKey, Value, col, lit};
@@ -21,7 +23,15 @@ pub(super) async fn run(job: &Arc<Job>, Top { rows, sort, exchange, between }: T
     {
         prepare(job, &sort).await?
     } else {
-        let narrowed = match up_to_last(job, input, &exchange.ordering[0], rows).await? {
+        let (keys, mut filter) = (&exchange.ordering[..], None);
+        // The first key is cheap to read and rules out most rows. The others then rule out its ties.
+        for count in (1..=keys.len()).filter(|count| [1, keys.len()].contains(count)) {
+            let Some(closer) = up_to_last(job, input, &keys[..count], filter.clone(), rows).await? else {
+                break;
+            };
+            filter = Some(closer);
+        }
+        let narrowed = match filter {
             Some(filter) => pruned(job, input, filter).await?,
             None => None,
         };
@@ -31,7 +41,7 @@ pub(super) async fn run(job: &Arc<Job>, Top { rows, sort, exchange, between }: T
         };
         sorted_candidates(job, parts, &input.schema, &exchange, rows).await?
     };
-    Ok(between.iter().fold(sorted.limit(rows), |parts, step| apply(step, parts)))
+    Ok(between.iter().fold(sorted.limit(rows), |parts, step| apply(step, parts, None)))
 }
 
 /// One sorted part, which starts with the first `rows` rows of `input`.
@@ -55,32 +65,50 @@ async fn sorted_candidates(
     }))
 }
 
-/// A filter that the first `rows` rows pass, from a reading of `key` alone. `None` if it would not pay.
-async fn up_to_last(job: &Arc<Job>, input: &Plan, key: &SortKey, rows: usize) -> Result<Option<Expr>> {
-    let column = col(&key.column);
-    if input.schema.fields().len() == 1 || !can_prune(job, input, &column.clone().is_null()).await? {
+/// A filter that the first `rows` rows pass, from a reading of `keys` alone. `None` if it would not pay.
+/// They are known to pass `within`.
+async fn up_to_last(
+    job: &Arc<Job>,
+    input: &Plan,
+    keys: &[SortKey],
+    within: Option<Expr>,
+    rows: usize,
+) -> Result<Option<Expr>> {
+    let names = BTreeSet::from_iter(keys.iter().map(|key| key.column.clone()));
+    if input.schema.fields().len() == names.len()
+        || !can_prune(job, input, &col(&keys[0].column).is_null()).await?
+    {
         return Ok(None);
     }
-    let keys = input.select(vec![key.column.clone()])?;
-    let Some(scan) = of_same_version(job, input, &keys).await? else { return Ok(None) };
+    let alone = input.select(Vec::from_iter(names))?;
+    let alone = within.map_or_else(|| Ok(alone.clone()), |filter| alone.filter(filter))?;
+    let Some(scan) = of_same_version(job, input, &alone).await? else { return Ok(None) };
     job.count_reads(true);
-    let by_key = Exchange::new(Distribution::Range, vec![key.clone()], None);
+    let by_keys = Exchange::new(Distribution::Range, keys.to_vec(), None);
     let first =
-        sorted_candidates(job, scan.parts(job.threads()), &keys.schema, &by_key, rows).await?.limit(rows);
-    let last_of = |task: Task| {
-        task.batches().try_fold(None, async |_, batch| {
-            Ok(batch.num_rows().checked_sub(1).and_then(|row| Value::from_array(batch.column(0), row)))
-        })
-    };
+        sorted_candidates(job, scan.parts(job.threads()), &alone.schema, &by_keys, rows).await?.limit(rows);
+    let last_of = |task: Task| task.batches().try_fold(None, async |_, batch| Ok(Some(batch)));
     let last = job.run_stage("bounding", &first, vec![0], last_of).await?.pop().flatten();
     job.count_reads(false);
-    Ok(last.and_then(|last| {
-        let nulls = key.nulls_first.then(|| column.clone().is_null());
-        let values = match last {
-            Value::Null => return nulls,
-            last if key.descending => column.gt_eq(lit(last)),
-            last => column.lt_eq(lit(last)),
-        };
-        Some(nulls.into_iter().fold(values, Expr::or))
-    }))
+    Ok(last.and_then(|last| not_after_last_row(keys, &last)))
+}
+
+/// A filter for the rows that do not come after the last of `batch`. `None` if all would pass it.
+fn not_after_last_row(keys: &[SortKey], batch: &RecordBatch) -> Option<Expr> {
+    let (key, others) = keys.split_first()?;
+    let last = Value::from_array(batch.column_by_name(&key.column)?, batch.num_rows().checked_sub(1)?)?;
+    let column = || col(&key.column);
+    let with_nulls = |values: Expr| if key.nulls_first { column().is_null().or(values) } else { values };
+    let (before, not_after) = match last {
+        Value::Null if key.nulls_first => (None, column().is_null()),
+        Value::Null => return None,
+        last if key.descending => {
+            (Some(with_nulls(column().gt(lit(last.clone())))), with_nulls(column().gt_eq(lit(last))))
+        }
+        last => (Some(with_nulls(column().lt(lit(last.clone())))), with_nulls(column().lt_eq(lit(last)))),
+    };
+    Some(match not_after_last_row(others, batch) {
+        Some(of_ties) => not_after.and(before.into_iter().fold(of_ties, Expr::or)),
+        None => not_after,
+    })
 }
