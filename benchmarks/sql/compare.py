@@ -4,9 +4,10 @@ import argparse
 import math
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
-from sides import DataFusion, DuckDB, QueryError, Side
+from sides import Cluster, DataFusion, DuckDB, QueryError, Side
 from suites import queries, tables
 
 Times = dict[str, float]
@@ -67,10 +68,12 @@ def main() -> None:
     parser.add_argument("queries", nargs="*", type=int, help="run only these")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mebibytes", help="limit Overhand's memory, and leave stock DataFusion out")
+    parser.add_argument("--cluster", type=Path, help="run Overhand on a cluster of this overhand-cluster, and leave stock out")
     arguments = parser.parse_args()
     folder, limit = tables(arguments.suite), ["--mebibytes", arguments.mebibytes] if arguments.mebibytes else []
-    sides: dict[str, Side] = {"Overhand": DataFusion("overhand", folder, *limit), "DuckDB": DuckDB(folder)}
-    if not limit:
+    ours = Cluster(arguments.cluster, folder) if arguments.cluster else DataFusion("overhand", folder, *limit)
+    sides: dict[str, Side] = {"Overhand": ours, "DuckDB": DuckDB(folder)}
+    if not limit and not arguments.cluster:
         sides["stock DataFusion"] = DataFusion("stock", folder, "--stock")
     names, results = list(sides), {}
     print(f"| query | {' | '.join(names)} |\n|---|{'---|' * len(names)}")

@@ -1,5 +1,6 @@
 """The contenders. Each has its tables registered, and stays warm in a process."""
 
+import atexit
 import json
 import subprocess
 import time
@@ -49,3 +50,24 @@ class DataFusion:
         if "error" in reply:
             raise QueryError(reply["error"])
         return reply["seconds"], pa.ipc.open_stream(self.answer.read_bytes()).read_all()
+
+
+class Cluster:
+    """Two executors as processes. A time is that of the client's whole process."""
+
+    def __init__(self, program: Path, tables: Path, *flags: str) -> None:
+        launch = [str(program), "launch", "--port", "0", "--executors", "2", "--slots", "1", *flags]
+        launcher = subprocess.Popen(launch, stdout=subprocess.PIPE, text=True)
+        atexit.register(launcher.terminate)
+        assert launcher.stdout
+        self.client = [str(program), "sql", "--cluster", launcher.stdout.readline().strip(), "--partitions", "4"]
+        self.tables = list(tables.iterdir())
+
+    def run(self, sql: str) -> tuple[float, pa.Table]:
+        answer, started = WORK / "cluster.arrow", time.perf_counter()
+        tables = [f"--table={file.stem}={file}" for file in self.tables if file.stem in sql.lower()]
+        command = [*self.client, *tables, "--to", str(answer), "--mode", "overwrite"]
+        client = subprocess.run(command, input=sql, text=True, capture_output=True, check=False)
+        if client.returncode:
+            raise QueryError(client.stderr)
+        return time.perf_counter() - started, pa.ipc.open_file(answer.read_bytes()).read_all()

@@ -92,6 +92,10 @@ impl StreamSource for RateStream {
         Ok(LatestOffset::new(Offset::new(&(origin, next + taken as i64))?, due - taken))
     }
 
+    fn has_portable_splits(&self) -> bool {
+        true
+    }
+
     async fn table(&self, start: &Offset, end: &Offset) -> Result<Table> {
         let ((origin, first), (_, end)): ((i64, i64), (i64, i64)) = (start.content()?, end.content()?);
         Ok(Table::from_scan(Numbers { origin, rate: self.rate, values: first..end }))

@@ -9,7 +9,7 @@ use overhand_sdk::{
 };
 use overhand_shuffle::{Dataset, Session};
 
-use crate::engine::{Batch, Engine, Layout, Outcome};
+use crate::engine::{Batch, Engine, Finished, Layout, Outcome};
 use crate::state::StateMemory;
 use crate::{Stream, StreamOptions, StreamOutput, StreamReport, query};
 
@@ -53,6 +53,7 @@ impl DatasetStream {
             warnings: Vec::new(),
             memory: StateMemory::new(0, std::env::temp_dir()),
             quota: MemoryQuota::default(),
+            is_remote: false,
         };
         query::run(registry, layout, &self, output.into(), options).await
     }
@@ -82,6 +83,6 @@ impl ScanPlanner for Counted {
 impl Engine for DatasetStream {
     async fn start(&self, batch: Arc<Batch>) -> Result<Outcome> {
         let rows = (self.steps)(self.session.table(Table::new(Counted(batch))))?;
-        Ok(Outcome { partitions: vec![rows.stream()], finished: future::ok(0).boxed() })
+        Ok(Outcome { partitions: vec![rows.stream()], finished: future::ok(Finished::default()).boxed() })
     }
 }

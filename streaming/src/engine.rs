@@ -5,14 +5,17 @@ use std::time::SystemTime;
 
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::future::BoxFuture;
-use overhand_sdk::{BatchStream, MemoryQuota, Result, async_trait};
+use overhand_sdk::{BatchStream, Folder, MemoryQuota, Result, async_trait};
+use overhand_shuffle::Place;
+use serde::{Deserialize, Serialize};
 
 use crate::Stream;
-use crate::state::{Retention, StateMemory, Stores};
-use crate::stream::{Nanos, Scanned};
+use crate::scanned::Scanned;
+use crate::state::{Retention, StateMemory, StoredRun, Stores};
+use crate::stream::Nanos;
 
 /// The watermarks of one batch. `None` is before all time.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watermarks {
     /// The previous batch's, by which rows are late. A step may so take all that the one before it closes now.
     pub late: Option<Nanos>,
@@ -42,6 +45,8 @@ pub struct Layout {
     pub memory: Arc<StateMemory>,
     /// What the sink's encoders draw on.
     pub quota: MemoryQuota,
+    /// Whether other processes run its batches, and hold its state.
+    pub is_remote: bool,
 }
 
 /// One batch to run.
@@ -56,14 +61,43 @@ pub struct Batch {
     pub watermarks: Watermarks,
     /// The state, as the batch before left it.
     pub stores: Stores,
+    /// Set where other processes run it. `stores` then holds nothing.
+    pub remote: Option<RemoteBatch>,
+}
+
+/// What other processes need to run a batch.
+pub struct RemoteBatch {
+    /// The checkpoint.
+    pub checkpoint: Place,
+    /// The same, open.
+    pub folder: Arc<dyn Folder>,
+    /// The runs of each store, partition by partition. A new query has no entries.
+    pub state: Vec<Vec<StoredRun>>,
+    /// Whether batches start at an interval.
+    pub is_paced: bool,
+    /// The time of the batch before, over that interval.
+    pub load: Option<f64>,
+}
+
+/// What is known once a batch's state is up to date.
+#[derive(Default)]
+pub struct Finished {
+    /// The rows that came too late.
+    pub late_rows: u64,
+    /// How many state partitions were read from the checkpoint, because their process did not hold them.
+    pub state_loads: u64,
+    /// The runs of each store, if other processes have saved them.
+    pub saved: Option<Vec<Vec<StoredRun>>>,
+    /// Whether files may have been written to the checkpoint that nothing names.
+    pub left_files: bool,
 }
 
 /// A batch that has started.
 pub struct Outcome {
     /// Its result.
     pub partitions: Vec<BatchStream>,
-    /// Once those have ended, this waits until the state is up to date, and gives the number of late rows.
-    pub finished: BoxFuture<'static, Result<u64>>,
+    /// Once those have ended, this waits until the state is up to date.
+    pub finished: BoxFuture<'static, Result<Finished>>,
 }
 
 /// Runs batches.

@@ -28,6 +28,7 @@ mod options;
 mod output;
 mod progress;
 mod query;
+mod scanned;
 mod state;
 mod stream;
 
@@ -40,8 +41,10 @@ pub use stream::Stream;
 /// What an engine of the same version builds on. It is no public interface.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::engine::{Batch, Engine, Layout, Outcome, Watermarks};
+    pub use crate::checkpoint::check_is_visible;
+    pub use crate::engine::{Batch, Engine, Finished, Layout, Outcome, RemoteBatch, Watermarks};
     pub use crate::query::run;
-    pub use crate::state::{Entries, Key, Retention, StateMemory, Store, Stores};
-    pub use crate::stream::{EventTimes, Nanos, Scanned, nanos_per_unit, native_times};
+    pub use crate::scanned::{Scanned, Seen, Share};
+    pub use crate::state::{Entries, Key, Retention, StateMemory, Store, StoredRun, Stores, new_state_file};
+    pub use crate::stream::{Nanos, nanos_per_unit, native_times};
 }

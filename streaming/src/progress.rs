@@ -48,6 +48,8 @@ pub struct BatchProgress {
     pub state_rows: u64,
     /// Their size in the checkpoint.
     pub state_bytes: u64,
+    /// On a cluster, how many state partitions were read from the checkpoint, having moved to another executor.
+    pub state_loads: u64,
 }
 
 /// The sums over one run.

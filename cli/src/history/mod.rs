@@ -103,7 +103,11 @@ pub(crate) fn stages(log: &JobLog) -> Vec<[String; 7]> {
         Some([
             stage.to_string(),
             name.clone(),
-            format!("{} of {tasks}", done().count()),
+            // A task whose output was lost is done twice.
+            format!(
+                "{} of {tasks}",
+                std::collections::HashSet::<usize>::from_iter(done().map(|task| task.task)).len()
+            ),
             own.iter().filter_map(|task| failure(task)).count().to_string(),
             HumanCount(done().map(|task| task.rows).sum()).to_string(),
             if spills == 0 { "0".to_owned() } else { format!("{spills} ({})", ByteSize(bytes)) },

@@ -79,8 +79,8 @@ fn run_to_end(runtime: &mut Builder, work: impl Future<Output = Result<()>> + Se
     outcome.map_err(|panic| Error::external(panic.to_string()).at("a fault in overhand itself"))?
 }
 
-/// A read of standard input may still be waiting, and cannot be interrupted. So another thread does the waiting.
-fn shut_down_without_waiting(runtime: tokio::runtime::Runtime) {
+/// A read of standard input, or a task that computes, cannot be interrupted. So another thread does the waiting.
+pub fn shut_down_without_waiting(runtime: tokio::runtime::Runtime) {
     #[expect(clippy::disallowed_methods, reason = "the handle is never dropped, so nothing is detached")]
     std::mem::forget(std::thread::Builder::new().spawn(move || drop(runtime)));
 }

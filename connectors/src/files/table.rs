@@ -109,6 +109,14 @@ impl FileTable {
         Self { keys, schema, ..Self::of_roots(vec![(root, listing)], self.decoder.clone()) }
     }
 
+    /// The path and version of each file that `splits` lie in.
+    pub(super) fn files_in(splits: &[Split]) -> Result<Vec<(String, Version)>> {
+        let file = |split: &Split| split.content().map(|FileSplit(_, path, version, _)| (path, version));
+        let mut files = splits.iter().map(file).collect::<Result<Vec<_>>>()?;
+        files.dedup();
+        Ok(files)
+    }
+
     pub(super) fn watched_by(self, overwrites: Overwrites) -> Self {
         Self { overwrites, ..self }
     }

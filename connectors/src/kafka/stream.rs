@@ -227,6 +227,15 @@ impl StreamSource for KafkaStream {
         Ok(LatestOffset::new(offset, backlog))
     }
 
+    fn has_portable_splits(&self) -> bool {
+        true
+    }
+
+    /// Each split names its own range.
+    async fn table_of_splits(&self, _: &Offset, _: &Offset, _: &[Split]) -> Result<Table> {
+        self.reader.table(&Positions::default(), &Positions::default()).await
+    }
+
     async fn table(&self, start: &Offset, end: &Offset) -> Result<Table> {
         let (is_empty, start, KafkaOffset { topics: mut end, restarted }) =
             (start == end, start.content::<KafkaOffset>()?, end.content()?);

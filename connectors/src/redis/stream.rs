@@ -141,6 +141,10 @@ impl StreamSource for RedisStream {
         Ok(LatestOffset::new(Offset::new(&end)?, now.added.saturating_sub(end.added)))
     }
 
+    fn has_portable_splits(&self) -> bool {
+        true
+    }
+
     async fn table(&self, start: &Offset, end: &Offset) -> Result<Table> {
         Ok(Table::new(Range { shared: self.0.clone(), start: start.content()?, end: end.content()? }))
     }

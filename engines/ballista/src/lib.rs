@@ -14,20 +14,22 @@
 //! ```
 //!
 //! A connector of your own runs on the cluster once its binary calls [`main`] with it.
-//! **Ballista has no authentication:** whoever reaches a port can read and write what the cluster can.
+//! **Without [TLS](ClusterLauncher::tls) there is no authentication:** whoever reaches a port can read and write what the cluster can.
 
-mod address;
+mod blocks;
 mod client;
 mod engine;
 mod launch;
+mod net;
 mod plan;
 mod process;
+mod protocol;
 mod schedule;
 mod supervised;
 
 pub use ballista_executor;
 pub use ballista_scheduler;
 
-pub use client::connect;
+pub use client::{ClusterClient, ClusterFrameExt, JobEvent, connect};
 pub use launch::{Cluster, ClusterLauncher, ClusterState};
-pub use process::{configure_executor, configure_scheduler, main};
+pub use process::{ClusterNode, configure_executor, configure_scheduler, main};

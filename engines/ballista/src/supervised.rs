@@ -14,6 +14,16 @@ pub(crate) struct SchedulerReport {
     pub(crate) waiting_tasks: usize,
     pub(crate) registered: BTreeSet<String>,
     pub(crate) busy: BTreeSet<String>,
+    pub(crate) streams: Vec<StreamLoad>,
+}
+
+/// All batches so far of one streaming query that has a trigger interval.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StreamLoad {
+    pub(crate) query: u64,
+    pub(crate) batches: u64,
+    /// Of each one's time over the interval.
+    pub(crate) sum: f64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +32,8 @@ pub(crate) struct ExecutorReport {
     pub(crate) tasks_started: u64,
     /// Whether a job still has files here: for a later stage, or for its client.
     pub(crate) holds_output: bool,
+    /// Whether a persisted frame has.
+    pub(crate) holds_cache: bool,
 }
 
 /// Reports until standard input ends, which it also does when the launcher is killed.

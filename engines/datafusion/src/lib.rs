@@ -57,13 +57,17 @@ pub mod internal {
     pub use crate::background::{clean_up, cleaned_up};
     pub use crate::copy::with_copy_as_insert;
     pub use crate::error::{from_engine, to_engine};
+    pub use crate::frame::Remote;
     pub use crate::grace_hash::{GraceHashExec, emits_build_rows_last};
     pub use crate::memory::{arrow_bytes, task_in};
     pub use crate::scan::{Invalidator, PlannedScan, ScanSpec};
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};
     pub use crate::standard::{ExactAggregate, ExactFunction, guard_physical_rules};
     pub use crate::stock_formats::{CopyFormat, CopyLayout, Encoding};
+    pub use crate::stream::{
+        Hole, Marker, Program, RemoteStream, RunningOperator, StateOperator, StreamTable,
+    };
     pub use crate::table::{open_as, with_aggregates_answered, with_nested_fields};
     pub use crate::windows::{Sessions, WindowFunction};
-    pub use crate::write::{CommitExec, Destination, StageExec, ordering_of};
+    pub use crate::write::{CommitExec, Destination, StageExec, cast_to, ordering_of};
 }

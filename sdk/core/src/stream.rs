@@ -27,6 +27,18 @@ pub trait StreamSource: Send + Sync {
     /// The rows from `start` up to `end`. They must be the same each time, in any process.
     async fn table(&self, start: &Offset, end: &Offset) -> Result<Table>;
 
+    /// Whether a cluster's executors can read its splits, each having opened the same input. If not, the
+    /// query's own process reads the rows, and hands them on through the checkpoint's folder.
+    fn has_portable_splits(&self) -> bool {
+        false
+    }
+
+    /// For such an executor, a table that reads `splits`, which another process has planned for this range.
+    /// No other call comes before it, not even [`recover`](Self::recover).
+    async fn table_of_splits(&self, start: &Offset, end: &Offset, _splits: &[Split]) -> Result<Table> {
+        self.table(start, end).await
+    }
+
     /// Says that nothing before `end` will be asked for again. A crash may skip this call.
     async fn commit(&self, _end: &Offset) -> Result<()> {
         Ok(())

@@ -31,7 +31,7 @@ pub(crate) struct Checkpoint {
     pub(crate) folder: Arc<dyn Folder>,
     /// Whether no query had claimed it when it was opened.
     pub(crate) is_new: bool,
-    place: Place,
+    pub(crate) place: Place,
     _lock: Option<Lock>,
     _temporary: Option<tempfile::TempDir>,
 }
@@ -64,6 +64,18 @@ fn in_use(folder: &dyn Folder) -> Error {
     Error::new(ErrorKind::AlreadyExists, "another process is using this checkpoint")
         .at(folder)
         .with_hint("stop it first, or give each query a checkpoint of its own")
+}
+
+/// For a process that runs tasks. A path on another host would be another folder, and the state would be lost.
+pub async fn check_is_visible(folder: &dyn Folder) -> Result<()> {
+    match folder.read(METADATA, Some(0..1)).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(Error::invalid_argument("an executor cannot see the checkpoint")
+                .at(folder)
+                .with_hint("put it in an object store, or in a folder that all hosts share"))
+        }
+        found => found.map(drop),
+    }
 }
 
 impl Checkpoint {

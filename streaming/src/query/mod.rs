@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use overhand_sdk::types::describe_columns;
 use overhand_sdk::{CommitOutcome, Epoch, Error, ErrorKind, Guarantee, JobId, Registry, Result};
-use overhand_shuffle::{StreamLog, real_path};
+use overhand_shuffle::{EngineLog, Event, real_path};
 use tokio::time::Instant;
 
 use crate::checkpoint::{Checkpoint, Metadata, SourceRecord};
@@ -30,7 +30,7 @@ struct Query<'a> {
     options: StreamOptions,
     checkpoint: Checkpoint,
     writer: Writer,
-    history: Option<StreamLog>,
+    history: Option<EngineLog>,
     /// Tells this run's entries from another process's.
     run: JobId,
 }
@@ -60,11 +60,8 @@ pub async fn run(
     if checkpoint.is_new {
         writer.check(Epoch::new(run, 1)).await?;
     }
-    let history = options
-        .history
-        .as_ref()
-        .map(|folder| StreamLog::create(folder, name, layout.plan.clone()))
-        .transpose()?;
+    let history = options.history.as_ref().map(|folder| EngineLog::create(folder, name)).transpose()?;
+    history.iter().for_each(|log| log.append(&Event::plan(layout.plan.clone())));
     let mut tally = Tally {
         report: StreamReport::default(),
         pace: Pace::new(options.trigger),

@@ -24,6 +24,7 @@ pub(super) struct Pace {
     target: Duration,
     rows: u64,
     pause: Duration,
+    last_time: Option<Duration>,
 }
 
 impl Pace {
@@ -32,16 +33,25 @@ impl Pace {
             Trigger::Every(interval) => (interval, interval.max(MIN_TARGET)),
             Trigger::AvailableNow => (Duration::ZERO, BACKLOG_TARGET),
         };
-        Self { interval, target, rows: FIRST_ROWS, pause: FIRST_PAUSE }
+        Self { interval, target, rows: FIRST_ROWS, pause: FIRST_PAUSE, last_time: None }
     }
 
     pub(super) fn limit(&self) -> ReadLimit {
         ReadLimit::rows(self.rows)
     }
 
+    pub(super) fn has_interval(&self) -> bool {
+        !self.interval.is_zero()
+    }
+
+    /// The last batch's time over the interval.
+    pub(super) fn load(&self) -> Option<f64> {
+        self.last_time.filter(|_| self.has_interval()).map(|time| time.div_duration_f64(self.interval))
+    }
+
     /// Takes note of a batch whose largest input had `rows`.
     pub(super) fn record(&mut self, rows: u64, time: Duration, has_backlog: bool) {
-        self.pause = FIRST_PAUSE;
+        (self.pause, self.last_time) = (FIRST_PAUSE, Some(time));
         if rows > 0 && (time > self.target || has_backlog) {
             let fitting = rows as f64 * self.target.div_duration_f64(time);
             self.rows = (fitting as u64).min(self.rows.saturating_mul(MAX_GROWTH)).max(MIN_ROWS);

@@ -15,9 +15,10 @@ use super::Query;
 use super::pace::Pace;
 use crate::BatchProgress;
 use crate::checkpoint::{Committed, Planned, Position, StreamTimes};
-use crate::engine::{Batch, Watermarks};
+use crate::engine::{Batch, Finished, RemoteBatch, Watermarks};
+use crate::scanned::Scanned;
 use crate::state::Stores;
-use crate::stream::{Nanos, Scanned};
+use crate::stream::Nanos;
 
 pub(super) struct Running<'a> {
     query: &'a Query<'a>,
@@ -75,8 +76,8 @@ impl<'a> Running<'a> {
         };
         let stores = Stores::load(
             &*checkpoint.folder,
-            &layout.stores,
-            metadata.partitions,
+            if layout.is_remote { &[] } else { &layout.stores },
+            (0..metadata.partitions, metadata.partitions),
             &layout.memory,
             &position.committed.state,
         )
@@ -146,7 +147,7 @@ impl<'a> Running<'a> {
                 checkpoint.plan(self.next_epoch().batch, &planned).await.map(|()| planned)?
             }
         };
-        let (progress, largest) = self.execute(planned, is_replay).await?;
+        let (progress, largest) = self.execute(planned, is_replay, pace).await?;
         pace.record(largest, started.elapsed(), lag > 0);
         Ok(Some(BatchProgress {
             lag,
@@ -155,7 +156,7 @@ impl<'a> Running<'a> {
         }))
     }
 
-    async fn batch_of(&self, planned: &Planned) -> Result<Batch> {
+    async fn batch_of(&self, planned: &Planned, pace: &Pace) -> Result<Batch> {
         let (before, mut inputs) = (&self.position.committed, Vec::new());
         for ((stream, start), end) in self.query.layout.streams.iter().zip(&before.ends).zip(&planned.ends) {
             let table = if start == end {
@@ -163,7 +164,7 @@ impl<'a> Running<'a> {
             } else {
                 stream.source.table(start, end).await?
             };
-            inputs.push(Scanned::new(stream.clone(), table));
+            inputs.push(Scanned::new(stream.clone(), (start.clone(), end.clone()), table));
         }
         Ok(Batch {
             number: self.next_epoch().batch,
@@ -171,12 +172,25 @@ impl<'a> Running<'a> {
             inputs,
             watermarks: Watermarks { late: before.watermark, closing: planned.watermark },
             stores: self.stores.clone(),
+            remote: self.query.layout.is_remote.then(|| RemoteBatch {
+                checkpoint: self.query.checkpoint.place.clone(),
+                folder: self.query.checkpoint.folder.clone(),
+                state: before.state.clone(),
+                is_paced: pace.has_interval(),
+                load: pace.load(),
+            }),
         })
     }
 
     /// Gives the batch's figures, and the rows of its largest input.
-    async fn execute(&mut self, planned: Planned, is_replay: bool) -> Result<(BatchProgress, u64)> {
-        let (query, epoch, batch) = (self.query, self.next_epoch(), Arc::new(self.batch_of(&planned).await?));
+    async fn execute(
+        &mut self,
+        planned: Planned,
+        is_replay: bool,
+        pace: &Pace,
+    ) -> Result<(BatchProgress, u64)> {
+        let (query, epoch, batch) =
+            (self.query, self.next_epoch(), Arc::new(self.batch_of(&planned, pace).await?));
         let outcome = query.engine.start(batch.clone()).await?;
         let delivered = query.writer.write(epoch, outcome.partitions).await?;
         if delivered.begin == Some(Begin::AlreadyCommitted) && !is_replay {
@@ -190,7 +204,12 @@ impl<'a> Running<'a> {
         if delivered.begin.is_some() {
             self.warned = delivered.warnings;
         }
-        let late_rows = outcome.finished.await?;
+        let Finished { late_rows, state_loads, saved, left_files } = outcome.finished.await?;
+        self.is_clean &= !left_files;
+        let state = match saved {
+            Some(saved) => saved,
+            None => self.stores.save(&*query.checkpoint.folder, epoch.batch).await?,
+        };
         let (event_times, next_watermark) = self.event_times_after(&batch);
         let committed = Committed {
             run: query.run,
@@ -199,7 +218,7 @@ impl<'a> Running<'a> {
             next_watermark,
             event_times,
             last_written: delivered.begin.map_or(self.position.committed.last_written, |_| epoch.batch),
-            state: self.stores.save(&*query.checkpoint.folder, epoch.batch).await?,
+            state,
         };
         query.checkpoint.commit(epoch.batch, &committed).await?;
         let before =
@@ -215,6 +234,7 @@ impl<'a> Running<'a> {
             input_rows: counts.iter().map(|(read, _)| read).sum(),
             output_rows: delivered.rows,
             late_rows,
+            state_loads,
             rejected_rows: counts.iter().map(|(_, rejected)| rejected).sum(),
             watermark: planned.watermark.map(spelled),
             state_rows: runs.clone().map(|run| run.rows).sum(),

@@ -10,6 +10,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -32,8 +33,8 @@ const CHUNK_BYTES: u64 = 4 << 20;
 const MAX_SHARED_BYTES: u64 = 1 << 20;
 
 /// Where a run is in the checkpoint.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct StoredRun {
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredRun {
     file: String,
     start: u64,
     pub(crate) bytes: u64,
@@ -52,11 +53,21 @@ pub(crate) fn describe(payload: &SchemaRef) -> String {
     Vec::from_iter(stored.fields().iter().map(|field| overhand_sdk::type_name(field.data_type()))).join(", ")
 }
 
-/// All stores of a query. Clones share them.
+fn new_name(batch: u64) -> String {
+    format!("{batch}-{}", JobId::random())
+}
+
+/// A path in the checkpoint for a passing file of `batch`. If a crash leaves it, a later batch deletes it.
+pub fn new_state_file(batch: u64) -> String {
+    format!("{STATE_FOLDER}/{}", new_name(batch))
+}
+
+/// The stores of some of a query's partitions. Clones share them.
 #[derive(Clone)]
 pub struct Stores {
     all: Arc<[Mutex<Store>]>,
     partitions: usize,
+    held: Range<usize>,
 }
 
 impl Stores {
@@ -65,21 +76,26 @@ impl Stores {
         self.partitions
     }
 
-    /// Store number `store` of a partition.
-    pub async fn lock(&self, partition: usize, store: usize) -> MutexGuard<'_, Store> {
-        self.all[partition * (self.all.len() / self.partitions) + store].lock().await
+    /// Those that are here.
+    pub fn held(&self) -> Range<usize> {
+        self.held.clone()
     }
 
-    /// The stores that `stored` describes, which is empty for a new query.
-    pub(crate) async fn load(
+    /// Store number `store` of a partition that is here.
+    pub async fn lock(&self, partition: usize, store: usize) -> MutexGuard<'_, Store> {
+        self.all[(partition - self.held.start) * (self.all.len() / self.held.len()) + store].lock().await
+    }
+
+    /// The stores of the partitions `held`, as `stored` describes them. That is empty for a new query.
+    pub async fn load(
         folder: &dyn Folder,
         layouts: &[(SchemaRef, Retention)],
-        partitions: usize,
+        (held, partitions): (Range<usize>, usize),
         memory: &Arc<StateMemory>,
         stored: &[Vec<StoredRun>],
     ) -> Result<Self> {
         let mut all = Vec::new();
-        for (payload, retention) in (0..partitions).flat_map(|_| layouts) {
+        for (payload, retention) in held.clone().flat_map(|_| layouts) {
             let mut store = Store::new(payload, *retention, memory.clone());
             for run in stored.get(all.len()).into_iter().flatten() {
                 let loaded =
@@ -91,13 +107,12 @@ impl Stores {
             }
             all.push(Mutex::new(store));
         }
-        Ok(Self { all: all.into(), partitions })
+        Ok(Self { all: all.into(), partitions, held })
     }
 
     /// Writes the runs that the checkpoint lacks, and says where all of them are.
-    pub(crate) async fn save(&self, folder: &dyn Folder, batch: u64) -> Result<Vec<Vec<StoredRun>>> {
-        let new_name = || format!("{batch}-{}", JobId::random());
-        let (shared_name, mut shared, mut shared_bytes, mut saved) = (new_name(), None, 0, Vec::new());
+    pub async fn save(&self, folder: &dyn Folder, batch: u64) -> Result<Vec<Vec<StoredRun>>> {
+        let (shared_name, mut shared, mut shared_bytes, mut saved) = (new_name(batch), None, 0, Vec::new());
         for store in &*self.all {
             let (store, mut runs) = (store.lock().await, Vec::new());
             for run in &store.runs {
@@ -105,7 +120,7 @@ impl Stores {
                     let (mut chunks, bytes) = chunks_of(run, &store.schema)?;
                     let mut own = None;
                     let (name, start, file) = match bytes > MAX_SHARED_BYTES {
-                        true => (new_name(), 0, &mut own),
+                        true => (new_name(batch), 0, &mut own),
                         false => (shared_name.clone(), shared_bytes, &mut shared),
                     };
                     shared_bytes += if name == shared_name { bytes } else { 0 };

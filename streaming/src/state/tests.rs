@@ -31,7 +31,7 @@ async fn a_store_agrees_with_a_map() {
         let memory =
             StateMemory::new([0, 2000, 200_000, 1 << 30][seed as usize / 2 % 4], place.path().into());
         let (layouts, hashes) = ([(schema.clone(), retention)], [3, 50, 5000][seed as usize % 3]);
-        let mut stores = Stores::load(&*folder, &layouts, 1, &memory, &[]).await.unwrap();
+        let mut stores = Stores::load(&*folder, &layouts, (0..1, 1), &memory, &[]).await.unwrap();
         let (mut model, mut now) = (BTreeMap::<Key, Vec<Row>>::new(), 0);
         for step in 0..30 {
             let count = random.usize(..300);
@@ -75,7 +75,7 @@ async fn a_store_agrees_with_a_map() {
                 let saved = stores.save(&*folder, step).await.unwrap();
                 assert!(saved[0].len() < 16, "{seed}: {} runs", saved[0].len());
                 if random.u8(..4) == 0 {
-                    stores = Stores::load(&*folder, &layouts, 1, &memory, &saved).await.unwrap();
+                    stores = Stores::load(&*folder, &layouts, (0..1, 1), &memory, &saved).await.unwrap();
                 }
             }
         }

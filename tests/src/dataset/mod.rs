@@ -1,5 +1,6 @@
 //! `Dataset`, as an ETL author uses it.
 
+mod barrier;
 mod broadcast;
 mod checkpoint;
 mod checkpoint_writers;

@@ -12,8 +12,8 @@ use std::time::Duration;
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
-    Error, ErrorKind, Folder, Input, LatestOffset, Offset, ReadLimit, Result, ScanPlanner, StreamSource,
-    Table, async_trait,
+    Error, ErrorKind, Folder, Input, LatestOffset, Offset, ReadLimit, Result, ScanPlanner, Split,
+    StreamSource, Table, async_trait,
 };
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, OnceCell};
 
@@ -125,6 +125,22 @@ impl FileStream {
         }
         *reported = changed;
         Ok(())
+    }
+
+    async fn table_of(&self, files: Files) -> Result<Table> {
+        if files.is_empty() {
+            return Ok(Table::from_batches(self.schema(), Vec::new()));
+        }
+        let listing = Listing { files, ..Listing::default() };
+        let first = self.first.get_or_try_init(async || {
+            let roots = vec![(self.root.clone(), listing.clone())];
+            let first =
+                FileTable::open(&*self.source.format, roots, &self.input.options, Some(self.schema()))
+                    .await?;
+            first.warnings().into_iter().for_each(|warning| self.warnings.push(warning));
+            Ok::<_, Error>(first)
+        });
+        Ok(Table::new(first.await?.with_files(self.root.clone(), listing)))
     }
 
     fn warn(&self, path: &str, what: &str) {
@@ -247,6 +263,14 @@ impl StreamSource for FileStream {
         Ok(LatestOffset::new(Offset::new(&end)?, (logged + state.watch.waiting.len()) as u64))
     }
 
+    fn has_portable_splits(&self) -> bool {
+        true
+    }
+
+    async fn table_of_splits(&self, _: &Offset, _: &Offset, splits: &[Split]) -> Result<Table> {
+        self.table_of(FileTable::files_in(splits)?).await
+    }
+
     async fn table(&self, start: &Offset, end: &Offset) -> Result<Table> {
         let (state, mut files) = (&mut *self.state().await?, Vec::new());
         for number in start.content::<u64>()? + 1..=end.content()? {
@@ -261,19 +285,7 @@ impl StreamSource for FileStream {
             }
             files.extend(own);
         }
-        if files.is_empty() {
-            return Ok(Table::from_batches(self.schema(), Vec::new()));
-        }
-        let listing = Listing { files, ..Listing::default() };
-        let first = self.first.get_or_try_init(async || {
-            let roots = vec![(self.root.clone(), listing.clone())];
-            let first =
-                FileTable::open(&*self.source.format, roots, &self.input.options, Some(self.schema()))
-                    .await?;
-            first.warnings().into_iter().for_each(|warning| self.warnings.push(warning));
-            Ok::<_, Error>(first)
-        });
-        Ok(Table::new(first.await?.with_files(self.root.clone(), listing)))
+        self.table_of(files).await
     }
 
     async fn commit(&self, end: &Offset) -> Result<()> {

@@ -1,44 +1,89 @@
-//! A job on the cluster, as its client holds it.
+//! A query on the cluster, as a node of its client's plan.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::Duration;
 
-use ballista_core::execution_plans::DistributedQueryExec;
-use ballista_core::serde::protobuf::{CancelJobParams, CleanJobDataParams};
-use datafusion::arrow::array::RecordBatch;
+use ballista_core::serde::protobuf::{GetJobMetricsParams, JobStageMetrics, OperatorMetricsSet};
+use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion_proto::protobuf::LogicalPlanNode;
-use overhand_datafusion::internal::{Invalidator, clean_up, from_engine, to_engine};
-use overhand_sdk::Error;
-use overhand_sdk::futures::{FutureExt, Stream, StreamExt, TryFutureExt};
-use tokio::time::{sleep, timeout};
+use overhand_datafusion::internal::{Invalidator, cast_to, to_engine};
+use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
+use overhand_sdk::{BatchStream, Error};
 
-use crate::address::SchedulerAddress;
-use crate::engine::task_error_in;
+use super::kept::run_with_kept;
+use super::submit::Connection;
+use crate::protocol::JobOptions;
 
-type Query = DistributedQueryExec<LogicalPlanNode>;
-
-const POLL: Duration = Duration::from_millis(20);
-const WAIT_FOR_ID: Duration = Duration::from_secs(10);
-/// A task may finish a file before it hears that it is cancelled.
-const TIME_TO_CANCEL: Duration = Duration::from_millis(500);
-
-/// A job that is cancelled when its rows are dropped, and whose files go when they have been read.
+/// It is cancelled when its rows are dropped, and its files go when they have been read.
 #[derive(Debug, Clone)]
 pub(super) struct Job {
-    plan: Arc<dyn ExecutionPlan>,
-    schema: SchemaRef,
-    scheduler: SchedulerAddress,
+    pub(super) connection: Arc<Connection>,
+    pub(super) plan: LogicalPlan,
+    pub(super) schema: SchemaRef,
+    /// Whether it may run again where persisted rows were lost.
+    pub(super) may_repeat: bool,
     /// Of the tables that it reads.
-    tables: Vec<Invalidator>,
+    pub(super) tables: Vec<Invalidator>,
+}
+
+pub(super) fn exec_of(source: impl PartitionStream + 'static) -> Result<Arc<dyn ExecutionPlan>> {
+    Ok(Arc::new(StreamingTableExec::try_new(
+        source.schema().clone(),
+        vec![Arc::new(source)],
+        None,
+        [],
+        false,
+        None,
+    )?))
+}
+
+fn with_metrics(stage: &JobStageMetrics) -> overhand_sdk::Result<String> {
+    let mut text = format!("Stage {}, in {} partition(s)", stage.stage_id, stage.partitions);
+    for operator in &stage.operators {
+        let metrics: MetricsSet =
+            OperatorMetricsSet { metrics: operator.metrics.clone() }.try_into().map_err(Error::external)?;
+        let (indent, metrics) = (
+            2 * operator.depth as usize,
+            metrics.aggregate_by_name().sorted_for_display().timestamps_removed(),
+        );
+        text += &format!("\n{:indent$}{}, metrics=[{metrics}]", "", operator.operator_desc);
+    }
+    Ok(text)
+}
+
+impl Job {
+    async fn rows(self, context: Arc<TaskContext>) -> overhand_sdk::Result<BatchStream> {
+        let (plan, wants_metrics) = match &self.plan {
+            LogicalPlan::Analyze(analyze) => (&*analyze.input, true),
+            other => (other, false),
+        };
+        let options = JobOptions { wants_metrics, ..JobOptions::default() };
+        let (job, _) = run_with_kept(&self.connection, plan, &context, options, self.may_repeat).await?;
+        if !wants_metrics {
+            let parts = self.connection.result_of(job, &self.schema, &context, 1)?;
+            return Ok(stream::iter(parts).flatten().boxed());
+        }
+        let mut scheduler = self.connection.scheduler.connect().await?.max_decoding_message_size(usize::MAX);
+        let stages = scheduler
+            .get_job_metrics(GetJobMetricsParams { job_id: job.id.clone() })
+            .await
+            .map_err(Error::external)?;
+        let text = stages
+            .get_ref()
+            .stages
+            .iter()
+            .map(with_metrics)
+            .collect::<overhand_sdk::Result<Vec<_>>>()?
+            .join("\n\n");
+        let columns = ["Plan with Metrics", &text].map(|cell| Arc::new(StringArray::from(vec![cell])) as _);
+        Ok(stream::iter([Ok(RecordBatch::try_new(self.schema.clone(), columns.into())?)]).boxed())
+    }
 }
 
 impl PartitionStream for Job {
@@ -47,98 +92,14 @@ impl PartitionStream for Job {
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let job = self.clone();
-        let submit = async move {
-            let batches = Some(execute_stream(job.plan.clone(), context)?);
-            Ok::<_, DataFusionError>(Running { job, batches, progress: Progress::Running })
+        let (tables, schema) = (self.tables.clone(), self.schema.clone());
+        let failed = move |error| {
+            // Another process may have replaced a table's files, and the next query should see those.
+            tables.iter().for_each(Invalidator::invalidate);
+            to_engine(error)
         };
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), submit.try_flatten_stream().fuse()))
-    }
-}
-
-impl Job {
-    /// `plan` is Ballista's node that submits it.
-    pub(super) fn exec(
-        plan: Arc<dyn ExecutionPlan>,
-        scheduler: SchedulerAddress,
-        tables: Vec<Invalidator>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (schema, job) =
-            (plan.schema(), Arc::new(Self { schema: plan.schema(), plan, scheduler, tables }));
-        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![job], None, [], false, None)?))
-    }
-
-    fn failed(&self, error: DataFusionError) -> DataFusionError {
-        // Another process may have replaced a table's files, and the next query should see those.
-        self.tables.iter().for_each(Invalidator::invalidate);
-        let error = task_error_in(&error.to_string()).map_or_else(|| from_engine(error), Error::external);
-        to_engine(error.at(format_args!("the cluster at {}", self.scheduler)))
-    }
-
-    fn id(&self) -> Option<String> {
-        let mut id = None;
-        let _ = self.plan.apply(|node| {
-            id = id.take().or(node.downcast_ref().and_then(Query::job_id));
-            Ok(TreeNodeRecursion::Continue)
-        });
-        id.map(String::from)
-    }
-
-    /// If this fails, the scheduler removes the files by itself, later.
-    async fn remove(self, batches: Option<SendableRecordBatchStream>, progress: Progress) -> Option<()> {
-        if let Some(mut batches) = batches.filter(|_| progress == Progress::Running) {
-            // The id comes with the job's first status, which only a polled stream receives.
-            let learn_id =
-                async { while self.id().is_none() && timeout(POLL, batches.next()).await.is_err() {} };
-            timeout(WAIT_FOR_ID, learn_id).await.ok()?;
-        }
-        let (job_id, mut scheduler) = (self.id()?, self.scheduler.connect().await.ok()?);
-        if progress == Progress::Running {
-            scheduler.cancel_job(CancelJobParams { job_id: job_id.clone() }).await.ok()?;
-        }
-        if progress != Progress::Succeeded {
-            sleep(TIME_TO_CANCEL).await;
-        }
-        scheduler
-            .clean_job_data(CleanJobDataParams { job_id, remove_stage_ids: Vec::new() })
-            .await
-            .ok()
-            .map(drop)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Progress {
-    Running,
-    Succeeded,
-    Failed,
-}
-
-struct Running {
-    job: Job,
-    batches: Option<SendableRecordBatchStream>,
-    progress: Progress,
-}
-
-impl Stream for Running {
-    type Item = Result<RecordBatch>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let next =
-            self.batches.as_mut().map_or(Poll::Ready(None), |batches| batches.poll_next_unpin(context));
-        // Rows come only from a job that has ended.
-        if let (Poll::Ready(first), Progress::Running) = (&next, self.progress) {
-            self.progress =
-                if matches!(first, Some(Err(_))) { Progress::Failed } else { Progress::Succeeded };
-        }
-        next.map_err(|error| self.job.failed(error))
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if tokio::runtime::Handle::try_current().is_ok() {
-            clean_up(self.job.clone().remove(self.batches.take(), self.progress).map(drop));
-        }
+        let rows = self.clone().rows(context).try_flatten_stream().map_err(failed);
+        let rows = rows.and_then(move |batch| future::ready(cast_to(&batch, &schema)));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.fuse()))
     }
 }

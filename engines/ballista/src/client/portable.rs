@@ -6,19 +6,42 @@ use datafusion::common::{ScalarValue, not_impl_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan, LogicalPlanBuilder, lit};
 use overhand_datafusion::OverhandTable;
-use overhand_datafusion::internal::{Invalidator, to_engine};
+use overhand_datafusion::internal::{Invalidator, StreamTable, to_engine};
 use overhand_sdk::{Error, Location, Registry};
 
-use crate::plan::TableSpec;
+use super::kept::{KeptFrame, frames_in};
+use crate::plan::{Codec, TableSpec};
 
 fn has_location(table: &dyn TableProvider) -> bool {
     table.is::<ListingTable>() || table.downcast_ref().and_then(OverhandTable::origin).is_some()
 }
 
-/// If not, the cluster would have nothing to read, and the client runs the plan itself.
-pub(super) fn reads_a_location(plan: &LogicalPlan) -> Result<bool> {
+/// If not, the client runs the plan itself: the cluster would have nothing to read, or only kept frames beside a table
+/// or a function that it lacks.
+pub(super) fn is_for_cluster(plan: &LogicalPlan, codec: &Codec) -> Result<bool> {
+    let can_travel = || -> Result<_> {
+        let without_rows = |node: LogicalPlan| match KeptFrame::scanned_by(&node) {
+            Some(_) => Ok(Transformed::yes(LogicalPlan::EmptyRelation(EmptyRelation {
+                produce_one_row: false,
+                schema: node.schema().clone(),
+            }))),
+            None => Ok(Transformed::no(node)),
+        };
+        // A write's target is no part of what travels.
+        let query = if let LogicalPlan::Dml(write) = plan { &write.input } else { plan };
+        let bytes = codec.encode_plan(&portable(
+            &query.clone().transform_up_with_subqueries(without_rows)?.data,
+            codec.registry(),
+        )?)?;
+        codec.decode_plan(&bytes, &SessionStateBuilder::new_with_default_features().build().task_ctx())
+    };
+    Ok(reads_a_location(plan)? || (!frames_in(plan)?.is_empty() && can_travel().is_ok()))
+}
+
+fn reads_a_location(plan: &LogicalPlan) -> Result<bool> {
     let search = plan.apply_with_subqueries(|node| match node {
         LogicalPlan::TableScan(scan)
             if source_as_provider(&scan.source).is_ok_and(|table| has_location(&*table)) =>
@@ -30,20 +53,23 @@ pub(super) fn reads_a_location(plan: &LogicalPlan) -> Result<bool> {
     Ok(search == TreeNodeRecursion::Stop)
 }
 
-pub(super) fn of_our_tables<T>(plan: &LogicalPlan, each: impl Fn(&OverhandTable) -> T) -> Result<Vec<T>> {
+pub(super) fn of_our_tables<T>(plan: &LogicalPlan, each: &dyn Fn(&OverhandTable) -> T) -> Result<Vec<T>> {
     let mut all = Vec::new();
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node {
-            all.extend(source_as_provider(&scan.source)?.downcast_ref().map(&each));
+            all.extend(source_as_provider(&scan.source)?.downcast_ref().map(each));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
+    for frame in frames_in(plan)? {
+        all.extend(of_our_tables(&frame.plan, each)?);
+    }
     Ok(all)
 }
 
 /// One for each of our tables that `plan` reads.
 pub(super) fn invalidators(plan: &LogicalPlan) -> Result<Vec<Invalidator>> {
-    of_our_tables(plan, OverhandTable::invalidator)
+    of_our_tables(plan, &OverhandTable::invalidator)
 }
 
 /// The files that reading its tables writes.
@@ -52,10 +78,13 @@ pub(super) fn side_outputs(plan: &LogicalPlan, registry: &Registry) -> Result<Ve
         let (input, _) = table.origin()?;
         Some(registry.source(input.format.as_deref()?).ok()?.side_outputs(input))
     };
-    Ok(of_our_tables(plan, of_one)?.into_iter().flatten().flatten().collect())
+    Ok(of_our_tables(plan, &of_one)?.into_iter().flatten().flatten().collect())
 }
 
 fn check_table(table: &dyn TableProvider, registry: &Registry) -> overhand_sdk::Result<()> {
+    if table.is::<KeptFrame>() || table.is::<StreamTable>() {
+        return Ok(());
+    }
     if !has_location(table) {
         return Err(Error::unsupported("this table exists only in this process, so a cluster cannot read it").with_hint(
             "write or checkpoint it, or add its source to the registry of every process and open it by location",

@@ -31,7 +31,9 @@ fn text_of(error: &DataFusionError) -> Option<String> {
 
 /// The text of the task's error in a failed job's message.
 pub(crate) fn task_error_in(message: &str) -> Option<String> {
-    let (_, quoted) = message.split_once("DataFusionError(Execution(")?;
+    let (_, quoted) = message
+        .split_once("DataFusionError(Execution(")
+        .or_else(|| message.split_once("kind: Other, error: "))?;
     serde_json::Deserializer::from_str(quoted).into_iter().next()?.ok()
 }
 

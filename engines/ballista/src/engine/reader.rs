@@ -3,34 +3,50 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ballista_core::error::BallistaError;
 use ballista_core::execution_plans::{RangeShuffleReaderExec, ShuffleReaderExec};
+use ballista_core::extension::SessionConfigExt;
 use ballista_core::serde::scheduler::PartitionLocation;
+use ballista_core::utils::GrpcClientConfig;
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
 };
 use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
+use datafusion::prelude::SessionConfig;
+use overhand_datafusion::internal::to_engine;
 use overhand_sdk::futures::TryStreamExt;
-use overhand_sdk::random_id;
+use overhand_sdk::{Error, random_id};
 
 use super::Node;
-use super::fetch::rows_of;
-use super::files::Files;
+use crate::blocks::{Fetching, Lost, Share, rows_of};
+use crate::plan::{Maps, MapsExec};
+use crate::protocol::{Setting, StorageFolder};
 
-/// For each partition that is being read.
-const BYTES_IN_FLIGHT: u64 = 16 << 20;
+/// Only this error makes the scheduler run the stage before again.
+fn for_scheduler(error: Error) -> DataFusionError {
+    match error.cause_as::<Lost>() {
+        Some(lost) => {
+            BallistaError::FetchFailed(lost.holder.clone(), lost.stage, 0, lost.to_string()).into_datafusion()
+        }
+        None => to_engine(error),
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct ReaderExec {
     node: Arc<Node>,
     partitions: Vec<Vec<PartitionLocation>>,
+    /// If it has these, `partitions` holds only stand-ins.
+    maps: Option<Arc<Maps>>,
     is_broadcast: bool,
     /// The order of each block, which is to be kept, and how many rows are wanted.
     merge: Option<(LexOrdering, Option<usize>)>,
@@ -44,6 +60,7 @@ impl ReaderExec {
         Self {
             node,
             partitions,
+            maps: None,
             is_broadcast: stock.broadcast,
             merge: None,
             properties,
@@ -51,16 +68,45 @@ impl ReaderExec {
         }
     }
 
+    pub(super) fn of_maps(maps: &MapsExec, node: Arc<Node>) -> Result<Self> {
+        let stock = maps
+            .reader
+            .downcast_ref()
+            .ok_or_else(|| internal_datafusion_err!("maps have lost their reader"))?;
+        Ok(Self { maps: Some(maps.maps.clone()), ..Self::unordered(stock, node) })
+    }
+
+    fn fetching(&self, partition: usize, config: &SessionConfig) -> Fetching {
+        let counter = |name| MetricBuilder::new(&self.metrics).counter(name, partition);
+        let mut fetching = Fetching::new(self.node.fetcher.clone(), StorageFolder::of(config));
+        fetching.grpc = GrpcClientConfig::from(&config.ballista_config());
+        fetching.always_remote = config.ballista_shuffle_reader_force_remote_read();
+        fetching.local_bytes = counter("shuffle_local_bytes_read");
+        fetching.remote_bytes = counter("shuffle_remote_bytes_read");
+        fetching.stored_bytes = counter("shuffle_stored_bytes_read");
+        fetching.requests = counter("shuffle_requests");
+        fetching
+    }
+
     pub(super) fn merging(stock: &RangeShuffleReaderExec, node: Arc<Node>) -> Self {
         let (partitions, properties) = (stock.partition.clone(), stock.properties().clone());
         let merge = Some((stock.merge_ordering().clone(), stock.fetch()));
-        Self { node, partitions, is_broadcast: false, merge, properties, metrics: Default::default() }
+        Self {
+            node,
+            partitions,
+            maps: None,
+            is_broadcast: false,
+            merge,
+            properties,
+            metrics: Default::default(),
+        }
     }
 }
 
 impl DisplayAs for ReaderExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: blocks={}", self.name(), self.partitions.iter().map(Vec::len).sum::<usize>())
+        let each = self.maps.as_ref().map_or(1, |maps| maps.count());
+        write!(f, "{}: blocks={}", self.name(), each * self.partitions.iter().map(Vec::len).sum::<usize>())
     }
 }
 
@@ -90,21 +136,31 @@ impl ExecutionPlan for ReaderExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let locations = self.partitions.get(if self.is_broadcast { 0 } else { partition });
-        let mut locations =
-            locations.ok_or_else(|| internal_datafusion_err!("no partition {partition}"))?.clone();
-        // Readers that all began with the same block would all wait for the same executor.
-        let start = random_id() as usize % locations.len().max(1);
-        locations.rotate_left(start);
-        let files =
-            Arc::new(Files::new(self.node.clone(), context.session_config(), &self.metrics, partition));
+        let locations = locations.ok_or_else(|| internal_datafusion_err!("no partition {partition}"))?;
+        let mut fetching = self.fetching(partition, context.session_config());
+        fetching.is_paced = self.maps.is_none() && !self.is_broadcast;
+        let read = |shares| -> Result<SendableRecordBatchStream> {
+            let batches = rows_of(fetching.clone(), shares, &self.schema()).map_err(to_engine)?;
+            Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
+                self.schema(),
+                batches.map_err(for_scheduler),
+            ))))
+        };
         let baseline = BaselineMetrics::new(&self.metrics, partition);
         let Some((ordering, fetch)) = self.merge.as_ref().filter(|_| !locations.is_empty()) else {
-            let batches = rows_of(files, locations, self.schema(), BYTES_IN_FLIGHT)?;
-            let batches = batches.map_ok(move |batch| batch.record_output(&baseline));
+            let mut shares = match &self.maps {
+                Some(maps) => {
+                    locations.iter().flat_map(|stand_in| maps.shares_of(&stand_in.partition_id)).collect()
+                }
+                None => Share::joined(locations.iter().map(Share::at)),
+            };
+            // Readers that all began with the same executor would all wait for it.
+            let start = random_id() as usize % shares.len().max(1);
+            shares.rotate_left(start);
+            let batches = read(shares)?.map_ok(move |batch| batch.record_output(&baseline));
             return Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)));
         };
-        let share = BYTES_IN_FLIGHT / locations.len() as u64;
-        let each = locations.into_iter().map(|one| rows_of(files.clone(), vec![one], self.schema(), share));
+        let each = locations.iter().map(|one| read(vec![Share::at(one)]));
         StreamingMergeBuilder::new()
             .with_streams(each.collect::<Result<_>>()?)
             .with_schema(self.schema())

@@ -1,6 +1,7 @@
 //! Starting a cluster's processes on this machine, and watching over them, as `SparkLauncher` does.
 
 mod child;
+mod load;
 mod policy;
 mod supervisor;
 
@@ -25,6 +26,10 @@ pub struct ClusterLauncher {
     executors: usize,
     max_executors: Option<usize>,
     idle_timeout: Duration,
+    cached_idle_timeout: Option<Duration>,
+    scaling_interval: Duration,
+    shuffle_storage: Option<String>,
+    tls: Option<PathBuf>,
     port: u16,
     bind: IpAddr,
     host: String,
@@ -42,6 +47,10 @@ impl ClusterLauncher {
             executors: 2,
             max_executors: None,
             idle_timeout: Duration::from_secs(60),
+            cached_idle_timeout: None,
+            scaling_interval: Duration::from_secs(60),
+            shuffle_storage: None,
+            tls: None,
             port: 0,
             bind: Ipv4Addr::LOCALHOST.into(),
             host: Ipv4Addr::LOCALHOST.to_string(),
@@ -68,12 +77,32 @@ impl ClusterLauncher {
         Self { idle_timeout, ..self }
     }
 
+    /// The same for one that holds a persisted frame, which is then computed again. By default it is kept.
+    pub fn cached_idle_timeout(self, timeout: Duration) -> Self {
+        Self { cached_idle_timeout: Some(timeout), ..self }
+    }
+
+    /// How often executors are added or retired by the load of streams: 60 seconds by default.
+    pub fn scaling_interval(self, scaling_interval: Duration) -> Self {
+        Self { scaling_interval, ..self }
+    }
+
+    /// Copies map output to this URL or folder, so that no stage runs again when an executor goes.
+    pub fn shuffle_storage(self, location: impl Into<String>) -> Self {
+        Self { shuffle_storage: Some(location.into()), ..self }
+    }
+
+    /// Has every port take only mutual TLS, with the certificates in `folder`. By default `OVERHAND_TLS` names it.
+    pub fn tls(self, folder: impl Into<PathBuf>) -> Self {
+        Self { tls: Some(folder.into()), ..self }
+    }
+
     /// The scheduler's port.
     pub fn port(self, port: u16) -> Self {
         Self { port, ..self }
     }
 
-    /// Listens on `address`, which others reach by the name `host`. There is no authentication.
+    /// Listens on `address`, which others reach by the name `host`. Only [`tls`](Self::tls) keeps strangers out.
     pub fn bind(self, address: IpAddr, host: impl Into<String>) -> Self {
         Self { bind: address, host: host.into(), ..self }
     }
@@ -108,6 +137,11 @@ impl ClusterLauncher {
                 self.executors
             ))
             .with_hint(format!("the larger number comes second, and is 1 to {MAX_EXECUTORS}")));
+        }
+        if let Some(location) = &self.shuffle_storage {
+            // It goes on a command line, which all can read.
+            crate::plan::portable_place(&location.into(), &overhand_cli::registry())
+                .map_err(|error| error.at("the shuffle storage"))?;
         }
         let (events, status) = supervisor::spawn(self, most)?;
         let mut cluster = Cluster { url: String::new(), events, status };

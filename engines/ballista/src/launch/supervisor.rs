@@ -11,13 +11,14 @@ use tokio::process::Command;
 use tokio::sync::{mpsc, watch};
 
 use super::child::{Child, GRACE, News};
+use super::load::{Demand, LoadWindow};
 use super::policy::{Activity, Backlog, ExecutorId, ExecutorLoad, Policy};
 use super::{ClusterLauncher, ClusterState};
-use crate::address::SchedulerAddress;
+use crate::net::{SchedulerAddress, Tls};
 use crate::supervised::{ExecutorReport, SchedulerReport};
 
 const TICK: Duration = Duration::from_millis(100);
-/// An executor may lose the race for a free port, so the first to fail is no reason to give up.
+/// The first executor to fail may only have been unlucky.
 const SPARE_STARTS: usize = 2;
 const TIME_TO_START: Duration = Duration::from_secs(120);
 
@@ -61,6 +62,10 @@ struct Supervisor {
     address: Option<SchedulerAddress>,
     report: SchedulerReport,
     backlog: Option<Backlog>,
+    window: LoadWindow,
+    /// It stands until it is met, or the next interval ends.
+    demand: Demand,
+    tls: Tls,
     executors: BTreeMap<ExecutorId, Executor>,
     started: u32,
     failed_starts: usize,
@@ -76,9 +81,15 @@ pub(super) fn spawn(
     let slots_each = launcher.slots.unwrap_or((cores / most).max(1));
     let (mut command, sender) = (command(&launcher, "scheduler"), events.clone());
     command.args(["--supervised", "--port", &launcher.port.to_string()]);
+    command.args(["--most-slots", &(most * slots_each).to_string()]);
+    command.args(launcher.shuffle_storage.iter().map(|location| format!("--shuffle-storage={location}")));
+    let (idle_timeout, cached_idle_timeout) = (launcher.idle_timeout, launcher.cached_idle_timeout);
     let supervisor = Supervisor {
+        tls: Tls::load(launcher.tls.as_deref())?,
+        window: LoadWindow::new(launcher.scaling_interval),
+        demand: Demand::Same,
         scheduler: Some(Child::spawn(command, move |news| _ = sender.send(Event::Scheduler(news)))?),
-        policy: Policy { least: launcher.executors, most, slots_each, idle_timeout: launcher.idle_timeout },
+        policy: Policy { least: launcher.executors, most, slots_each, idle_timeout, cached_idle_timeout },
         launcher,
         launched: Instant::now(),
         events: events.clone(),
@@ -98,6 +109,7 @@ fn command(launcher: &ClusterLauncher, role: &str) -> Command {
     let mut command = Command::new(&launcher.program);
     command
         .args([role, "--bind", &launcher.bind.to_string(), "--host", &launcher.host])
+        .args(launcher.tls.iter().flat_map(|folder| ["--tls".as_ref(), folder.as_os_str()]))
         .envs(launcher.environment.clone());
     command
 }
@@ -141,7 +153,11 @@ impl Supervisor {
     fn hear_scheduler(&mut self, news: News<SchedulerReport>) -> Result<()> {
         match news {
             News::Report(report) => {
-                self.address = Some(SchedulerAddress { host: self.launcher.host.clone(), port: report.port });
+                self.address = Some(SchedulerAddress {
+                    host: self.launcher.host.clone(),
+                    port: report.port,
+                    tls: self.tls.clone(),
+                });
                 self.report = report;
                 Ok(())
             }
@@ -155,8 +171,8 @@ impl Supervisor {
     fn hear_executor(&mut self, id: ExecutorId, news: News<ExecutorReport>) -> Result<()> {
         let Some(executor) = self.executors.get_mut(&id) else { return Ok(()) };
         match news {
-            News::Report(ExecutorReport { tasks_started, holds_output }) => {
-                executor.load.holds_output = holds_output;
+            News::Report(ExecutorReport { tasks_started, holds_output, holds_cache }) => {
+                (executor.load.holds_output, executor.load.holds_cache) = (holds_output, holds_cache);
                 if std::mem::replace(&mut executor.tasks_started, tasks_started) != tasks_started {
                     executor.load.activity = Activity::Busy;
                 }
@@ -210,11 +226,16 @@ impl Supervisor {
                 idle => idle,
             };
         }
+        self.demand = self.window.demand(now, &self.report.streams).unwrap_or(self.demand);
         let scaling = self.policy.decide(
             now,
             self.backlog,
+            self.demand,
             &Vec::from_iter(self.working().map(|executor| executor.load)),
         );
+        if self.demand != Demand::OneFewer || !scaling.retire.is_empty() {
+            self.demand = Demand::Same;
+        }
         for executor in
             self.executors.values_mut().filter(|executor| scaling.retire.contains(&executor.load.id))
         {
@@ -247,7 +268,7 @@ impl Supervisor {
             .arg("--scratch")
             .arg(&self.launcher.scratch);
         let child = Child::spawn(command, move |news| _ = sender.send(Event::Executor(id, news)))?;
-        let load = ExecutorLoad { id, activity: Activity::Starting, holds_output: false };
+        let load = ExecutorLoad { id, activity: Activity::Starting, holds_output: false, holds_cache: false };
         self.executors.insert(id, Executor { child, name, load, tasks_started: 0, is_retired: false });
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion_proto::protobuf;
-use overhand_sdk::{DataSource, Error, Location, Options, Result};
+use overhand_sdk::{DataSource, Error, Location, Options, Registry, Result};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,11 @@ impl TableAddress {
     pub(super) fn first(&self) -> Location {
         self.locations.first().map_or("", String::as_str).into()
     }
+}
+
+/// The folder or URL of a store, as it may travel.
+pub(crate) fn portable_place(location: &Location, registry: &Registry) -> Result<String> {
+    portable(&overhand_shuffle::Checkpoints::new(registry), location)
 }
 
 fn portable(source: &dyn DataSource, location: &Location) -> Result<String> {

@@ -1,8 +1,8 @@
-//! Telling an executor that a stage's output is for other stages.
+//! Telling an executor that a stage's output is read only by our readers.
 //!
 //! Ballista writes broadcasts, the inputs of merges and a job's result alike, as Arrow IPC with no
-//! checksum. The client must be able to read the result. The others can be packed and verified, but
-//! only the scheduler knows which they are.
+//! checksum. They can be packed and verified instead, unless one of Ballista's own clients reads them,
+//! and only the scheduler knows that.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 
-/// Passes its input on. At the top of a stage, it says that the client will not read that stage.
+/// Passes its input on. At the top of a stage, it says that the output may be packed.
 #[derive(Debug)]
 pub(crate) struct InnerStageExec(Arc<dyn ExecutionPlan>);
 

@@ -6,11 +6,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Statistics, internal_datafusion_err};
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
@@ -20,11 +17,14 @@ use datafusion::physical_plan::{
 };
 use overhand_datafusion::internal::{PlannedScan, ScanSpec, from_engine, to_engine};
 use overhand_sdk::futures::{StreamExt, TryFutureExt, TryStreamExt};
-use overhand_sdk::{BatchStream, Error, Scan, SortKey, Split};
+use overhand_sdk::{BatchStream, Scan, SortKey, Split};
 use serde::{Deserialize, Serialize};
 
 use super::address::Columns;
+use super::kept::holder_of;
+use super::step::{source_of_texts, text_in};
 use super::tables::{TableHold, TableSpec, Tables};
+use crate::protocol::{from_json, to_json};
 
 /// All of a scan but its splits.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -41,22 +41,19 @@ pub(super) struct SplitScanExec {
     pub(super) reading: Reading,
     splits: Arc<dyn ExecutionPlan>,
     tables: Arc<Tables>,
-    /// This and the statistics are known only on the scheduler.
+    /// This and the next two are known only on the scheduler.
     planned: Option<Scan>,
     statistics: Arc<Statistics>,
+    pub(super) preferred: Arc<[Option<String>]>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl SplitScanExec {
     pub(super) fn planned(table: TableSpec, planned: PlannedScan, tables: Arc<Tables>) -> Result<Self> {
-        let schema: SchemaRef = Schema::new(vec![Field::new("splits", DataType::Utf8, false)]).into();
-        // One row for each partition leaves the optimizer nothing to deal out anew.
-        let partition = |group: &Vec<Split>| {
-            let text = serde_json::to_string(group).map_err(|error| to_engine(Error::external(error)))?;
-            Ok(vec![RecordBatch::try_new(schema.clone(), vec![Arc::new(StringArray::from(vec![text]))])?])
-        };
-        let partitions = planned.groups.iter().map(partition).collect::<Result<Vec<_>>>()?;
+        let texts = planned.groups.iter().map(to_json).collect::<Result<Vec<_>, _>>().map_err(to_engine)?;
+        let holder = |group: &Vec<Split>| holder_of(&table.place.format, group.get(group.len() / 2)?);
+        let preferred = planned.groups.iter().map(holder).collect();
         let columns = Columns::new(&planned.scan.schema()).map_err(to_engine)?;
         let reading = Reading {
             table,
@@ -65,8 +62,8 @@ impl SplitScanExec {
             ordering: planned.ordering,
             is_repeatable: planned.is_repeatable,
         };
-        let scan = Self::new(reading, MemorySourceConfig::try_new_exec(&partitions, schema, None)?, tables)?;
-        Ok(Self { planned: Some(planned.scan), statistics: planned.statistics, ..scan })
+        let scan = Self::new(reading, source_of_texts(texts.into_iter())?, tables)?;
+        Ok(Self { planned: Some(planned.scan), statistics: planned.statistics, preferred, ..scan })
     }
 
     pub(super) fn new(reading: Reading, splits: Arc<dyn ExecutionPlan>, tables: Arc<Tables>) -> Result<Self> {
@@ -77,7 +74,16 @@ impl SplitScanExec {
             splits.output_partitioning().partition_count(),
         );
         let (statistics, metrics) = (Statistics::new_unknown(&schema).into(), ExecutionPlanMetricsSet::new());
-        Ok(Self { reading, splits, tables, planned: None, statistics, properties, metrics })
+        Ok(Self {
+            reading,
+            splits,
+            tables,
+            planned: None,
+            statistics,
+            preferred: Arc::default(),
+            properties,
+            metrics,
+        })
     }
 }
 
@@ -123,20 +129,12 @@ async fn read(
     tables: Arc<Tables>,
     splits: SendableRecordBatchStream,
 ) -> overhand_sdk::Result<BatchStream> {
-    let mut all = Vec::new();
-    for batch in splits.try_collect::<Vec<_>>().await.map_err(from_engine)? {
-        let texts = batch.columns().first().and_then(|column| column.as_string_opt::<i32>());
-        for text in texts.ok_or_else(|| Error::invalid_data("a task's splits are not text"))? {
-            all.extend(
-                serde_json::from_str::<Vec<Split>>(text.unwrap_or_default()).map_err(Error::external)?,
-            );
-        }
-    }
+    let all = from_json(&text_in(splits).await.map_err(from_engine)?)?;
     Ok(reading.spec.scan_of(&tables.open(&reading.table).await?)?.read_all(all))
 }
 
 /// Ballista runs a task again only after an I/O error.
-fn for_scheduler(error: DataFusionError) -> DataFusionError {
+pub(crate) fn for_scheduler(error: DataFusionError) -> DataFusionError {
     match from_engine(error) {
         error if error.is_retryable() => DataFusionError::IoError(std::io::Error::other(error.to_string())),
         error => to_engine(error),
@@ -179,7 +177,12 @@ impl ExecutionPlan for SplitScanExec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let splits = children.pop().ok_or_else(|| internal_datafusion_err!("a scan needs its splits"))?;
         let scan = Self::new(self.reading.clone(), splits, self.tables.clone())?;
-        Ok(Arc::new(Self { planned: self.planned.clone(), statistics: self.statistics.clone(), ..scan }))
+        Ok(Arc::new(Self {
+            planned: self.planned.clone(),
+            statistics: self.statistics.clone(),
+            preferred: self.preferred.clone(),
+            ..scan
+        }))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

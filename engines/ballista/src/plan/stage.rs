@@ -17,6 +17,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use overhand_datafusion::internal::{Destination, StageExec, guard_physical_rules};
 use overhand_sdk::{Registry, async_trait};
 
+use super::step::{StepExec, StepNode};
 use super::window::{refuse_reversed_aggregates, with_portable_windows};
 use super::write::WriteSpec;
 
@@ -69,7 +70,7 @@ impl UserDefinedLogicalNodeCore for StageNode {
     }
 }
 
-/// DataFusion's planner, for plans that go to executors, and whose root may be a [`StageNode`].
+/// DataFusion's planner, for plans that go to executors, and that may have our nodes.
 #[derive(Debug)]
 pub(crate) struct StagePlanner(pub(crate) Registry);
 
@@ -101,7 +102,7 @@ impl QueryPlanner for StagePlanner {
                  SET ballista.planner.adaptive.enabled = false"
             );
         }
-        refuse_reversed_aggregates(&physical).map(|()| physical)
+        refuse_reversed_aggregates(&physical).and_then(|()| StepExec::with_shuffles(physical))
     }
 }
 
@@ -116,6 +117,9 @@ impl datafusion::physical_planner::ExtensionPlanner for StagePlanner {
         state: &dyn Session,
         _: &datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        if let Some(step) = node.as_any().downcast_ref::<StepNode>() {
+            return step.to_exec(inputs).map(Some);
+        }
         let Some((stage, input)) = node.as_any().downcast_ref::<StageNode>().zip(inputs.first()) else {
             return Ok(None);
         };

@@ -1,68 +1,84 @@
-//! Ballista's executor, with our engine in it.
+//! An executor: our engine, in Ballista's own process or in the command's.
 
-use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
+use ballista_core::RuntimeProducer;
 use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::error::BallistaError;
 use ballista_core::registry::BallistaFunctionRegistry;
-use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
-use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
+use ballista_core::serde::protobuf::executor_grpc_server::ExecutorGrpcServer;
+use ballista_core::utils::create_grpc_server;
+use ballista_executor::executor_process::{ExecutorProcessConfig, structure_executor_metadata};
+use ballista_executor::runtime_cache::{DefaultSessionRuntimeCache, MemoryPoolPolicy};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use overhand_cli::terminal::note;
-use overhand_datafusion::internal::ExactFunction;
+use overhand_cli::terminal::{self, interrupt, note};
+use overhand_datafusion::internal::{ExactFunction, from_engine};
 use overhand_sdk::{Error, Registry, Result};
 use overhand_shuffle::{MemoryBudget, ShuffleCompression, ShuffleConfig, ShuffleManager, SortShuffleManager};
+use tokio::runtime::Builder;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::TcpIncoming;
 
-use super::arguments::{ExecutorArguments, in_url};
-use crate::address::SchedulerAddress;
-use crate::engine::{Engine, Node};
-use crate::plan::Codec;
-use crate::supervised::{self, ExecutorReport};
+use super::arguments::ExecutorArguments;
+use super::control::{Control, ControlService};
+use super::membership::Membership;
+use crate::engine::{Engine, Functions, Node, NodeConfig, flight_service};
+use crate::net::{SchedulerAddress, Tls};
+use crate::protocol::with_settings;
+use crate::supervised;
 
-pub(super) const HEARTBEAT_SECONDS: u64 = 2;
 const MEMORY_PER_SLOT: u64 = 1 << 30;
-/// So that the processes of a cluster can be started in any order.
-const WAIT_FOR_SCHEDULER: Duration = Duration::from_secs(20);
+/// Streams' state may hold this part of `--memory`, on top of it.
+const STATE_SHARE: u64 = 2;
+/// Plans are decoded and run by recursion. Only what is used takes memory.
+const STACK_BYTES: usize = 32 << 20;
+const SESSIONS_KEPT: usize = 16;
 
-/// Sets the engine, the codecs and the work folder of an executor that you start yourself. Set its
-/// id first. `manager` must keep its output in one scratch folder, as it does by default.
-pub fn configure_executor(
+pub(super) fn configure(
     config: &mut ExecutorProcessConfig,
-    registry: &Registry,
+    (registry, functions): (&Registry, &Functions),
     manager: Arc<SortShuffleManager>,
 ) -> Result<()> {
-    configure(config, registry, manager).map(drop)
+    let runtime = runtime_in(&manager);
+    let node = Node::new(NodeConfig {
+        id: config.executor_id.clone(),
+        registry: registry.clone(),
+        functions: functions.clone(),
+        tls: Tls::default(),
+        manager,
+        state_bytes: (config.memory_pool_size.unwrap_or(MEMORY_PER_SLOT) / STATE_SHARE) as usize,
+    })?;
+    let work_dir = node
+        .work_dir
+        .to_str()
+        .ok_or_else(|| Error::invalid_argument("the path of the scratch folder is not UTF-8"))?;
+    config.work_dir = Some(work_dir.to_owned());
+    config.task_scheduling_policy = TaskSchedulingPolicy::PushStaged;
+    config.override_runtime_producer.get_or_insert(runtime);
+    config.override_config_producer = Some(with_settings(config.override_config_producer.take(), None)?);
+    config.override_function_registry =
+        Some(all_functions(config.override_function_registry.as_deref()).into());
+    config.override_execution_engine = Some(Arc::new(Engine(node.clone())));
+    config.override_logical_codec = Some(node.codec.clone());
+    config.override_physical_codec = Some(node.codec.clone());
+    config.override_arrow_flight_service.get_or_insert(Arc::new(move |_, address, mut shutdown, grpc| {
+        let server = create_grpc_server(&grpc).add_service(flight_service(node.clone()));
+        tokio::spawn(async move {
+            server.serve_with_shutdown(address, shutdown.recv()).await.map_err(BallistaError::TonicError)
+        })
+    }));
+    Ok(())
 }
 
-fn configure(
-    config: &mut ExecutorProcessConfig,
-    registry: &Registry,
-    manager: Arc<SortShuffleManager>,
-) -> Result<Arc<Node>> {
+fn runtime_in(manager: &SortShuffleManager) -> RuntimeProducer {
     let own = manager.index_resolver().private_folder().to_owned();
-    let work_dir = own.join("jobs").into_os_string().into_string();
-    let work_dir =
-        work_dir.map_err(|_| Error::invalid_argument("the path of the scratch folder is not UTF-8"))?;
-    std::fs::create_dir_all(&work_dir).map_err(|error| Error::from(error).at(&work_dir))?;
-    let (codec, node) =
-        (Codec::new(registry), Arc::new(Node::new(config.executor_id.clone(), work_dir.clone(), manager)));
-    config.work_dir = Some(work_dir);
-    config.task_scheduling_policy = TaskSchedulingPolicy::PushStaged;
-    config
-        .override_runtime_producer
-        .get_or_insert(Arc::new(move |_| RuntimeEnvBuilder::new().with_temp_file_path(&own).build_arc()));
-    config.override_function_registry = Some(functions(config.override_function_registry.as_deref()).into());
-    config.override_execution_engine = Some(Arc::new(Engine(node.clone())));
-    config.override_logical_codec = Some(codec.clone());
-    config.override_physical_codec = Some(codec);
-    Ok(node)
+    Arc::new(move |_| RuntimeEnvBuilder::new().with_temp_file_path(&own).build_arc())
 }
 
 /// Those `given`, and ours: Ballista finds the functions in a shuffle's keys only here, never through a codec.
-fn functions(given: Option<&BallistaFunctionRegistry>) -> BallistaFunctionRegistry {
+fn all_functions(given: Option<&BallistaFunctionRegistry>) -> BallistaFunctionRegistry {
     let mut functions = match given {
         Some(given) => BallistaFunctionRegistry {
             scalar_functions: given.scalar_functions.clone(),
@@ -77,59 +93,92 @@ fn functions(given: Option<&BallistaFunctionRegistry>) -> BallistaFunctionRegist
     functions
 }
 
-/// Ballista registers the ports that it is given, so it cannot be left to find free ones.
-fn usable_ports(address: IpAddr, wanted: [Option<u16>; 2]) -> Result<[u16; 2]> {
-    let [first, second] = wanted.map(|port| port.unwrap_or(0)).map(|port| {
-        TcpListener::bind((address, port))
-            .map_err(|error| Error::from(error).at(format_args!("cannot listen on {address}, port {port}")))
-    });
-    let (first, second) = (first?, second?);
-    Ok([first.local_addr()?.port(), second.local_addr()?.port()])
+/// Gives each task a pool of its own, for the slots that it takes.
+fn pools_of(bytes_per_slot: usize) -> MemoryPoolPolicy {
+    Arc::new(move |base, _, slots| {
+        let pool = FairSpillPool::new(bytes_per_slot.saturating_mul(slots.max(1) as usize));
+        RuntimeEnvBuilder::from_runtime_env(&base).with_memory_pool(Arc::new(pool)).build_arc()
+    })
 }
 
-async fn wait_for(scheduler: &SchedulerAddress) -> Result<()> {
-    let started = Instant::now();
-    while let Err(error) = scheduler.connect().await {
-        if started.elapsed() > WAIT_FOR_SCHEDULER {
-            return Err(error);
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-    Ok(())
-}
-
-pub(super) async fn run(arguments: ExecutorArguments, registry: &Registry) -> Result<()> {
+pub(super) async fn run(
+    arguments: ExecutorArguments,
+    registry: Registry,
+    functions: Functions,
+) -> Result<()> {
     let ExecutorArguments { cluster, port, control_port, network, resources, supervised } = arguments;
-    let (scheduler, mut config) = (SchedulerAddress::parse(&cluster)?, ExecutorProcessConfig::default());
-    config.vcores = resources.slots.map_or(config.vcores, usize::from);
-    let memory = resources.memory.map_or(MEMORY_PER_SLOT * config.vcores as u64, |memory| memory.as_u64());
-    MemoryBudget::new(usize::try_from(memory).unwrap_or(usize::MAX) / config.vcores)
-        .map_err(|error| error.at("for each slot"))?;
-    (config.bind_host, config.external_host) = (in_url(network.bind), Some(network.reached_at()?));
+    let (tls, mut described) = (network.tls()?, ExecutorProcessConfig::default());
+    let (scheduler, slots) = (
+        SchedulerAddress::parse(&cluster, tls.clone())?,
+        resources.slots.map_or(described.vcores, usize::from),
+    );
+    let memory = resources.memory.map_or(MEMORY_PER_SLOT * slots as u64, |memory| memory.as_u64());
+    let bytes_per_slot = usize::try_from(memory).unwrap_or(usize::MAX) / slots;
+    MemoryBudget::new(bytes_per_slot).map_err(|error| error.at("for each slot"))?;
+    described.external_host = Some(network.reached_at()?);
     match &supervised {
-        Some(id) => config.executor_id = id.clone(),
+        Some(id) => described.executor_id = id.clone(),
         None => {
-            network.warn();
-            note(&format!("An executor with {} slot(s) is joining {scheduler}", config.vcores));
+            network.warn(&tls);
+            note(&format!("An executor with {slots} slot(s) is joining {scheduler}"));
         }
     }
-    wait_for(&scheduler).await?;
-    [config.port, config.grpc_port] = usable_ports(network.bind, [port, control_port])?;
-    (config.scheduler_host, config.scheduler_port) = (scheduler.host.clone(), scheduler.port);
-    config.memory_pool_size = Some(memory);
-    config.executor_heartbeat_interval_seconds = HEARTBEAT_SECONDS;
-    config.metric_collection_policy = ExecutorMetricCollectionPolicy::Off;
-    let manager = Arc::new(SortShuffleManager::new(
-        ShuffleConfig::default().with_scratch([resources.scratch]).with_compression(ShuffleCompression::Size),
-    )?);
-    let node = configure(&mut config, registry, manager.clone())?;
-    let observe = || async {
-        let holds_output = std::fs::read_dir(&node.work_dir).is_ok_and(|mut jobs| jobs.next().is_some());
-        ExecutorReport { tasks_started: node.tasks_started.load(Ordering::Relaxed), holds_output }
+    let (for_rows, for_control) =
+        (network.listen(port.unwrap_or(0)).await?, network.listen(control_port.unwrap_or(0)).await?);
+    (described.port, described.grpc_port) = (for_rows.local_addr()?.port(), for_control.local_addr()?.port());
+    let own = structure_executor_metadata(&Arc::new(described), slots as u32);
+    let (id, membership) = (own.id.clone(), Membership::wait_for(scheduler, own).await?);
+
+    let shuffles =
+        ShuffleConfig::default().with_scratch([resources.scratch]).with_compression(ShuffleCompression::Size);
+    let manager = Arc::new(SortShuffleManager::new(shuffles)?);
+    let (runtime, config, state_bytes) =
+        (runtime_in(&manager), with_settings(None, None)?, (memory / STATE_SHARE) as usize);
+    let node = Node::new(NodeConfig {
+        id: id.clone(),
+        registry,
+        functions,
+        tls: tls.clone(),
+        manager: manager.clone(),
+        state_bytes,
+    })?;
+    let (rows_server, control_server, for_plans) =
+        (tls.server()?, tls.server()?, runtime(&config()).map_err(from_engine)?);
+    let threads = Builder::new_multi_thread()
+        .worker_threads(slots)
+        .thread_name("task")
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
+    let ((sender, statuses), stop) = (tokio::sync::mpsc::unbounded_channel(), CancellationToken::new());
+    let control = ControlService(Arc::new(Control {
+        id,
+        node: node.clone(),
+        functions: all_functions(None),
+        config,
+        runtime: for_plans,
+        runtimes: Box::new(DefaultSessionRuntimeCache::new(runtime, pools_of(bytes_per_slot), SESSIONS_KEPT)),
+        threads: threads.handle().clone(),
+        statuses: sender,
+        stop: stop.clone(),
+        tasks: Default::default(),
+    }));
+    let control = ExecutorGrpcServer::new(control).max_decoding_message_size(usize::MAX);
+    let (host, listening) = (network.reached_at()?, for_control.local_addr()?);
+    let attend = async {
+        tls.check_serves(&host, listening).await?;
+        membership.attend(statuses).await
     };
     let outcome = tokio::select! {
-        served = start_executor_process(config.into()) => served.map_err(Error::external),
-        ended = supervised::report(observe), if supervised.is_some() => ended,
+        served = rows_server.serve_with_incoming(flight_service(node.clone()), TcpIncoming::from(for_rows)) => served.map_err(Error::external),
+        served = control_server.serve_with_incoming(control, TcpIncoming::from(for_control)) => served.map_err(Error::external),
+        gone = attend => gone,
+        () = stop.cancelled() => Err(Error::external("the scheduler has given this executor up, since its heartbeats were late")),
+        signalled = interrupt() => signalled,
+        ended = supervised::report(|| async { node.report() }), if supervised.is_some() => ended,
     };
+    stop.cancel();
+    terminal::shut_down_without_waiting(threads);
+    membership.leave().await;
     outcome.and(manager.stop().await)
 }

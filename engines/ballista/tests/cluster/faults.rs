@@ -1,10 +1,11 @@
 //! Faults in mid-query, which Ballista's own stage retry mends.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use datafusion::prelude::SessionContext;
 use overhand_datafusion::{SessionContextExt, WithOverhand};
-use overhand_sdk::futures::{FutureExt, StreamExt};
+use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt};
 
 use crate::support::*;
 use crate::{Rig, gate, kill};
@@ -97,10 +98,48 @@ async fn under_the_adaptive_planner_a_flipped_bit_is_an_error() {
     rig.stop().await;
 }
 
-/// Every block then looks empty, and no checksum is ever read.
+/// Every block would look empty, and no checksum would ever be read.
 #[tokio::test]
 async fn a_zeroed_index() {
-    survives(|_, file| std::fs::write(file.with_extension("arrow.index"), [0; 64]).unwrap()).await;
+    survives(|_, file| {
+        std::fs::File::options().write(true).open(file).unwrap().write_all(&[0; 128]).unwrap()
+    })
+    .await;
+}
+
+/// The damage is found late, when other tasks have read the first run's rows.
+#[tokio::test]
+async fn a_stage_that_cannot_repeat_its_rows_is_never_mixed_with_its_rerun() {
+    let rig = Rig::start(|launcher| launcher.slots(1)).await;
+    rig.partition_every_join().await;
+    let drawn = "SELECT l_orderkey, l_linenumber, l_comment, CAST(floor(random() * 7) + 1 AS BIGINT) AS n FROM lineitem";
+    let query = format!(
+        "SELECT l_orderkey, l_linenumber, length(l_comment) FROM ({drawn}) AS drawn JOIN gate USING (n)"
+    );
+    let harm = async {
+        flip_a_bit(&rig, &written(&rig).await[0]);
+        rig.open_gate();
+    };
+    let (found, ()) = tokio::join!(rows(&rig.context, &query), harm);
+    assert_eq!((found.len(), std::collections::HashSet::<_>::from_iter(&found).len()), (60175, 60175));
+    assert!(crate::tasks_in(&rig.logs()[0]).iter().any(|task| task.attempt > 0));
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_damaged_result_is_an_error() {
+    let rig = Rig::start(|launcher| launcher).await;
+    rows(&rig.context, "SET datafusion.execution.target_partitions = 1").await;
+    // The result takes many messages, so that the last is read long after the first.
+    let large = "SELECT md5(l_comment || n_name), l_orderkey FROM lineitem, nation WHERE n_nationkey < 4";
+    let mut batches = rig.context.sql(large).await.unwrap().execute_stream().await.unwrap();
+    batches.next().await.unwrap().unwrap();
+    let result =
+        rig.files("data.arrow").into_iter().max_by_key(|file| file.metadata().map_or(0, |own| own.len()));
+    flip_a_bit(&rig, &result.unwrap());
+    let error = batches.try_collect::<Vec<_>>().await.unwrap_err();
+    assert_has(&error.to_string(), &["has lost the result", "a block is damaged"]);
+    rig.stop().await;
 }
 
 #[tokio::test]
@@ -114,7 +153,6 @@ async fn a_dropped_query_is_cancelled_and_its_files_go() {
     let mut barely_begun = rig.context.sql(QUERY).await.unwrap().execute_stream().await.unwrap();
     assert!(barely_begun.next().now_or_never().is_none());
     drop(barely_begun);
-    overhand_datafusion::internal::cleaned_up().await;
     rig.stop().await;
 }
 

@@ -13,7 +13,7 @@ use overhand_sdk::{
 };
 
 pub(crate) fn registry() -> Registry {
-    overhand_cli::registry().with(Gate(PathBuf::new()))
+    overhand_cli::registry().with(Gate(PathBuf::new())).with(crate::load::Load::default())
 }
 
 struct Gate(PathBuf);

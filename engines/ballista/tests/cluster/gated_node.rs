@@ -1,7 +1,9 @@
-//! `overhand-cluster` with the source that lets a test hold a query up.
+//! `overhand-cluster` with the sources that let a test hold a query up, and its barrier functions.
 
+mod functions;
 mod gate;
+mod load;
 
 fn main() -> std::process::ExitCode {
-    overhand_ballista::main(gate::registry())
+    functions::added_to(overhand_ballista::ClusterNode::new(gate::registry())).main()
 }

@@ -3,29 +3,41 @@
 
 #[path = "../../../datafusion/tests/engine/answers.rs"]
 mod answers;
+mod barriers;
 mod commands;
 #[path = "../../../datafusion/tests/engine/databases.rs"]
 mod databases;
+mod embedded;
 mod faults;
+mod functions;
 mod gate;
 mod interrupts;
 mod launcher;
 mod live;
+mod load;
+mod operation;
+mod persist;
 mod queries;
 #[path = "../../../../tests/src/connectors/s3_server.rs"]
 #[allow(dead_code, reason = "the connectors' tests use the rest")]
 mod s3_server;
+#[path = "../../../datafusion/tests/engine/streams/scripted.rs"]
+mod scripted;
 #[path = "../../../datafusion/tests/engine/shared_writes.rs"]
 mod shared_writes;
+mod storage;
+mod streams;
 #[path = "../../../datafusion/tests/engine/support.rs"]
 mod support;
+mod tls;
 mod writes;
 
 use std::path::{Path, PathBuf};
 
 use datafusion::prelude::SessionContext;
-use overhand_ballista::{Cluster, ClusterLauncher, connect};
+use overhand_ballista::{Cluster, ClusterClient, ClusterLauncher};
 use overhand_datafusion::SessionContextExt;
+use overhand_shuffle::{Event, History, JobLog, TaskRecord};
 use tempfile::TempDir;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_overhand-cluster");
@@ -52,7 +64,8 @@ impl Rig {
             .scratch(scratch.path())
             .env("RUST_LOG", "off");
         let cluster = change(launcher).start().await.unwrap();
-        let context = connect(cluster.url(), gate::registry()).await.unwrap();
+        let client = ClusterClient::new(cluster.url()).history(folder.path().join("history"));
+        let context = client.connect(gate::registry()).await.unwrap();
         support::register_tpch(&context).await;
         context.register_input("gate", format!("gate://{}/open", folder.path().display())).await.unwrap();
         support::rows(&context, "SET datafusion.execution.target_partitions = 7").await;
@@ -70,6 +83,20 @@ impl Rig {
         }
     }
 
+    /// Newest first.
+    fn logs(&self) -> Vec<JobLog> {
+        let history = History::new(self.folder.path().join("history"));
+        history.jobs().unwrap().iter().map(|job| history.job(&job.id).unwrap()).collect()
+    }
+
+    /// Kills every executor, and waits for as many new ones.
+    async fn replace_executors(&self) {
+        let old = self.cluster.executor_pids();
+        old.iter().copied().for_each(kill);
+        let are_new = |now: Vec<u32>| now.len() == old.len() && now.iter().all(|pid| !old.contains(pid));
+        support::eventually("they are replaced", || are_new(self.cluster.executor_pids())).await;
+    }
+
     fn open_gate(&self) {
         std::fs::write(self.folder.path().join("open"), "").unwrap();
     }
@@ -83,6 +110,13 @@ impl Rig {
         self.cluster.stop().await.unwrap();
         assert_eq!(std::fs::read_dir(self.scratch.path()).unwrap().count(), 0);
     }
+}
+
+fn tasks_in(log: &JobLog) -> Vec<&TaskRecord> {
+    log.events
+        .iter()
+        .filter_map(|event| if let Event::Task(task) = event { Some(task) } else { None })
+        .collect()
 }
 
 fn kill(pid: u32) {

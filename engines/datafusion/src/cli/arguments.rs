@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use overhand_cli::terminal::key_value;
 use overhand_sdk::{Error, Input, Output, Result, SaveMode, parse_schema};
 use overhand_shuffle::max_tasks;
@@ -46,6 +46,15 @@ pub struct Arguments {
     /// Run on the cluster whose scheduler is here, such as df://127.0.0.1:50050
     #[arg(long, value_name = "URL")]
     pub cluster: Option<String>,
+    /// The folder with this client's certificate for the cluster [default: $OVERHAND_TLS]
+    #[arg(long, value_name = "DIR")]
+    pub tls: Option<PathBuf>,
+    /// How a stream or a cluster reports on standard error [default: text; for a cluster, a bar on a terminal]
+    #[arg(long, value_name = "HOW")]
+    pub progress: Option<Progress>,
+    /// Write the event log of a stream, or of a cluster's jobs, in this folder, for `overhand history`
+    #[arg(long, value_name = "DIR")]
+    pub history: Option<PathBuf>,
 
     /// Write the last statement's rows to a file, a folder of parts or a URL, or as CSV to - [default: print a table]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
@@ -83,7 +92,29 @@ pub struct Arguments {
     pub(super) scratch: Vec<PathBuf>,
 }
 
+/// How progress is shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[allow(missing_docs, reason = "they would be listed in the help")]
+pub enum Progress {
+    Text,
+    Json,
+    None,
+}
+
 impl Arguments {
+    pub(super) fn check_for_one_process(&self) -> Result<()> {
+        let is_plain = self.streaming.stream.is_empty();
+        let unserved = [
+            ("--tls needs --cluster", self.tls.is_some()),
+            ("--progress needs --stream or --cluster", is_plain && self.progress.is_some()),
+            ("--history needs --stream or --cluster", is_plain && self.history.is_some()),
+        ];
+        unserved
+            .iter()
+            .find(|(_, is_given)| *is_given)
+            .map_or(Ok(()), |(why, _)| Err(Error::invalid_argument(*why)))
+    }
+
     /// How many threads compute: as many as were asked for, if the memory has room for them.
     pub fn threads(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);

@@ -22,7 +22,7 @@ use overhand_sdk::futures::FutureExt;
 use overhand_sdk::{Error, ErrorKind, Location, Output, Registry, Result};
 use overhand_shuffle::{MemoryBudget, ShuffleConfig, ShuffleManager, SortShuffleManager, bytes_for_tasks};
 
-pub use arguments::Arguments;
+pub use arguments::{Arguments, Progress};
 pub use command::{main, sql_main};
 use report::Report;
 
@@ -34,6 +34,7 @@ use crate::{DataFrameExt, Overhand, OverhandTable, WithOverhand};
 
 /// Runs the statements in this process.
 pub async fn run_here(arguments: &Arguments, registry: Registry) -> Result<()> {
+    arguments.check_for_one_process()?;
     let memory = MemoryBudget::new(usize::try_from(arguments.memory.as_u64()).unwrap_or(usize::MAX))?.limit();
     let memory = memory - bytes_for_tasks(arguments.threads());
     let mut config = ShuffleConfig::default();
@@ -104,10 +105,8 @@ async fn run_stream(
     mut statements: Vec<Statement>,
     output: Option<Output>,
 ) -> Result<()> {
-    if arguments.cluster.is_some() {
-        return Err(Error::unsupported("a stream does not run on a cluster").with_hint("leave --cluster out"));
-    }
-    let options = arguments.streaming.options(output.is_some())?;
+    let options =
+        arguments.streaming.options(output.is_some(), arguments.progress, arguments.history.as_deref())?;
     let (mut rejects, [_, streams]) = (register_tables(arguments, context).await?, arguments.inputs()?);
     rejects.extend(arguments.streaming.register(context, streams).await?);
     output.iter().try_for_each(|output| overhand_shuffle::check_side_outputs(&rejects, &output.location))?;

@@ -1,10 +1,10 @@
 //! The flags of a streaming query, and running it until Ctrl-C.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use datafusion::common::TableReference;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{DataFrame, SessionContext};
@@ -15,7 +15,7 @@ use overhand_shuffle::Place;
 use overhand_shuffle::internal::lock;
 use overhand_streaming::{OutputMode, StreamEvent, StreamOptions, StreamOutput, Trigger};
 
-use super::print;
+use super::{Progress, print};
 use crate::error::{from_engine, to_engine};
 use crate::installed::Installed;
 use crate::{DataFrameExt, SessionContextExt};
@@ -40,22 +40,9 @@ pub(super) struct StreamArguments {
     /// Which rows are written: append, update or complete [default: append]
     #[arg(long, value_name = "MODE", requires = "stream", help_heading = "Streams")]
     output_mode: Option<OutputMode>,
-    /// How each batch is reported on standard error [default: text]
-    #[arg(long, value_name = "HOW", requires = "stream", help_heading = "Streams")]
-    progress: Option<Progress>,
-    /// Write an event log in this folder, for `overhand history`
-    #[arg(long, value_name = "DIR", requires = "stream", help_heading = "Streams")]
-    history: Option<PathBuf>,
     /// Write the batch that a crash cut short, even if the output cannot tell whether it has it
     #[arg(long, requires = "stream", help_heading = "Streams")]
     allow_repeat: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Progress {
-    Text,
-    Json,
-    None,
 }
 
 fn duration(text: &str) -> Result<Duration> {
@@ -89,7 +76,12 @@ fn report(event: &StreamEvent, progress: Progress) {
 
 impl StreamArguments {
     /// With whether the user is told more than warnings and figures.
-    pub(super) fn options(&self, has_output: bool) -> Result<(StreamOptions, bool)> {
+    pub(super) fn options(
+        &self,
+        has_output: bool,
+        progress: Option<Progress>,
+        history: Option<&Path>,
+    ) -> Result<(StreamOptions, bool)> {
         let options = match &self.checkpoint {
             Some(folder) => StreamOptions::new(
                 self.checkpoint_option
@@ -104,13 +96,12 @@ impl StreamArguments {
             }
             None => StreamOptions::temporary(),
         };
-        let progress = self.progress.unwrap_or(Progress::Text);
+        let progress = progress.unwrap_or(Progress::Text);
         let options = options
             .output_mode(self.output_mode.unwrap_or_default())
             .on_event(move |event| report(event, progress));
-        let options = self
-            .history
-            .iter()
+        let options = history
+            .into_iter()
             .fold(self.trigger.into_iter().fold(options, StreamOptions::trigger), StreamOptions::history);
         Ok((if self.allow_repeat { options.allow_repeat() } else { options }, progress == Progress::Text))
     }

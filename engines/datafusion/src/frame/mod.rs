@@ -19,13 +19,28 @@ use overhand_streaming::{StreamOptions, StreamOutput, StreamReport};
 use crate::OverhandTable;
 use crate::error::to_engine;
 use crate::installed::{Installed, private};
+use crate::stream::RemoteStream;
 use crate::types::check_names;
+
+/// What a session that is connected to a cluster does there. It is an extension of the session, in a box.
+pub trait Remote: Send + Sync {
+    /// `frame`, kept on the executors. `None` if it is computed in this process.
+    fn persist(&self, frame: &DataFrame) -> Result<Option<DataFrame>>;
+
+    /// What runs the batches of a new streaming query.
+    fn stream(&self, state: &SessionState) -> Box<dyn RemoteStream>;
+}
+
+fn remote_of(state: &SessionState) -> Option<Arc<Box<dyn Remote>>> {
+    state.config().get_extension()
+}
 
 /// Persist, checkpoint, two-phase writes and streaming on a [`DataFrame`].
 #[async_trait]
 pub trait DataFrameExt: private::Sealed {
     /// Keeps each partition once a query has computed it, until the returned frame and all that are
     /// made from it are dropped. What is lost or pushed out of memory is computed again.
+    /// A cluster keeps them in its executors' files, whatever the level.
     fn persist(self, level: StorageLevel) -> Result<DataFrame>;
 
     /// Computes the rows now, commits them to the folder or URL `place` in place of any checkpoint
@@ -58,6 +73,9 @@ impl DataFrameExt for DataFrame {
     fn persist(self, level: StorageLevel) -> Result<DataFrame> {
         check_names(self.schema().as_arrow())?;
         let (state, _) = self.clone().into_parts();
+        if let Some(kept) = remote_of(&state).map(|remote| remote.persist(&self)).transpose()?.flatten() {
+            return Ok(kept);
+        }
         let dataset = Installed::of(state.config())?.session(&state)?.table(self.into_source());
         frame_of(state, OverhandTable::new(dataset.persist(level).map_err(to_engine)?.into_table()))
     }
@@ -99,7 +117,8 @@ impl DataFrameExt for DataFrame {
     ) -> Result<StreamReport> {
         check_names(self.schema().as_arrow())?;
         let (state, plan) = self.into_parts();
-        crate::stream::run(state, plan, output.into(), options).await
+        let remote = remote_of(&state).map(|remote| remote.stream(&state));
+        crate::stream::run(state, plan, output.into(), options, remote).await
     }
 
     fn into_source(self) -> Table {

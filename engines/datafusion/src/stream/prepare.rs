@@ -27,10 +27,11 @@ const UNFIT_RULES: [&str; 2] = [
 
 /// No filter passes it, and no column is pruned through it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-pub(super) struct Marker {
-    pub(super) input: LogicalPlan,
+pub struct Marker {
+    /// What it marks.
+    pub input: LogicalPlan,
     /// If it has any, only the first row with each value of these passes.
-    pub(super) distinct_on: Vec<Expr>,
+    pub distinct_on: Vec<Expr>,
 }
 
 impl UserDefinedLogicalNodeCore for Marker {

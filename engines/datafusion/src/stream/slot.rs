@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchemaRef, Result, internal_datafusion_err};
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -17,7 +17,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use overhand_sdk::{BatchStream, Error, async_trait};
 use overhand_shuffle::internal::lock;
-use overhand_streaming::internal::{Batch, Outcome};
+use overhand_streaming::internal::{Batch, Finished, Outcome};
 
 use super::operators::{Driver, Operator};
 use super::scans::Scans;
@@ -30,7 +30,8 @@ pub(super) struct Slot {
     filling: Filling,
 }
 
-enum Filling {
+#[derive(Clone)]
+pub(super) enum Filling {
     Source { reader: usize },
     Operator { operator: Arc<dyn Operator>, first_store: usize, inputs: Vec<LogicalPlan> },
 }
@@ -66,7 +67,7 @@ pub(super) async fn start(
         for driver in drivers.into_iter().rev() {
             driver.finish().await?;
         }
-        Ok(late_rows.load(Ordering::Relaxed))
+        Ok(Finished { late_rows: late_rows.load(Ordering::Relaxed), ..Finished::default() })
     };
     Ok(Outcome { partitions: started?, finished: finished.boxed() })
 }
@@ -97,6 +98,12 @@ impl Slot {
         inputs: Vec<LogicalPlan>,
     ) -> Result<LogicalPlan> {
         Self::scan_of(schema, Filling::Operator { operator, first_store, inputs })
+    }
+
+    /// What fills `node`, if it is a slot.
+    pub(super) fn filling_of(node: &LogicalPlan) -> Option<Filling> {
+        let LogicalPlan::TableScan(scan) = node else { return None };
+        Some(source_as_provider(&scan.source).ok()?.downcast_ref::<Self>()?.filling.clone())
     }
 
     fn scan_of(schema: &DFSchemaRef, filling: Filling) -> Result<LogicalPlan> {

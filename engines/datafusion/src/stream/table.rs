@@ -14,8 +14,9 @@ use overhand_streaming::Stream;
 
 use crate::error::to_engine;
 
+/// Only a streaming query can read it.
 #[derive(Debug)]
-pub(crate) struct StreamTable(pub(crate) Stream);
+pub struct StreamTable(pub Stream);
 
 pub(super) fn refusal(why: impl Into<String>, cure: &str) -> DataFusionError {
     to_engine(Error::unsupported(why).with_hint(cure))

@@ -41,7 +41,8 @@ pub enum WindowFunction {
 }
 
 impl WindowFunction {
-    pub(crate) fn for_users() -> [Arc<ScalarUDF>; 3] {
+    /// Those that SQL can call.
+    pub fn for_users() -> [Arc<ScalarUDF>; 3] {
         [Self::Tumble, Self::Hop, Self::Session].map(|own| Arc::new(own.into()))
     }
 

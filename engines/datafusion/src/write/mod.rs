@@ -20,8 +20,7 @@ use tokio::sync::OnceCell;
 
 pub use clustering::ordering_of;
 pub use commit::CommitExec;
-pub use stage::StageExec;
-pub(crate) use stage::cast_to;
+pub use stage::{StageExec, cast_to};
 
 use crate::memory::quota_in;
 use crate::scan::Invalidator;

@@ -111,7 +111,7 @@ impl StageExec {
 }
 
 /// The write's columns of `batch`, which may have sort keys after them.
-pub(crate) fn cast_to(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub fn cast_to(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     // The optimizer can change a type that the query had promised: a sum of sums is a wider decimal.
     let typed = |(column, field): (&ArrayRef, &FieldRef)| match column.data_type() == field.data_type() {
         true => Ok(column.clone()),

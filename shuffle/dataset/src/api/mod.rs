@@ -18,6 +18,7 @@ use overhand_shuffle_core::{Aggregate, Aggregation, Partitioner};
 
 pub use side_outputs::{check_side_outputs, real_path};
 
+use crate::barrier::{BarrierContext, PartitionContext, barrier_function};
 use crate::pipe::Pipe;
 use crate::plan::{DEFAULT_PARTITIONS, Distribution, Exchange, Function, Join, Plan, Step};
 use crate::session::Session;
@@ -122,7 +123,7 @@ impl Dataset {
         function: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> Self {
         let function = Arc::new(function);
-        let call = Arc::new(move |batches: BatchStream| {
+        let call = Arc::new(move |batches: BatchStream, _| {
             let function = function.clone();
             batches.map(move |batch| function(batch?)).boxed()
         });
@@ -139,11 +140,34 @@ impl Dataset {
         schema: SchemaRef,
         function: impl Fn(BatchStream) -> BatchStream + Send + Sync + 'static,
     ) -> Self {
+        self.map_partitions_with_context(schema, move |batches, _| function(batches))
+    }
+
+    /// As [`map_partitions`](Self::map_partitions), and tells the function which partition it has. It may not be
+    /// called for one with no rows.
+    #[doc(alias = "mapPartitionsWithIndex")]
+    pub fn map_partitions_with_context(
+        self,
+        schema: SchemaRef,
+        function: impl Fn(BatchStream, PartitionContext) -> BatchStream + Send + Sync + 'static,
+    ) -> Self {
         let call = Arc::new(function);
         self.then(
             Step::Map(Function { call, sees_order: true, is_deterministic: true, version: None }),
             schema,
         )
+    }
+
+    /// Runs `function` on all partitions at once, as a barrier stage whose tasks can wait for each other. If one
+    /// fails, all start over, unless its error is an invalid argument. The rows are stored for later actions.
+    ///
+    /// The session needs a thread for each partition, so call [`repartition`](Self::repartition) first.
+    pub fn map_barrier<F: Future<Output = Result<BatchStream>> + Send + 'static>(
+        self,
+        schema: SchemaRef,
+        function: impl Fn(BatchStream, BarrierContext) -> F + Send + Sync + 'static,
+    ) -> Self {
+        self.then(Step::Barrier(barrier_function(function), None), schema)
     }
 
     /// Says that the function of the map just before may give other rows when
@@ -155,7 +179,13 @@ impl Dataset {
     /// Names the code of the map just before, so that a later run can resume a
     /// checkpoint behind it. Change `version` whenever the function, or a value that it captures, changes.
     pub fn versioned(self, version: &str) -> Result<Self> {
-        self.change_function("versioned", |function| function.version = Some(version.to_owned()))
+        let version = Some(version.to_owned());
+        match &self.plan.step {
+            Step::Barrier(function, _) => {
+                Ok(Self { plan: self.plan.with_step(Step::Barrier(function.clone(), version)), ..self })
+            }
+            _ => self.change_function("versioned", |function| function.version = version),
+        }
     }
 
     fn change_function(self, step: &str, change: impl FnOnce(&mut Function)) -> Result<Self> {

@@ -1,5 +1,6 @@
 //! Turning a plan into partitions that tasks can read, running its shuffles and checkpoints on the way.
 
+mod barrier;
 mod checkpoint;
 mod clustering;
 mod exchange;
@@ -19,6 +20,7 @@ use overhand_sdk::{Result, column_index};
 use overhand_shuffle_core::internal::batch_of;
 
 use self::exchange::exchange;
+use crate::barrier::PartitionContext;
 use crate::partitions::{DeterministicLevel, Parts};
 use crate::plan::{Plan, Step, Top};
 use crate::scheduler::Job;
@@ -28,6 +30,7 @@ pub(crate) fn prepare<'a>(job: &'a Arc<Job>, plan: &'a Plan) -> BoxFuture<'a, Re
     match &plan.step {
         Step::Exchange(wanted) => stored(job, plan, exchange(job, &plan.inputs[0], wanted).boxed()).boxed(),
         Step::Join(step) => stored(job, plan, join::run(step, job, plan).boxed()).boxed(),
+        Step::Barrier(function, _) => stored(job, plan, barrier::run(job, plan, function).boxed()).boxed(),
         Step::Limit(_) if let Some(top) = Top::of(plan) => {
             stored(job, plan, top::run(job, top).boxed()).boxed()
         }
@@ -49,9 +52,10 @@ pub(crate) fn prepare<'a>(job: &'a Arc<Job>, plan: &'a Plan) -> BoxFuture<'a, Re
             for input in &plan.inputs {
                 inputs.push(prepare(job, input).await?);
             }
-            Ok(match (&job.properties(plan).await?.scan, inputs.len()) {
+            let properties = job.properties(plan).await?;
+            Ok(match (&properties.scan, inputs.len()) {
                 (Some(scan), _) => scan.clone().parts(job.threads()),
-                (None, 1) => apply(plan, inputs.swap_remove(0)),
+                (None, 1) => apply(plan, inputs.swap_remove(0), properties.partitioning.count),
                 (None, _) => Parts::union(&inputs),
             })
         }
@@ -73,9 +77,10 @@ async fn stored(job: &Arc<Job>, plan: &Plan, run: BoxFuture<'_, Result<Parts>>) 
     Ok(parts)
 }
 
-/// Applies a step that needs no shuffle.
-fn apply(plan: &Plan, input: Parts) -> Parts {
-    let schema = plan.schema.clone();
+/// Applies a step that needs no shuffle. `count` includes the partitions that have no rows.
+fn apply(plan: &Plan, input: Parts, count: Option<u32>) -> Parts {
+    let listed = input.numbers.last().map_or(0, |last| last + 1);
+    let (schema, count) = (plan.schema.clone(), count.map_or(listed, |count| count as usize));
     match plan.step.clone() {
         Step::Select(names) => input.map(move |batch| {
             let columns =
@@ -96,7 +101,9 @@ fn apply(plan: &Plan, input: Parts) -> Parts {
                 (true, true) => determinism.if_in_order().min(DeterministicLevel::Unordered),
                 (true, false) => determinism.min(DeterministicLevel::Unordered),
             })
-            .map_streams(move |batches, _, _| (function.call)(batches))
+            .map_streams(move |batches, index, task| {
+                (function.call)(batches, PartitionContext { index, count, attempt: task.attempt() })
+            })
             .map(move |batch| conform(batch, &schema, "a map function")),
         Step::Pipe(pipe) => {
             let schemas = [plan.inputs[0].schema.clone(), schema];

@@ -63,8 +63,41 @@ pub enum Event {
     },
 }
 
+/// For the other crates of the same version.
+#[doc(hidden)]
+impl Event {
+    pub fn plan(text: String) -> Self {
+        Self::Plan { text }
+    }
+
+    pub fn stage(stage: u32, name: &str, tasks: usize, at_ms: u64) -> Self {
+        Self::Stage { stage, name: name.to_owned(), tasks, at_ms }
+    }
+
+    pub fn note(text: String, at_ms: u64) -> Self {
+        Self::Note { text, at_ms }
+    }
+
+    /// `sizes` has the bytes of each partition.
+    pub fn shuffle(
+        shuffle: u32,
+        writer: String,
+        rows: u64,
+        sizes: impl ExactSizeIterator<Item = u64>,
+    ) -> Self {
+        const MAX_LOGGED_SIZES: usize = 500;
+        let (partitions, each) = (sizes.len() as u32, sizes.len().div_ceil(MAX_LOGGED_SIZES));
+        let (mut partition_bytes, mut bytes) = (Vec::new(), 0);
+        for (at, size) in sizes.enumerate() {
+            partition_bytes.resize(at / each + 1, 0);
+            (partition_bytes[at / each], bytes) = (size.max(partition_bytes[at / each]), bytes + size);
+        }
+        Self::Shuffle { shuffle, writer, partitions, rows, bytes, partition_bytes }
+    }
+}
+
 /// One attempt at one task.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TaskRecord {
     /// Its stage's number.

@@ -1,8 +1,8 @@
 //! Event logs of past and running jobs.
 
+mod engine_log;
 mod event;
 mod log;
-mod stream_log;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
@@ -13,9 +13,9 @@ use overhand_sdk::{Error, ErrorKind, Location, Result};
 use overhand_shuffle_core::internal::{cancelled, io_error};
 use overhand_shuffle_storage::internal::unix_ms;
 
+pub use engine_log::EngineLog;
 pub use event::{Event, TaskRecord};
 pub(crate) use log::{EventLog, first_line};
-pub use stream_log::StreamLog;
 
 use event::{ENDING, Head, VERSION};
 

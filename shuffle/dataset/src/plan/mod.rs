@@ -28,10 +28,11 @@ pub(crate) use opening::Opening;
 pub(crate) use properties::{PlanProperties, Planner};
 pub(crate) use top::Top;
 
+use crate::barrier::{BarrierFunction, PartitionContext};
 use crate::partitions::{Parts, Persistence, PlannedScan};
 use crate::pipe::Pipe;
 
-pub(crate) type MapFn = Arc<dyn Fn(BatchStream) -> BatchStream + Send + Sync>;
+pub(crate) type MapFn = Arc<dyn Fn(BatchStream, PartitionContext) -> BatchStream + Send + Sync>;
 
 /// Tells one thing from all others in this process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -75,6 +76,8 @@ pub(crate) enum Step {
     Convert,
     Filter(Predicate),
     Map(Function),
+    /// With the version of its code.
+    Barrier(BarrierFunction, Option<String>),
     Pipe(Arc<Pipe>),
     Limit(usize),
     Exchange(Exchange),
@@ -294,6 +297,7 @@ impl fmt::Debug for Plan {
                 let caveat = if *is_deterministic { "" } else { ", not deterministic" };
                 write!(f, "Map over {}{caveat}", if *sees_order { "partitions" } else { "batches" })
             }
+            Step::Barrier(..) => f.write_str("Barrier stage"),
             Step::Pipe(pipe) => write!(f, "Pipe through {pipe:?}"),
             Step::Limit(rows) => write!(f, "Limit {rows}"),
             Step::Exchange(exchange) => write!(f, "{}", exchange.by),

@@ -115,6 +115,7 @@ fn step_identity(step: &Step) -> Result<Digest> {
         Step::Map(Function { sees_order, is_deterministic, version, call: _ }) => {
             Digest::of(("map", sees_order, is_deterministic, version))
         }
+        Step::Barrier(_, version) => Digest::of(("barrier", version)),
         Step::Pipe(pipe) => Digest::of(("pipe", pipe.identity())),
         Step::Limit(rows) => Digest::of(("limit", rows)),
         Step::Exchange(exchange) => Digest::of(("exchange", exchange.identity())),
@@ -128,18 +129,22 @@ fn of_step(plan: &Plan, inputs: &[Arc<PlanProperties>], threads: usize) -> Resul
     let each =
         |digest: fn(&PlanProperties) -> Digest| inputs.iter().map(|input| digest(input)).collect::<Vec<_>>();
     let unknown = match &plan.step {
-        Step::Map(Function { version: None, .. }) => Some("a map function has no version to compare"),
+        Step::Map(Function { version: None, .. }) | Step::Barrier(_, None) => {
+            Some("a map function has no version to compare")
+        }
         Step::Exchange(exchange) if exchange.own_code.is_some() => {
             Some("a partitioner or aggregator of your own cannot be compared")
         }
         _ => None,
     };
     // These see whole partitions, which are cut by the number of threads unless they are counted.
-    let sees_cuts = matches!(plan.step, Step::Pipe(_) | Step::Map(Function { sees_order: true, .. }));
+    let sees_cuts =
+        matches!(plan.step, Step::Pipe(_) | Step::Barrier(..) | Step::Map(Function { sees_order: true, .. }));
     let threads = (sees_cuts && inputs[0].partitioning.count.is_none()).then_some(threads);
     let step = Digest::of((step_identity(&plan.step)?, &*plan.schema, threads));
     // Two functions may share a version, and a stored result must be read from where it is stored.
-    let own = matches!(plan.step, Step::Map(_) | Step::Pipe(_) | Step::Persist(_)).then_some(plan.token);
+    let own = matches!(plan.step, Step::Map(_) | Step::Barrier(..) | Step::Pipe(_) | Step::Persist(_))
+        .then_some(plan.token);
     let scripts = if let Step::Pipe(pipe) = &plan.step { Some(pipe.file_versions()) } else { None };
     let bytes = inputs.iter().try_fold(0, |sum: u64, input| Some(sum.saturating_add(input.bytes?)));
     Ok(PlanProperties {
@@ -149,6 +154,7 @@ fn of_step(plan: &Plan, inputs: &[Arc<PlanProperties>], threads: usize) -> Resul
         unknown: inputs.iter().find_map(|input| input.unknown.clone()).or(unknown.map(str::to_owned)),
         is_repeatable: match &plan.step {
             Step::Pipe(_) | Step::Map(Function { is_deterministic: false, .. }) => false,
+            Step::Barrier(..) => true,
             Step::Exchange(exchange) if !exchange.is_met_by(&inputs[0].partitioning) => true,
             _ => inputs.iter().all(|input| input.is_repeatable),
         },
@@ -171,7 +177,9 @@ fn partitioning_after(plan: &Plan, input: Partitioning) -> Partitioning {
             // Spark hashes all kinds of string alike, but not all widths of number.
             (before == after.data_type() || before.is_string()).then(|| after.name().clone())
         }),
-        Step::Map(_) | Step::Pipe(_) => Partitioning { count: input.count, ..Partitioning::default() },
+        Step::Map(_) | Step::Barrier(..) | Step::Pipe(_) => {
+            Partitioning { count: input.count, ..Partitioning::default() }
+        }
         Step::Limit(_) if input.is_sorted => Partitioning { keys: Vec::new(), count: None, ..input },
         Step::Exchange(exchange) => exchange.partitioning_after(&input),
         Step::Join(join) => Partitioning { count: join.partitions, ..Partitioning::default() },

@@ -22,9 +22,6 @@ use crate::plan::{Plan, PlanProperties, Planner, Step, Token, explain};
 use crate::session::Session;
 use crate::threads::{catching, spawn};
 
-/// An event log holds the sizes of at most this many partitions of a shuffle.
-const MAX_LOGGED_SIZES: usize = 500;
-
 pub(crate) struct Job {
     pub(crate) session: Session,
     /// The parent of its tasks.
@@ -197,22 +194,9 @@ impl Job {
         let (writer, serializer) =
             (shuffled.handle.choice().clone(), shuffled.handle.dependency().serializer);
         if self.log.is_some() {
-            let (each, mut partition_bytes, mut rows) =
-                (sizes.partitions().len().div_ceil(MAX_LOGGED_SIZES), Vec::new(), 0);
-            for (at, size) in sizes.partitions().enumerate() {
-                partition_bytes.resize(at / each + 1, 0);
-                (partition_bytes[at / each], rows) =
-                    (size.bytes.max(partition_bytes[at / each]), rows + size.rows);
-            }
-            let (shuffle, partitions) = (shuffled.handle.id().0, shuffled.handle.partitions());
-            self.log(Event::Shuffle {
-                shuffle,
-                writer: writer.kind.to_string(),
-                partitions,
-                rows,
-                bytes: sizes.total_bytes(),
-                partition_bytes,
-            });
+            let (rows, bytes) =
+                (sizes.partitions().map(|size| size.rows).sum(), sizes.partitions().map(|size| size.bytes));
+            self.log(Event::shuffle(shuffled.handle.id().0, writer.kind.to_string(), rows, bytes));
         }
         let ledger = &mut lock(&self.ledger);
         ledger.report.shuffles.push(ShuffleReport {

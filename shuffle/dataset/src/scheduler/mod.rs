@@ -9,4 +9,4 @@ mod tasks;
 
 pub(crate) use job::Job;
 pub use report::{CheckpointReport, JobReport, ShuffleReport};
-pub(crate) use tasks::{Stage, Task};
+pub(crate) use tasks::{Stage, Task, first_cause};

@@ -74,6 +74,11 @@ impl Stage {
         })
     }
 
+    /// Makes it the stage whose progress the session tells.
+    pub(crate) fn show(&self, job: &Job) {
+        *lock(&job.session.0.progress) = Some(self.progress.clone());
+    }
+
     /// Makes one attempt at the task at `index`, and records it.
     pub(crate) async fn attempt<T, F: Future<Output = Result<T>>>(
         self: &Arc<Self>,
@@ -116,6 +121,12 @@ impl Stage {
     }
 }
 
+/// A cause comes before a loss, and a loss before the cancellations that either brought about.
+pub(crate) fn first_cause(outcomes: Vec<Result<()>>) -> Option<Error> {
+    let rank = |error: &Error| (error.kind() == ErrorKind::Cancelled, error.kind() == ErrorKind::FetchFailed);
+    outcomes.into_iter().filter_map(Result::err).min_by_key(rank)
+}
+
 impl Job {
     /// Room for a stage of `tasks` tasks.
     pub(crate) fn slots(&self, tasks: usize) -> Slots {
@@ -129,9 +140,11 @@ impl Job {
 
     /// Pauses, if a task that has now failed `failures` times with a passing `error` may run again.
     pub(crate) fn pause_before_retry(&self, error: Error, failures: u32) -> Result<()> {
-        if !error.is_retryable() {
-            return Err(error);
-        }
+        if error.is_retryable() { self.pause_before_restart(error, failures) } else { Err(error) }
+    }
+
+    /// As [`pause_before_retry`](Self::pause_before_retry), for any error.
+    pub(crate) fn pause_before_restart(&self, error: Error, failures: u32) -> Result<()> {
         if failures >= self.session.0.attempts {
             return Err(if failures > 1 {
                 error.at(format_args!("after {failures} attempts"))
@@ -162,7 +175,7 @@ impl Job {
         let (stage, run) = (Stage::start(self, name, indices.len()), Arc::new(run));
         let (results, mut slots) = (Arc::new(Mutex::new(BTreeMap::new())), self.slots(indices.len()));
         loop {
-            *lock(&self.session.0.progress) = Some(stage.progress.clone());
+            stage.show(self);
             let waiting: Vec<_> =
                 indices.iter().copied().filter(|index| !lock(&results).contains_key(index)).collect();
             let (threads, parent) = (slots.tasks().min(waiting.len()), self.root.child());
@@ -188,11 +201,7 @@ impl Job {
                     Ok(())
                 })
             };
-            let errors = join_all((0..threads).map(worker)).await.into_iter().filter_map(Result::err);
-            // A cause comes before a loss, and a loss before the cancellations that either brought about.
-            match errors.min_by_key(|error| {
-                (error.kind() == ErrorKind::Cancelled, error.kind() == ErrorKind::FetchFailed)
-            }) {
+            match first_cause(join_all((0..threads).map(worker)).await) {
                 None => break,
                 Some(error) if slots.make_room(&error) => {}
                 Some(error) if self.may_recover(&error) => {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// What the stage does: `sampling`, `shuffling`, `recovering`, `checkpointing`, `writing` or `reading`.
+    /// What the stage does: `sampling`, `shuffling`, `recovering`, `barrier`, `checkpointing`, `writing` or `reading`.
     pub stage: &'static str,
     /// Its tasks.
     pub tasks: usize,

@@ -143,6 +143,12 @@ impl Slots {
         Self { workspace: Some(workspace.clone()), tasks, set_aside: 0, refusals_seen: state.refusals.0 }
     }
 
+    /// All of `tasks`, whatever other jobs hold, for a stage whose tasks wait for each other.
+    pub(crate) fn insist(workspace: Option<&Arc<Workspace>>, tasks: usize) -> Self {
+        workspace.iter().for_each(|workspace| workspace.force(|demand| demand.tasks += tasks as u64));
+        Self { workspace: workspace.cloned(), tasks: tasks as u64, set_aside: 0, refusals_seen: 0 }
+    }
+
     pub(crate) fn tasks(&self) -> usize {
         self.tasks as usize
     }

@@ -3,6 +3,7 @@
 mod grouping;
 mod join;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -23,6 +24,8 @@ pub(super) struct Compiled {
     pub(super) plan: LogicalPlan,
     pub(super) scans: Scans,
     pub(super) stores: Vec<StoreLayout>,
+    /// By the first of their stores.
+    pub(super) operators: HashMap<usize, Arc<dyn Operator>>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -50,6 +53,7 @@ struct Compiler<'a> {
     streams: &'a [Stream],
     scans: Scans,
     stores: Vec<StoreLayout>,
+    operators: HashMap<usize, Arc<dyn Operator>>,
     warnings: Vec<String>,
 }
 
@@ -59,8 +63,8 @@ pub(super) fn compile(
     streams: &[Stream],
     mode: OutputMode,
 ) -> Result<Compiled> {
-    let mut compiler =
-        Compiler { state, streams, scans: Scans::default(), stores: Vec::new(), warnings: Vec::new() };
+    let (scans, stores, operators, warnings) = Default::default();
+    let mut compiler = Compiler { state, streams, scans, stores, operators, warnings };
     let Step { plan, rows, .. } = compiler.step(plan, mode)?;
     match rows {
         Rows::Table => Err(refusal(
@@ -72,7 +76,8 @@ pub(super) fn compile(
             "choose the output mode append",
         )),
         _ => {
-            Ok(Compiled { plan, scans: compiler.scans, stores: compiler.stores, warnings: compiler.warnings })
+            let Compiler { scans, stores, operators, warnings, .. } = compiler;
+            Ok(Compiled { plan, scans, stores, operators, warnings })
         }
     }
 }
@@ -145,14 +150,10 @@ impl Compiler<'_> {
         operator: impl Operator,
         inputs: Vec<Step>,
     ) -> Result<LogicalPlan> {
-        let first_store = self.stores.len();
+        let (first_store, operator) = (self.stores.len(), Arc::new(operator));
+        self.operators.insert(first_store, operator.clone());
         self.stores.extend(operator.stores());
-        Slot::operator(
-            schema,
-            Arc::new(operator),
-            first_store,
-            inputs.into_iter().map(|input| input.plan).collect(),
-        )
+        Slot::operator(schema, operator, first_store, inputs.into_iter().map(|input| input.plan).collect())
     }
 }
 

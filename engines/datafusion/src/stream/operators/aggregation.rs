@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{BatchStream, Result, async_trait};
@@ -106,6 +106,10 @@ impl Operator for Aggregation {
             retention: Retention::Latest,
             clock: self.keys.clock(),
         }]
+    }
+
+    fn keys(&self, _: usize, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.keys.kept(self.keys.evaluate(batch)?)
     }
 
     async fn consume(&self, _: usize, mut batches: BatchStream, context: &Context) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Deduplication: a row passes at once, unless its key has been seen.
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{BatchStream, Result, async_trait};
 use overhand_streaming::internal::Retention;
@@ -74,6 +74,10 @@ impl Operator for Deduplication {
     fn stores(&self) -> Vec<StoreLayout> {
         let clock = self.keys.clock().or(self.expiry.as_ref().map(|expiry| expiry.clock));
         vec![StoreLayout { payload: self.keys.schema.clone(), retention: Retention::All, clock }]
+    }
+
+    fn keys(&self, _: usize, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.keys.kept(self.keys.evaluate(batch)?)
     }
 
     async fn consume(&self, _: usize, mut batches: BatchStream, context: &Context) -> Result<()> {

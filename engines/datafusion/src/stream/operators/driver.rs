@@ -159,7 +159,7 @@ async fn drive(
     }
     all_of(tasks).await?;
     let mut tasks = JoinSet::new();
-    for partition in 0..context.partitions() {
+    for partition in context.batch.stores.held() {
         let (operator, context) = (operator.clone(), context.clone());
         tasks.spawn(async move { operator.close(partition, &context).await });
     }
@@ -171,7 +171,7 @@ async fn drive(
 async fn expire(context: &Context, clocks: &[Option<Clock>], watermark: Option<Nanos>) {
     for (store, clock) in clocks.iter().enumerate() {
         let Some(clock) = clock else { continue };
-        for partition in 0..context.partitions() {
+        for partition in context.batch.stores.held() {
             context.store(partition, store).await.expire_before(clock.threshold(watermark));
         }
     }

@@ -103,7 +103,7 @@ impl StreamJoin {
                 })?
                 .unwrap_or(batch);
         }
-        let keys = own.keys.iter().map(|key| evaluate(key, &batch)).collect::<Result<Vec<_>>>()?;
+        let keys = self.keys(side, &batch)?;
         let times =
             own.expiry.as_ref().map(|expiry| times_of(&evaluate(&expiry.expr, &batch)?)).transpose()?;
         let nulls = keys
@@ -239,6 +239,10 @@ impl Operator for StreamJoin {
         let rows = self.sides.iter().map(|side| layout(side, side.payload(), Retention::All));
         rows.chain(self.sides.iter().map(|side| layout(side, side.unmatched_payload(), Retention::Latest)))
             .collect()
+    }
+
+    fn keys(&self, side: usize, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.sides[side].keys.iter().map(|key| evaluate(key, batch)).collect()
     }
 
     async fn consume(&self, side: usize, mut batches: BatchStream, context: &Context) -> Result<()> {

@@ -36,10 +36,10 @@ struct TimeKey {
 }
 
 /// For each state partition that gets any, its number and its rows.
-pub(super) type Shares = Vec<(usize, Vec<u32>)>;
+pub(in crate::stream) type Shares = Vec<(usize, Vec<u32>)>;
 
 /// Spark's hash of each row, and the rows of each partition.
-pub(super) fn place(keys: &[ArrayRef], partitions: usize) -> Result<(Vec<i64>, Shares)> {
+pub(in crate::stream) fn place(keys: &[ArrayRef], partitions: usize) -> Result<(Vec<i64>, Shares)> {
     let batch =
         RecordBatch::try_new(schema_of(keys.iter().map(|key| key.data_type().clone())), keys.to_vec())?;
     let (hashes, mut shares) =
@@ -100,22 +100,28 @@ impl GroupKeys {
         mut batch: RecordBatch,
         context: &Context,
     ) -> Result<(RecordBatch, Vec<ArrayRef>)> {
-        let evaluate_all = |batch: &RecordBatch| {
-            self.exprs.iter().map(|expr| evaluate(expr, batch)).collect::<Result<Vec<_>>>()
-        };
-        let mut keys = evaluate_all(&batch)?;
-        if let Some(TimeKey { position, clock, window }) = &self.time {
+        let mut keys = self.evaluate(&batch)?;
+        if let Some(TimeKey { position, clock, .. }) = &self.time {
             let open = Some(context.closing(*clock).start);
             if let Some(on_time) =
                 context.without_late(&batch, &times_of(&keys[*position])?, |time| time >= open)?
             {
-                (keys, batch) = (evaluate_all(&on_time)?, on_time);
-            }
-            if window.is_some() {
-                keys[*position] = Arc::new(times_of(&keys[*position])?);
+                (keys, batch) = (self.evaluate(&on_time)?, on_time);
             }
         }
-        Ok((batch, keys))
+        Ok((batch, self.kept(keys)?))
+    }
+
+    pub(super) fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.exprs.iter().map(|expr| evaluate(expr, batch)).collect()
+    }
+
+    /// The query's keys, as they are kept.
+    pub(super) fn kept(&self, mut keys: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        if let Some(TimeKey { position, window: Some(_), .. }) = &self.time {
+            keys[*position] = Arc::new(times_of(&keys[*position])?);
+        }
+        Ok(keys)
     }
 
     /// The place of each row in the state. Its time, if it has one, is also when it expires.

@@ -1,4 +1,4 @@
-//! The stateful operators. Each task of the input takes its rows to their state partitions, so no exchange is needed.
+//! The stateful operators. Each task of the input takes its rows to their state partitions, so one process needs no exchange.
 
 mod aggregation;
 mod deduplication;
@@ -24,7 +24,7 @@ use driver::Context;
 pub(super) use driver::Driver;
 pub(super) use functions::Functions;
 pub(super) use join::{JoinSide, StreamJoin, Timed};
-pub(super) use keys::GroupKeys;
+pub(super) use keys::{GroupKeys, place};
 pub(super) use sessions::SessionAggregation;
 
 use super::event_time::Clock;
@@ -37,6 +37,9 @@ const NEVER: i64 = i64::MAX;
 pub(super) trait Operator: Send + Sync + 'static {
     /// What it keeps in each state partition.
     fn stores(&self) -> Vec<StoreLayout>;
+
+    /// The columns whose hash names the state partition of each row of input number `side`.
+    fn keys(&self, side: usize, batch: &RecordBatch) -> Result<Vec<ArrayRef>>;
 
     /// Takes one partition of input number `side`. All of them run at once.
     async fn consume(&self, side: usize, batches: BatchStream, context: &Context) -> Result<()>;

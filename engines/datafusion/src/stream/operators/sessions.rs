@@ -189,6 +189,10 @@ impl Operator for SessionAggregation {
             .into()
     }
 
+    fn keys(&self, _: usize, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.keys.kept(self.keys.evaluate(batch)?)
+    }
+
     async fn consume(&self, _: usize, mut batches: BatchStream, context: &Context) -> Result<()> {
         while let Some(batch) = batches.try_next().await? {
             self.take(batch, context).await?;

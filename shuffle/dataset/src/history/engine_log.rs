@@ -1,4 +1,4 @@
-//! The event log of a streaming query, with a note for each batch.
+//! The event log of a job that no `Dataset` runs: a streaming query, or one on a cluster.
 
 use std::path::Path;
 use std::time::Instant;
@@ -7,18 +7,21 @@ use overhand_sdk::{Error, Result};
 
 use super::{Event, EventLog, check_is_local, first_line};
 
-/// For `overhand-streaming` of the same version.
-pub struct StreamLog {
+/// For the streaming and cluster crates of the same version.
+pub struct EngineLog {
     log: EventLog,
     started: Instant,
 }
 
 #[allow(missing_docs)]
-impl StreamLog {
-    pub fn create(folder: &Path, name: String, plan: String) -> Result<Self> {
+impl EngineLog {
+    pub fn create(folder: &Path, name: String) -> Result<Self> {
         let log = check_is_local(folder).and_then(|()| EventLog::create(folder, name))?;
-        log.append(&Event::Plan { text: plan });
         Ok(Self { log, started: Instant::now() })
+    }
+
+    pub fn append(&self, event: &Event) {
+        self.log.append(event);
     }
 
     pub fn note(&self, text: String) {
