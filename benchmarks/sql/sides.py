@@ -68,6 +68,9 @@ class Cluster:
         tables = [f"--table={file.stem}={file}" for file in self.tables if file.stem in sql.lower()]
         command = [*self.client, *tables, "--to", str(answer), "--mode", "overwrite"]
         client = subprocess.run(command, input=sql, text=True, capture_output=True, check=False)
+        if "more than one column is called" in client.stderr:
+            # A file cannot hold them. As a subquery's they get other names.
+            return self.run(f"SELECT * FROM ({sql.strip().rstrip(';')}\n) AS answer")
         if client.returncode:
             raise QueryError(client.stderr)
         return time.perf_counter() - started, pa.ipc.open_file(answer.read_bytes()).read_all()

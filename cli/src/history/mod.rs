@@ -90,8 +90,8 @@ pub(crate) fn failure(task: &TaskRecord) -> Option<&str> {
     task.error.as_deref().filter(|error| *error != "cancelled")
 }
 
-/// A row under [`STAGE_HEAD`] for each stage.
-pub(crate) fn stages(log: &JobLog) -> Vec<[String; 7]> {
+/// A row under [`STAGE_HEAD`] for each stage, by its number.
+pub(crate) fn stages(log: &JobLog) -> std::collections::BTreeMap<u32, [String; 7]> {
     let mut by_stage = std::collections::HashMap::<u32, Vec<&TaskRecord>>::new();
     tasks(log).for_each(|task| by_stage.entry(task.stage).or_default().push(task));
     let row = |event: &Event| {
@@ -100,7 +100,7 @@ pub(crate) fn stages(log: &JobLog) -> Vec<[String; 7]> {
         let done = || own.iter().filter(|task| task.error.is_none());
         let (spills, bytes) =
             own.iter().fold((0, 0), |(count, bytes), task| (count + task.spills, bytes + task.spilled_bytes));
-        Some([
+        let row = [
             stage.to_string(),
             name.clone(),
             // A task whose output was lost is done twice.
@@ -112,7 +112,8 @@ pub(crate) fn stages(log: &JobLog) -> Vec<[String; 7]> {
             HumanCount(done().map(|task| task.rows).sum()).to_string(),
             if spills == 0 { "0".to_owned() } else { format!("{spills} ({})", ByteSize(bytes)) },
             seconds(own.iter().map(|task| task.end_ms.saturating_sub(*at_ms)).max().unwrap_or(0)),
-        ])
+        ];
+        Some((*stage, row))
     };
     log.events.iter().filter_map(row).collect()
 }
@@ -155,7 +156,7 @@ fn show(log: &JobLog) -> Result<()> {
         outcome(&log.summary),
         plan(log)
     ))?;
-    listing::columns(STAGE_HEAD, stages(log))?;
+    listing::columns(STAGE_HEAD, stages(log).into_values())?;
     let notes = notes(log).map(|(at_ms, text)| format!("At {}: {text}", seconds(at_ms)));
     let lines: String =
         log.events.iter().filter_map(shuffle_line).chain(notes).map(|line| line + "\n").collect();

@@ -53,7 +53,7 @@ fn page(log: &JobLog) -> Markup {
                 (timeline(log))
                 table {
                     tr { @for name in STAGE_HEAD { th { (name) } } }
-                    @for (row, stage) in stages(log).iter().zip(0..) {
+                    @for (stage, row) in stages(log) {
                         tr {
                             td { span class={ "key s" (stage % STAGE_COLOURS) } { (row[0]) } }
                             @for cell in &row[1..] { td { (cell) } }

@@ -11,7 +11,9 @@ use overhand_ballista::connect;
 use overhand_datafusion::streaming::{OutputMode, StreamEvent, StreamOptions, StreamOutput, Trigger};
 use overhand_datafusion::{DataFrameExt, SessionContextExt, WithOverhand};
 use overhand_sdk::futures::TryStreamExt;
-use overhand_sdk::{BatchStream, Epoch, Input};
+use overhand_sdk::{BatchStream, Epoch, Input, Output, SaveMode};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpListener;
 
 use crate::scripted::{Row, cases, drain, random_stream, register, with_views};
 use crate::support::*;
@@ -159,4 +161,65 @@ async fn the_launcher_follows_a_load_that_rises_and_falls_and_each_row_comes_onc
         [format!("{keys}|{keys}|{keys}")]
     );
     rig.cluster.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_receiver_outlives_every_executor() {
+    let (rig, server) =
+        (Rig::start(|launcher| launcher).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let [checkpoint, out] = ["checkpoint", "out"].map(|name| rig.folder.path().join(name));
+    let stream = rig.context.open_stream(format!("socket://{}", server.local_addr().unwrap())).await;
+    rig.context.register_stream("s", stream.unwrap()).unwrap();
+    let read = Arc::new(Mutex::new(0));
+    let counted = read.clone();
+    let options = StreamOptions::new(&checkpoint).on_event(move |event| {
+        if let StreamEvent::Batch(batch) = event {
+            *counted.lock().unwrap() += batch.input_rows;
+        }
+    });
+    let stop = options.stop_handle();
+    let send = async {
+        let (mut client, _) = server.accept().await.unwrap();
+        client.write_all(b"a\nb\na\n").await.unwrap();
+        eventually("the first lines are read", || *read.lock().unwrap() == 3).await;
+        rig.replace_executors().await;
+        client.write_all(b"b\nc\n").await.unwrap();
+        eventually("the others are read", || *read.lock().unwrap() == 5).await;
+        stop.stop();
+        client
+    };
+    let query = rig.context.sql("SELECT DISTINCT value FROM s").await.unwrap().write_stream(&out, options);
+    tokio::join!(query, send).0.unwrap();
+    rig.context.register_input("result", &out).await.unwrap();
+    assert_eq!(rows(&rig.context, "SELECT value FROM result ORDER BY 1").await, ["a", "b", "c"]);
+    rig.stop().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: run `.ci/with-servers cargo test -- --ignored`"]
+async fn a_topic_is_relayed_to_another_with_each_record_once() {
+    let (rig, local) = (
+        Rig::start(|launcher| launcher).await,
+        SessionContext::new().with_overhand(gate::registry()).unwrap(),
+    );
+    let broker = std::env::var("OVERHAND_TEST_KAFKA").unwrap();
+    let [from, to] = [(); 2].map(|()| format!("kafka://{broker}/t{}", overhand_sdk::random_id()));
+    let topic = |url: &str| Input::new(url).schema(overhand_sdk::parse_schema("n BIGINT").unwrap());
+    for (round, numbers) in ["0, 999", "500, 1499"].into_iter().enumerate() {
+        let records = local.sql(&format!("SELECT value AS n FROM generate_series({numbers})")).await.unwrap();
+        records.write_to(Output::new(&from).mode(SaveMode::Append)).await.unwrap();
+        if round == 0 {
+            let stream = rig.context.open_stream(topic(&from).option("max_records_per_batch", 300)).await;
+            rig.context.register_stream("s", stream.unwrap()).unwrap();
+        }
+        let options = StreamOptions::new(rig.folder.path().join("checkpoint"));
+        drain(&rig.context, "SELECT DISTINCT n FROM s", Output::new(&to), options).await.unwrap();
+        rig.replace_executors().await;
+    }
+    local.register_input("result", topic(&to)).await.unwrap();
+    assert_eq!(
+        rows(&local, "SELECT count(*), count(DISTINCT n), max(n) FROM result").await,
+        ["1500|1500|1499"]
+    );
+    rig.stop().await;
 }

@@ -47,6 +47,18 @@ fn count(estimate: &Estimate<u64>) -> Precision<usize> {
     precision(estimate, |count| usize::try_from(*count).ok())
 }
 
+/// A count summed over row groups can be far more than the integers between the bounds. DataFusion divides a
+/// join's rows by it, and would then broadcast a large side.
+fn distinct_between(
+    counted: Precision<usize>,
+    min: &Precision<ScalarValue>,
+    max: &Precision<ScalarValue>,
+) -> Precision<usize> {
+    let bounds = min.get_value().zip(max.get_value()).filter(|(min, _)| min.data_type().is_integer());
+    let most = bounds.and_then(|(min, max)| max.distance(min)?.checked_add(1)).unwrap_or(usize::MAX);
+    counted.map(|count| count.min(most)).to_inexact()
+}
+
 pub(super) fn to_engine_statistics(
     statistics: &Statistics,
     schema: &Schema,
@@ -68,13 +80,29 @@ pub(super) fn to_engine_statistics(
     let column = |(field, width): (&std::sync::Arc<Field>, &Option<usize>)| {
         let figures = statistics.columns.get(field.name()).cloned().unwrap_or_default();
         let bound = |bound| precision(bound, |value| to_scalar(value, field.data_type()));
+        let (min, max) = (bound(&figures.min), bound(&figures.max));
         ColumnStatistics::new_unknown()
             .with_null_count(count(&figures.nulls))
-            .with_distinct_count(count(&figures.distinct).to_inexact())
-            .with_min_value(bound(&figures.min))
-            .with_max_value(bound(&figures.max))
+            .with_distinct_count(distinct_between(count(&figures.distinct), &min, &max))
+            .with_min_value(min)
+            .with_max_value(max)
             .with_byte_size(width.map_or(share, fixed))
     };
     let column_statistics = schema.fields().iter().zip(&widths).map(column).collect();
     datafusion::common::Statistics { num_rows: rows, total_byte_size: total, column_statistics }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_more_integers_are_distinct_than_lie_between_the_bounds() {
+        let between = |min: ScalarValue, max: ScalarValue| {
+            distinct_between(Precision::Exact(500), &Precision::Exact(min), &Precision::Inexact(max))
+        };
+        assert_eq!(between((-4_i64).into(), 5_i64.into()), Precision::Inexact(10));
+        assert_eq!(between(i64::MIN.into(), i64::MAX.into()), Precision::Inexact(500));
+        assert_eq!(between("a".into(), "b".into()), Precision::Inexact(500));
+    }
 }
