@@ -32,7 +32,7 @@ for axis, (title, cases) in zip(axes, panels.items()):
         axis.plot(line["spread"], [row, row], color="black", linewidth=1)
         axis.text(max(1, line["ratio"], *line["spread"]) * 1.04, row, f"{line['ratio']:.1f}x", va="center")
     axis.set_yticks(range(len(cases)), [label(case) for case in cases])
-    axis.set(xscale="log", xlim=(0.4, 30), ylim=(len(cases) - 0.4, -0.6))
+    axis.set(xscale="log", xlim=(0.4, 40), ylim=(len(cases) - 0.4, -0.6))
     axis.set_title(title, loc="left")
     axis.axvline(1, color="black", linewidth=0.8)
     axis.spines[["top", "right"]].set_visible(False)

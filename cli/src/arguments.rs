@@ -127,7 +127,7 @@ pub struct RunArguments {
     /// Bring rows that agree in these columns into one part
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, help_heading = "Shuffling")]
     pub(crate) shuffle_by: Vec<String>,
-    /// Order all rows; with --shuffle-by, those of each part
+    /// Order all rows; with --shuffle-by, those of each part. Nulls come first, or last with :desc
     #[arg(long, value_name = "A,B:desc", value_delimiter = ',', value_parser = sort_key, help_heading = "Shuffling")]
     pub(crate) sort_by: Vec<SortKey>,
     /// Give one row for each value of these columns

@@ -99,7 +99,9 @@ fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
             a.clone()
         }
         (T::Null, _) => b.clone(),
-        (T::Dictionary(_, values), other) | (other, T::Dictionary(_, values)) => wider(values, other)?,
+        // Of two kinds of text the first counts, so the sides keep their order.
+        (T::Dictionary(_, values), _) => wider(values, b)?,
+        (_, T::Dictionary(_, values)) => wider(a, values)?,
         _ if families.iter().any(|is| is(a) && is(b)) => by_width.clone(),
         // A cast that overflows is an error, so the finer unit loses nothing in silence.
         (T::Timestamp(x, zone), T::Timestamp(y, other)) if zone.is_some() == other.is_some() => {
@@ -254,5 +256,23 @@ fn can_convert(from: &DataType, to: &DataType) -> bool {
         (_, T::Dictionary(_, values), _) => can_convert(from, values),
         (_, T::RunEndEncoded(_, values), _) => can_convert(from, values.data_type()),
         _ => can_cast_types(from, to) || wider(from, to).is_some(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_merged_type_covers_dictionaries_and_text_of_every_kind() {
+        use DataType as T;
+        let dictionary = |keys: T, values: T| T::Dictionary(keys.into(), values.into());
+        let kinds =
+            [T::Utf8, T::Utf8View, dictionary(T::Int32, T::Utf8), dictionary(T::UInt32, T::LargeUtf8)];
+        let schema = |own: &T| Schema::new(vec![Field::new("c", own.clone(), true)]);
+        for (a, b) in kinds.iter().flat_map(|a| kinds.iter().map(move |b| (a, b))) {
+            let merged = schema(&wider(a, b).unwrap());
+            [a, b].into_iter().for_each(|own| check_covered(&merged, &schema(own)).unwrap());
+        }
     }
 }

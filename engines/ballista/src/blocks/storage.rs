@@ -29,6 +29,8 @@ pub(crate) async fn upload(
 ) -> Result<()> {
     let (mut from, mut to) = (File::open(path)?, storage.create(&name_of(job, stage, file)).await?);
     loop {
+        // A local folder never waits, and a cancelled task must not finish its copy.
+        tokio::task::yield_now().await;
         let mut chunk = Vec::new();
         if from.by_ref().take(UPLOAD_BYTES).read_to_end(&mut chunk)? == 0 {
             return to.finish().await;

@@ -79,7 +79,8 @@ impl Tracker {
         } else if self.had_executor.take_if(|time| time.elapsed() > TIME_FOR_EXECUTOR).is_some() {
             (self.listener)(&JobEvent::Warning(format!(
                 "the cluster at {scheduler} has no executor, and the query waits for one; \
-                 start one with `overhand-cluster executor --cluster {scheduler}`"
+                 start one with `overhand-cluster executor --cluster {scheduler}{}`",
+                if scheduler.tls.is_on() { " --tls DIR" } else { "" }
             )));
         }
         for event in &update.events {

@@ -21,7 +21,7 @@ pub(super) enum Started {
     Source {
         rows: BatchStream,
         /// `None` where the client has counted the rows.
-        counted: Option<(usize, Scanned)>,
+        counted: Option<(usize, Box<Scanned>)>,
     },
     Operator(Box<Operating>),
 }
@@ -74,7 +74,7 @@ impl Started {
             SourceShare::Splits(stream, share) => {
                 let stream = query.stream(&stream, registry).await?;
                 let (scanned, rows) = Scanned::of_share(stream, range, &columns, share).await?;
-                (rows, Some((reader, scanned)))
+                (rows, Some((reader, scanned.into())))
             }
         };
         Ok(Self::Source { rows, counted })

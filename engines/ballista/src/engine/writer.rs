@@ -172,6 +172,8 @@ impl StageWriter {
         config: &SessionConfig,
     ) -> overhand_sdk::Result<MapStatus> {
         let (job, stage) = (self.stage.0.as_str(), self.stage.1 as u64);
+        // A task that was cancelled while it computed ends here, before it makes its job's folder anew.
+        tokio::task::yield_now().await;
         let folder = folder_of_job(&self.node.work_dir, job)?;
         Node::note_job(&folder, config)?;
         let file = MapFile::new(&folder, stage, id);

@@ -136,7 +136,7 @@ impl ClusterLauncher {
                 "cannot run from {} to {most} executors",
                 self.executors
             ))
-            .with_hint(format!("the larger number comes second, and is 1 to {MAX_EXECUTORS}")));
+            .with_hint(format!("--max-executors must be at least --executors, and 1 to {MAX_EXECUTORS}")));
         }
         if let Some(location) = &self.shuffle_storage {
             // It goes on a command line, which all can read.

@@ -58,7 +58,7 @@ impl SchedulerAddress {
         Error::new(ErrorKind::Io, format!("cannot talk with the scheduler at {self}: {}", first_cause(error)))
             .with_hint(match self.tls.is_on() {
                 true => {
-                    "it needs --tls too, with a certificate from the same authority, for the host in this URL"
+                    "the scheduler must use TLS, with a certificate for the host in this URL, from the same authority as this process's"
                 }
                 false => {
                     "if the cluster uses TLS, name this process's certificates with --tls or OVERHAND_TLS"

@@ -30,7 +30,7 @@ impl Tls {
         let named = || std::env::var_os(VARIABLE).filter(|name| !name.is_empty()).map(PathBuf::from);
         let Some(folder) = folder.map(Path::to_owned).or_else(named) else { return Ok(Self(None)) };
         let cure = format!(
-            "name a folder with {AUTHORITY}, {CERTIFICATE} and {KEY}, as `overhand-cluster certificates` makes"
+            "name a folder with {AUTHORITY}, {CERTIFICATE} and {KEY}, such as DIR/client after `overhand-cluster certificates DIR`"
         );
         let read = |name| {
             let path = folder.join(name);

@@ -77,9 +77,7 @@ impl ClusterNode {
     /// As [`main`], with its functions.
     pub fn main(self) -> ExitCode {
         let (command, Self { registry, functions }) = (Command::parse(), self);
-        // Ballista reports it as an error when it cannot lay out a stage's metrics for its own log.
-        let logs =
-            if matches!(command, Command::Sql(_)) { "off" } else { "warn,ballista_scheduler::display=off" };
+        let logs = if matches!(command, Command::Sql(_)) { "off" } else { "warn" };
         // A logger that the program has set up already stays.
         let _ = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(logs)).try_init();
         // An executor's tasks compute on threads of their own.

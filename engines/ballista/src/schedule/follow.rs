@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ballista_core::serde::protobuf::job_status::Status;
-use ballista_core::serde::protobuf::{CancelJobParams, CleanJobDataParams, JobStatus};
+use ballista_core::serde::protobuf::{
+    CancelJobParams, CleanJobDataParams, JobStatus, UpdateTaskStatusParams,
+};
 use ballista_core::{JobId, JobStatusSubscriber};
 use ballista_scheduler::cluster::{ClusterState, JobState};
 use overhand_sdk::{Error, Registry};
@@ -72,6 +74,23 @@ impl Keeper {
         warn_of("stop the tasks", job, cancel.await);
     }
 
+    /// Ballista offers the slots of an aborted job to the others only at its next news from an executor.
+    async fn offer_slots(&self, job: &JobId) {
+        let latest = self.cluster.executor_heartbeats().into_values().max_by_key(|beat| beat.timestamp);
+        let Some(latest) = latest else { return };
+        let offer = async {
+            let nothing = UpdateTaskStatusParams { executor_id: latest.executor_id, task_status: Vec::new() };
+            self.scheduler
+                .connect()
+                .await?
+                .update_task_status(nothing)
+                .await
+                .map(drop)
+                .map_err(Error::external)
+        };
+        warn_of("free the slots", job, offer.await);
+    }
+
     /// Passes `statuses` on until the job has ended.
     pub(super) async fn follow(
         &self,
@@ -134,7 +153,10 @@ impl Keeper {
             }
         };
         match (result, client, self.result_life) {
-            (None, ..) => sleep(TIME_TO_CANCEL).await,
+            (None, ..) => {
+                self.offer_slots(job).await;
+                sleep(TIME_TO_CANCEL).await;
+            }
             (Some(stage), client, life) => {
                 if client.is_none() || options.as_ref().is_some_and(|own| own.is_kept) {
                     remove_stored(stage).await;

@@ -9,6 +9,7 @@ use ballista_core::execution_plans::{ShuffleReaderExec, SortShuffleWriterExec};
 use ballista_core::extension::SessionConfigExt;
 use ballista_core::serde::protobuf::{JobStatus, TaskStatus, job_status, task_status};
 use ballista_core::serde::scheduler::{ExecutorMetadata, PartitionLocation};
+use ballista_core::utils::collect_plan_metrics;
 use ballista_scheduler::scheduler_server::event::QueryStageSchedulerEvent;
 use ballista_scheduler::state::execution_graph::{ExecutionGraph, ExecutionGraphBox, RunningTaskInfo};
 use ballista_scheduler::state::execution_stage::{ExecutionStage, RunningStage, UnresolvedStage};
@@ -143,7 +144,11 @@ impl WatchedGraph {
     /// Takes our notes off `status`, and gives whether its output is in the shuffle storage.
     fn take_in(&self, executor: &str, status: &mut TaskStatus) -> bool {
         let (notes, journal) = (TaskNotes::take_from(status).unwrap_or_default(), &mut *lock(&self.journal));
-        if let Some(ExecutionStage::Running(stage)) = self.stock.stages().get(&(status.stage_id as usize))
+        let stage = self.stock.stages().get(&(status.stage_id as usize));
+        if let Some(ExecutionStage::Running(stage)) = stage {
+            fit_metrics(status, stage);
+        }
+        if let Some(ExecutionStage::Running(stage)) = stage
             && status.stage_attempt_num as usize >= stage.stage_attempt_num
             && let Some(task) = stage.task_infos.get(status.task_id as usize)
             && matches!(task.task_status, task_status::Status::Running(_))
@@ -211,6 +216,16 @@ impl WatchedGraph {
     }
 }
 
+/// Ballista cuts a union down for each task, and then fails the job if two tasks report different operators.
+/// Metrics go by position, so of such a task only the first, the writer's, can be placed.
+fn fit_metrics(status: &mut TaskStatus, stage: &RunningStage) {
+    let operators = collect_plan_metrics(&*stage.plan).len();
+    if ![0, operators].contains(&status.metrics.len()) {
+        status.metrics.truncate(1);
+        status.metrics.resize_with(operators, Default::default);
+    }
+}
+
 macro_rules! as_stock {
     (&self: $($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {
         $(fn $name(&self, $($argument: $kind),*) -> $output { self.stock.$name($($argument),*) })*
@@ -274,7 +289,8 @@ impl ExecutionGraph for WatchedGraph {
             let again = Vec::from_iter(
                 std::collections::BTreeSet::from_iter(&stages).into_iter().map(usize::to_string),
             );
-            let note = format!("An executor was lost, and tasks run again in stage {}", again.join(", "));
+            let note =
+                format!("Executor {executor} was lost, and tasks run again in stage {}", again.join(", "));
             let journal = &mut *lock(&self.journal);
             journal.ending.may_pass = true;
             journal.note_fault(note);

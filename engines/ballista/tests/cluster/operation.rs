@@ -61,8 +61,15 @@ async fn the_job_of_a_killed_client_gives_up_its_slot_and_its_files() {
         .spawn()
         .unwrap();
     eventually("six maps have written", || rig.files("data.arrow").len() == 6).await;
-    client.kill().await.unwrap();
-    assert_eq!(rows(&rig.context, "SELECT count(DISTINCT o_custkey) FROM orders").await, ["1000"]);
+    let (waiting, has_waited) = (ClusterClient::new(rig.cluster.url()), Arc::new(tokio::sync::Notify::new()));
+    let told = has_waited.clone();
+    let waiting = waiting.on_event(move |_| told.notify_one()).connect(gate::registry()).await.unwrap();
+    waiting.register_input("region", "tpch://region").await.unwrap();
+    let kill = async {
+        has_waited.notified().await;
+        client.kill().await.unwrap();
+    };
+    assert_eq!(tokio::join!(rows(&waiting, "SELECT count(DISTINCT r_name) FROM region"), kill).0, ["5"]);
     rig.stop().await;
 }
 
@@ -91,9 +98,8 @@ async fn a_job_shows_its_progress() {
 async fn the_history_has_stages_skew_and_spills() {
     let rig = Rig::start(|launcher| launcher.slots(1).memory(32 << 20)).await;
     let target = rig.folder.path().join("out");
-    rows(&rig.context, "SET datafusion.execution.batch_size = 512").await;
     let skewed = "SELECT long, row_number() OVER (PARTITION BY l_linenumber = 7 ORDER BY long)
-        FROM (SELECT l_linenumber, repeat(l_comment, 30) AS long FROM lineitem)";
+        FROM (SELECT l_linenumber, repeat(l_comment, 10) AS long FROM lineitem)";
     assert_eq!(
         rows(&rig.context, &format!("COPY ({skewed}) TO '{}' STORED AS PARQUET", target.display())).await,
         ["60175"]

@@ -171,3 +171,14 @@ async fn a_query_gets_sqls_answer_or_is_refused() {
     crate::answers::assert_sqls_answers(&rig.context).await;
     rig.stop().await;
 }
+
+#[tokio::test]
+async fn a_union_whose_tasks_have_different_operators_runs() {
+    let rig = Rig::start(|launcher| launcher).await;
+    let with_total = "SELECT o_orderstatus, count(*) FROM orders GROUP BY 1 UNION ALL SELECT 'all', 0";
+    for (union, count) in [("SELECT o_orderkey FROM orders UNION ALL SELECT 1", 15001), (with_total, 4)] {
+        assert_eq!(rows(&rig.context, union).await.len(), count);
+        assert_has(&text(&rig.context, &format!("EXPLAIN ANALYZE {union}")).await, &["UnionExec"]);
+    }
+    rig.stop().await;
+}
