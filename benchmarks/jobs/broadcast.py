@@ -13,10 +13,8 @@ def main() -> None:
     source, part, output = lineitem(), WORK / "part.parquet", WORK / "out.parquet"
     run(overhand("tpch://part?scale=1", part), part)
     joined = f"source JOIN {quoted(str(part))} ON l_partkey = p_partkey"
-    jobs = {
-        "written": f"SELECT source.*, p_partkey, p_brand FROM {joined}",
-        "grouped": f"SELECT p_brand, sum(l_quantity) AS q FROM {joined} GROUP BY 1",
-    }
+    grouped = f"SELECT p_brand, sum(l_quantity) AS q FROM {joined} GROUP BY 1"
+    jobs = {"written": f"SELECT source.*, p_partkey, p_brand FROM {joined}", "grouped": grouped, "narrowed": grouped}
     print("| the join, then | Overhand | DuckDB | times as fast |\n|---|---|---|---|")
     for job, sql in jobs.items():
         ours, theirs = [], []
