@@ -84,7 +84,7 @@ async fn only_the_clusters_own_certificates_get_anything_on_any_port() {
             .args(["executor", "--cluster", cluster.url()])
             .args(tls.map(|own| format!("--tls={}", own.display())));
         let output = executor.output().unwrap();
-        assert_has(&String::from_utf8_lossy(&output.stderr), &["error: ", "tls"]);
+        assert_has(&String::from_utf8_lossy(&output.stderr), &["error: ", "certificate"]);
     }
     assert_eq!(rows(&context, "SELECT count(DISTINCT o_custkey) FROM orders").await, ["1000"]);
     cluster.stop().await.unwrap();
