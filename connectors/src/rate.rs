@@ -2,18 +2,19 @@
 
 use std::num::NonZeroU32;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use overhand_sdk::arrow::array::{Int64Array, RecordBatch, TimestampMicrosecondArray};
 use overhand_sdk::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use overhand_sdk::size::BATCH_ROWS;
 use overhand_sdk::{
-    BatchStream, DataSource, Input, LatestOffset, Offset, ReadLimit, Result, StreamSource, Table, TableScan,
-    async_trait, batch_stream,
+    BatchStream, DataSource, Folder, Input, LatestOffset, Offset, ReadLimit, Result, StreamSource, Table,
+    TableScan, async_trait, batch_stream,
 };
 
 use crate::streams::{not_a_table, with_parameters};
+use crate::sync::lock;
 
 const OPTIONS: &[&str] = &["rows_per_second"];
 const MICROS: i128 = 1_000_000;
@@ -43,7 +44,7 @@ impl DataSource for Rate {
 
     async fn stream(&self, input: &Input) -> Result<Arc<dyn StreamSource>> {
         let rate = with_parameters(&input.location, &input.options, OPTIONS)?.parse(OPTIONS[0])?;
-        Ok(Arc::new(RateStream { rate: rate.map_or(1, NonZeroU32::get).into(), frozen_at: OnceLock::new() }))
+        Ok(Arc::new(RateStream { rate: rate.map_or(1, NonZeroU32::get).into(), frozen_at: Mutex::default() }))
     }
 }
 
@@ -62,7 +63,7 @@ fn now_micros() -> i64 {
 /// An offset is the time of row 0, and the next row.
 struct RateStream {
     rate: i128,
-    frozen_at: OnceLock<i64>,
+    frozen_at: Mutex<Option<i64>>,
 }
 
 #[async_trait]
@@ -79,14 +80,19 @@ impl StreamSource for RateStream {
         Offset::new(&(now_micros(), 0))
     }
 
+    async fn recover(&self, _: Arc<dyn Folder>, _: Option<&Offset>) -> Result<()> {
+        *lock(&self.frozen_at) = None;
+        Ok(())
+    }
+
     async fn freeze(&self) -> Result<()> {
-        self.frozen_at.get_or_init(now_micros);
+        *lock(&self.frozen_at) = Some(now_micros());
         Ok(())
     }
 
     async fn latest_offset(&self, start: &Offset, limit: ReadLimit) -> Result<LatestOffset> {
         let (origin, next): (i64, i64) = start.content()?;
-        let now = self.frozen_at.get().copied().unwrap_or_else(now_micros);
+        let now = lock(&self.frozen_at).unwrap_or_else(now_micros);
         let due = (i128::from(now - origin) * self.rate / MICROS + 1 - i128::from(next)).max(0) as u64;
         let taken = due.min(limit.rows);
         Ok(LatestOffset::new(Offset::new(&(origin, next + taken as i64))?, due - taken))

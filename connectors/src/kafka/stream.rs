@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use krafka::admin::{OffsetSpec, TopicPartition};
 use overhand_sdk::arrow::datatypes::SchemaRef;
-use overhand_sdk::{Error, LatestOffset, Offset, ReadLimit, Result, Split, StreamSource, Table, async_trait};
+use overhand_sdk::{
+    Error, Folder, LatestOffset, Offset, ReadLimit, Result, Split, StreamSource, Table, async_trait,
+};
 use serde::{Deserialize, Serialize};
 
 use super::address::{Address, Subscription};
@@ -204,9 +206,14 @@ impl StreamSource for KafkaStream {
         Offset::new(&KafkaOffset { topics: find.await?, restarted: None })
     }
 
+    async fn recover(&self, _: Arc<dyn Folder>, _: Option<&Offset>) -> Result<()> {
+        lock(&self.seen).frozen = None;
+        Ok(())
+    }
+
     async fn freeze(&self) -> Result<()> {
         let (_, ends) = self.look().await?;
-        lock(&self.seen).frozen.get_or_insert(ends);
+        lock(&self.seen).frozen = Some(ends);
         Ok(())
     }
 

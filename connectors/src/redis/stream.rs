@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
-    BatchStream, Error, Estimate, LatestOffset, Offset, ReadLimit, Result, ScanPlan, ScanPlanner,
+    BatchStream, Error, Estimate, Folder, LatestOffset, Offset, ReadLimit, Result, ScanPlan, ScanPlanner,
     ScanRequest, Split, Statistics, StreamSource, Table, async_trait,
 };
 use serde::{Deserialize, Serialize};
@@ -104,6 +104,11 @@ impl StreamSource for RedisStream {
             true => Position { id: last, added },
             false => Position { id: Id::default(), added: added.saturating_sub(length) },
         })
+    }
+
+    async fn recover(&self, _: Arc<dyn Folder>, _: Option<&Offset>) -> Result<()> {
+        *lock(&self.0.frozen) = None;
+        Ok(())
     }
 
     async fn freeze(&self) -> Result<()> {

@@ -58,6 +58,12 @@ struct Rig {
 
 impl Rig {
     async fn start(change: impl FnOnce(ClusterLauncher) -> ClusterLauncher) -> Self {
+        let rig = Self::without_tpch(change).await;
+        support::register_tpch(&rig.context).await;
+        rig
+    }
+
+    async fn without_tpch(change: impl FnOnce(ClusterLauncher) -> ClusterLauncher) -> Self {
         let (scratch, folder) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         let launcher = ClusterLauncher::new(example("gated_node"))
             .slots(2)
@@ -66,7 +72,6 @@ impl Rig {
         let cluster = change(launcher).start().await.unwrap();
         let client = ClusterClient::new(cluster.url()).history(folder.path().join("history"));
         let context = client.connect(gate::registry()).await.unwrap();
-        support::register_tpch(&context).await;
         context.register_input("gate", format!("gate://{}/open", folder.path().display())).await.unwrap();
         support::rows(&context, "SET datafusion.execution.target_partitions = 7").await;
         Self { cluster, context, scratch, folder }

@@ -198,8 +198,9 @@ async fn a_receiver_outlives_every_executor() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run `.ci/with-servers cargo test -- --ignored`"]
 async fn a_topic_is_relayed_to_another_with_each_record_once() {
+    // The test of the databases runs beside this one in a process of its own, which writes those tables.
     let (rig, local) = (
-        Rig::start(|launcher| launcher).await,
+        Rig::without_tpch(|launcher| launcher).await,
         SessionContext::new().with_overhand(gate::registry()).unwrap(),
     );
     let broker = std::env::var("OVERHAND_TEST_KAFKA").unwrap();

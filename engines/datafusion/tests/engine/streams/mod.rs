@@ -46,3 +46,19 @@ async fn run_in(
     register(&context, streams, delay);
     drain(&context, sql, world.output(), StreamOptions::new("world://checkpoint").output_mode(mode)).await
 }
+
+#[tokio::test]
+async fn each_run_on_one_opened_stream_works_off_what_has_come_since() {
+    let (context, folder) = (
+        SessionContext::new().with_overhand(overhand_cli::registry()).unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    context.register_stream("s", context.open_stream("rate://?rows_per_second=1000").await.unwrap()).unwrap();
+    for _ in 0..2 {
+        let (out, options) =
+            (folder.path().join("out"), StreamOptions::new(folder.path().join("checkpoint")));
+        let batches = drain(&context, "SELECT value FROM s", &out, options).await.unwrap();
+        assert!(batches.iter().any(|batch| batch.input_rows > 0));
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
