@@ -101,7 +101,11 @@ impl StreamSource for Received {
 
     async fn recover(&self, folder: Arc<dyn Folder>, committed: Option<&Offset>) -> Result<()> {
         // A failure elsewhere is no reason to drop the connection, and the rows on their way.
-        if self.with_running(|running| Ok(running.task.is_some())).unwrap_or(false) {
+        let thaw = |running: &mut Running| {
+            running.frozen_at = None;
+            Ok(running.task.is_some())
+        };
+        if self.with_running(thaw).unwrap_or(false) {
             return Ok(());
         }
         let committed = committed.map(Offset::content).transpose()?.unwrap_or(0);

@@ -52,6 +52,7 @@ pub trait StreamSource: Send + Sync {
 
     /// Has [`latest_offset`](Self::latest_offset) pass over all that arrives from now on, for a query that
     /// works off what is there. Such a query ends at the first batch that leaves no backlog.
+    /// [`recover`](Self::recover) must undo this, so that a later run sees the rows that have come since.
     async fn freeze(&self) -> Result<()> {
         Ok(())
     }

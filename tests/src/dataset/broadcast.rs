@@ -82,3 +82,44 @@ async fn files_outside_the_range_of_the_small_sides_keys_are_skipped() {
         assert_eq!((report.rows_written, report.rows_read < ROWS as u64), (written, is_pruned));
     }
 }
+
+#[tokio::test]
+async fn a_join_reads_only_the_columns_that_a_later_step_needs() {
+    let (session, _scratch) = session_with(|builder| builder);
+    let side = |batch: overhand_sdk::arrow::array::RecordBatch| {
+        session.table(Table::from_batches(batch.schema(), vec![vec![batch]]))
+    };
+    let column = |values: [i64; 3]| Int64Array::from_iter_values(values);
+    let narrow = overhand_sdk::arrow::array::Int32Array::from(vec![1, 2, 9]);
+    let sales = side(batch!("spare" => column([0; 3]), "item" => narrow, "sold" => column([10, 20, 90])));
+    let items =
+        side(batch!("item" => column([1, 2, 3]), "unused" => column([0; 3]), "shop" => column([7, 8, 7])));
+    let shops =
+        side(batch!("id" => column([7, 8, 6]), "idle" => column([0; 3]), "town" => column([70, 80, 60])));
+    let joined = sales.rename("sold", "amount").unwrap().join(items, ["item"], JoinKind::Full).unwrap();
+    let chosen =
+        joined.join(shops, [("shop", "id")], JoinKind::Inner).unwrap().select(["town", "amount"]).unwrap();
+    let plan = chosen.explain().await.unwrap();
+    assert!(["spare", "unused", "idle"].iter().all(|name| !plan.contains(name)), "{plan}");
+    assert!(
+        plan.contains("item, sold") && plan.contains("item, shop") && plan.contains("id, town"),
+        "{plan}"
+    );
+    assert_eq!(crate::support::sorted(super::rows(Ok(chosen)).await), ["70|10", "70|NULL", "80|20"]);
+}
+
+#[tokio::test]
+async fn keys_at_the_ends_of_their_type_find_their_partners_and_no_others() {
+    let (session, _scratch) = session_with(|builder| builder);
+    let side = |values: Vec<Option<i64>>| {
+        let rows = batch!("key" => Int64Array::from(values));
+        session.table(Table::from_batches(rows.schema(), vec![vec![rows]]))
+    };
+    let all = [i64::MIN, i64::MIN + 1, -1, 0, 1, i64::MAX - 1, i64::MAX];
+    for small in [&all[..2], &all[2..5], &all[5..], &[i64::MIN, i64::MAX]] {
+        let large = side(all.iter().copied().map(Some).chain([None]).collect());
+        let joined = large.join(side(small.iter().copied().map(Some).collect()), ["key"], JoinKind::Inner);
+        let expected = crate::support::sorted(Vec::from_iter(small.iter().map(i64::to_string)));
+        assert_eq!(crate::support::sorted(super::rows(joined).await), expected);
+    }
+}

@@ -90,8 +90,9 @@ impl ClusterClient {
         let mut config = SessionConfig::new_with_ballista().with_ballista_adaptive_query_planner(false);
         // Ballista prefers to sort because its hash joins cannot spill. Ours work in pieces.
         config.options_mut().optimizer.prefer_hash_join = true;
-        let codec = Codec::new(&registry, Fetcher::new(scheduler.tls.clone(), registry.clone(), None));
-        let connection = Arc::new(Connection { scheduler, codec, history, listener });
+        let fetcher = Fetcher::new(scheduler.tls.clone(), registry.clone(), None);
+        let codec = Codec::new(&registry, fetcher.clone());
+        let connection = Arc::new(Connection { scheduler, codec, fetcher, history, listener });
         config.set_extension(Arc::new(Box::new(OnCluster(connection.clone())) as Box<dyn Remote>));
         config.set_extension(connection.clone());
         let config = config

@@ -34,6 +34,7 @@ use crate::protocol::{Ending, JobOptions, Setting, Update};
 pub(super) struct Connection {
     pub(super) scheduler: SchedulerAddress,
     pub(super) codec: Arc<Codec>,
+    pub(super) fetcher: Arc<Fetcher>,
     pub(super) history: Option<PathBuf>,
     pub(super) listener: Listener,
 }
@@ -149,8 +150,7 @@ impl Connection {
         context: &TaskContext,
         count: usize,
     ) -> Result<Vec<BatchStream>> {
-        let fetcher = Fetcher::new(self.scheduler.tls.clone(), self.codec.registry().clone(), None);
-        let mut fetching = Fetching::new(fetcher, job.ending.storage.clone());
+        let mut fetching = Fetching::new(self.fetcher.clone(), job.ending.storage.clone());
         // Its reader may be slow.
         (fetching.grpc, fetching.is_paced) = (grpc_of(context), true);
         let (locations, proxy) = (job.locations.clone(), self.proxy_of(&job));

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{Array, BooleanArray, RecordBatch};
 use overhand_sdk::arrow::compute::{concat_batches, filter_record_batch};
-use overhand_sdk::arrow::datatypes::Schema;
 use overhand_sdk::futures::TryStreamExt;
 use overhand_sdk::{BatchStream, Expr, Result, Value, col, lit};
-use overhand_shuffle_core::internal::{KeyIndex, Yield, batch_size, generate, key_index, restore_all};
+use overhand_shuffle_core::internal::{BATCH_BYTES, Yield, batch_size, generate, restore_all};
 
-use super::pairs::{NO_ROW, Pairs, Weighed};
+use super::lookup::Lookup;
+use super::pairs::{NO_ROW, Pairs, Weighed, gather};
 use super::{JoinKind, Joiner, Side};
 
 /// A row's weight, its start, and its key in the index, if that is of a few words.
@@ -19,7 +19,9 @@ pub(crate) struct Hashed {
     joiner: Arc<Joiner>,
     side: Side,
     rows: Arc<Weighed>,
-    index: Box<dyn KeyIndex>,
+    /// The bytes of its largest row.
+    heaviest: usize,
+    index: Lookup,
     /// The first row of each key, and then the end.
     starts: Vec<u32>,
 }
@@ -38,19 +40,13 @@ impl Hashed {
             None => Ok(batch),
         };
         let batches: Vec<_> = batches.into_iter().map(with_keys).collect::<Result<_, _>>()?;
-        let fields =
-            input.key_columns.iter().map(|at| input.normalized.field(*at).clone().with_nullable(false));
-        let mut index =
-            key_index(&Schema::new(Vec::from_iter(fields)), (0..input.key_columns.len()).collect())?;
-        let (mut groups, mut starts) = (Vec::new(), vec![0]);
-        for batch in &batches {
-            index.assign(&batch.project(&input.key_columns)?, &mut groups)?;
-        }
+        let rows = Weighed::new(concat_batches(&input.normalized, &batches)?);
+        drop(batches);
+        let ((index, groups), mut starts) = (Lookup::new(&rows.batch.project(&input.key_columns)?)?, vec![0]);
         for rows in groups.chunk_by(u32::eq) {
             starts.push(starts[starts.len() - 1] + rows.len() as u32);
         }
-        let rows = Weighed::new(concat_batches(&input.normalized, &batches)?);
-        Ok(Self { joiner, side, rows, index, starts })
+        Ok(Self { joiner, side, heaviest: rows.heaviest(), rows, index, starts })
     }
 
     pub(crate) fn memory(&self) -> usize {
@@ -81,6 +77,24 @@ impl Hashed {
         restore_all(generate(async move |out| self.probe(other, out).await), schema)
     }
 
+    /// The usual join, on a primary key: each row meets at most one, so a batch gives one batch, with no
+    /// weighing of each pair.
+    fn one_to_one(&self, batch: &RecordBatch, groups: &mut Vec<u32>) -> Result<Option<RecordBatch>> {
+        let (kind, side) = (self.joiner.kind, self.side.other());
+        let is_unique = self.starts.len() == self.rows.batch.num_rows() + 1;
+        if !(is_unique && kind.gives_pairs() && self.heaviest * batch.num_rows() <= BATCH_BYTES) {
+            return Ok(None);
+        }
+        let (mut own, mut partners) = (Vec::from_iter(0..groups.len() as u32), std::mem::take(groups));
+        if !kind.keeps_unmatched(side) && partners.contains(&NO_ROW) {
+            own.retain(|row| partners[*row as usize] != NO_ROW);
+            partners.retain(|partner| *partner != NO_ROW);
+        }
+        let mut sides = [(batch, own), (&self.rows.batch, partners)];
+        sides.rotate_left(side as usize);
+        gather(&self.joiner, sides).map(Some)
+    }
+
     async fn probe(&self, mut batches: BatchStream, out: Yield<RecordBatch>) -> Result<()> {
         let (kind, side, mut pairs) = (self.joiner.kind, self.side.other(), Pairs::new(&self.joiner, out));
         let input = &self.joiner.inputs[side as usize];
@@ -88,11 +102,15 @@ impl Hashed {
         while let Some(batch) = batches.try_next().await? {
             let mut groups = self.index.find(&batch.project(&input.key_columns)?)?;
             if let Some(nulls) = input.null_keys(&batch) {
-                (!nulls.inner()).set_indices().for_each(|row| groups[row] = None);
+                (!nulls.inner()).set_indices().for_each(|row| groups[row] = NO_ROW);
+            }
+            if let Some(joined) = self.one_to_one(&batch, &mut groups)? {
+                pairs.give(joined).await?;
+                continue;
             }
             pairs.turn_to(side, Weighed::new(batch)).await?;
             for (row, group) in (0..).zip(groups) {
-                let partners = match group {
+                let partners = match Some(group).filter(|group| *group != NO_ROW) {
                     Some(group) if kind.gives_pairs() => {
                         self.starts[group as usize]..=self.starts[group as usize + 1] - 1
                     }

@@ -2,6 +2,7 @@
 
 mod group;
 mod hashed;
+mod lookup;
 mod merge;
 mod pairs;
 
@@ -180,6 +181,10 @@ impl Joiner {
 
     pub(crate) fn key_names(&self, side: Side) -> Vec<String> {
         self.keys.iter().map(|key| key.0[side as usize].clone()).collect()
+    }
+
+    pub(crate) fn key_columns(&self, side: Side) -> &[usize] {
+        &self.inputs[side as usize].key_columns
     }
 
     /// The order in which `side` must arrive.

@@ -24,6 +24,10 @@ impl Weighed {
     pub(super) fn new(batch: RecordBatch) -> Arc<Self> {
         Arc::new(Self { weights: row_sizes(&batch), batch })
     }
+
+    pub(super) fn heaviest(&self) -> usize {
+        self.weights.iter().copied().max().unwrap_or(0)
+    }
 }
 
 pub(super) struct Pairs<'a> {
@@ -72,39 +76,42 @@ impl<'a> Pairs<'a> {
         if self.waiting.is_empty() {
             return Ok(());
         }
-        let batch = self.gather()?;
+        let side = |at: usize| (&self.current[at].batch, self.waiting.iter().map(|pair| pair[at]).collect());
+        let batch = gather(self.joiner, [side(0), side(1)])?;
         self.waiting.clear();
         self.bytes = 0;
         self.out.give(batch).await
     }
 
-    fn gather(&self) -> Result<RecordBatch> {
-        let (count, rows) = (
-            self.waiting.len(),
-            [0, 1].map(|side| Chosen::new(self.waiting.iter().map(|pair| pair[side]).collect())),
-        );
-        let column = |side: usize, at: usize| self.current[side].batch.column(at);
-        let taken = |side: usize, at: usize| match &rows[side] {
-            Chosen::None => Ok(new_null_array(column(side, at).data_type(), count)),
-            Chosen::From(first) => Ok(column(side, at).slice(*first, count)),
-            Chosen::Listed(rows) => take(column(side, at), rows, None),
-        };
-        let gather = |sources: &[Option<usize>; 2]| match *sources {
-            [Some(left), Some(right)] => {
-                let either = |pair: &Pair| {
-                    if pair[0] == NO_ROW { (1, pair[1] as usize) } else { (0, pair[0] as usize) }
-                };
-                interleave(
-                    &[column(0, left), column(1, right)],
-                    &self.waiting.iter().map(either).collect::<Vec<_>>(),
-                )
-            }
-            [Some(left), None] => taken(0, left),
-            [None, right] => taken(1, right.unwrap_or(0)),
-        };
-        let columns: Vec<ArrayRef> = self.joiner.sources.iter().map(gather).collect::<Result<_, _>>()?;
-        batch_of(&self.joiner.normalized, columns, count)
+    /// Hands on a batch that was gathered elsewhere, after the pairs that wait.
+    pub(super) async fn give(&mut self, batch: RecordBatch) -> Result<()> {
+        self.flush().await?;
+        if batch.num_rows() > 0 { self.out.give(batch).await } else { Ok(()) }
     }
+}
+
+/// The joined rows, from each side's batch and its half of each pair.
+pub(super) fn gather(joiner: &Joiner, sides: [(&RecordBatch, Vec<u32>); 2]) -> Result<RecordBatch> {
+    let (count, rows) = (sides[0].1.len(), sides.each_ref().map(|(_, rows)| Chosen::new(rows)));
+    let column = |side: usize, at: usize| sides[side].0.column(at);
+    let taken = |side: usize, at: usize| match &rows[side] {
+        Chosen::None => Ok(new_null_array(column(side, at).data_type(), count)),
+        Chosen::From(first) => Ok(column(side, at).slice(*first, count)),
+        Chosen::Listed(rows) => take(column(side, at), rows, None),
+    };
+    let gather = |sources: &[Option<usize>; 2]| match *sources {
+        [Some(left), Some(right)] => {
+            let either = |(left, right): (&u32, &u32)| {
+                if *left == NO_ROW { (1, *right as usize) } else { (0, *left as usize) }
+            };
+            let places = Vec::from_iter(sides[0].1.iter().zip(&sides[1].1).map(either));
+            interleave(&[column(0, left), column(1, right)], &places)
+        }
+        [Some(left), None] => taken(0, left),
+        [None, right] => taken(1, right.unwrap_or(0)),
+    };
+    let columns: Vec<ArrayRef> = joiner.sources.iter().map(gather).collect::<Result<_, _>>()?;
+    batch_of(&joiner.normalized, columns, count)
 }
 
 /// One side's rows in a batch of pairs.
@@ -116,14 +123,14 @@ enum Chosen {
 }
 
 impl Chosen {
-    fn new(rows: Vec<u32>) -> Self {
+    fn new(rows: &[u32]) -> Self {
         match rows.iter().filter(|row| **row == NO_ROW).count() {
+            missing if missing == rows.len() => Self::None,
             0 if rows.iter().zip(&rows[1..]).all(|(row, next)| row + 1 == *next) => {
                 Self::From(rows[0] as usize)
             }
-            0 => Self::Listed(rows.into()),
-            missing if missing == rows.len() => Self::None,
-            _ => Self::Listed(rows.into_iter().map(|row| (row != NO_ROW).then_some(row)).collect()),
+            0 => Self::Listed(rows.to_vec().into()),
+            _ => Self::Listed(rows.iter().map(|row| Some(*row).filter(|row| *row != NO_ROW)).collect()),
         }
     }
 }

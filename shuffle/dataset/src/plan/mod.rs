@@ -5,6 +5,7 @@ mod distribution;
 mod explain;
 mod join;
 mod opening;
+mod projection;
 mod properties;
 mod top;
 
@@ -197,7 +198,8 @@ impl Plan {
 
     pub(crate) fn select(&self, columns: Vec<String>) -> Result<Self> {
         let positions = columns.iter().map(|name| column_index(&self.schema, name));
-        let schema = Arc::new(self.schema.project(&positions.collect::<Result<Vec<_>>>()?)?);
+        let positions: Vec<_> = positions.collect::<Result<_>>()?;
+        let schema = Arc::new(self.schema.project(&positions)?);
         Ok(match &self.current().step {
             _ if schema == self.schema => self.current(),
             Step::Scan(source) => {
@@ -206,6 +208,7 @@ impl Plan {
             Step::Limit(rows) if matches!(self.inputs[0].step, Step::Scan(_)) => {
                 self.inputs[0].select(columns)?.then(Step::Limit(*rows), schema)
             }
+            Step::Join(_) => self.narrowed(&positions)?.then(Step::Select(columns), schema),
             _ => self.then(Step::Select(columns), schema),
         })
     }
