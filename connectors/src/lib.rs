@@ -1,6 +1,6 @@
 //! Sources and sinks: CSV, JSON, text, Parquet and Arrow IPC over any [`ObjectStore`](object_store::ObjectStore),
-//! PostgreSQL, MySQL, MongoDB, Cassandra, Redis, Kafka, and generated TPC-H tables. The features `s3`, `gcs`, `azure`,
-//! `http`, `postgres`, `mysql`, `mongodb`, `cassandra`, `redis`, `kafka`, `socket` and `tpch` are off by default.
+//! Delta Lake, Iceberg, PostgreSQL, MySQL, MongoDB, Cassandra, Redis, Kafka, and generated TPC-H tables. The features `s3`, `gcs`, `azure`,
+//! `http`, `delta`, `iceberg`, `postgres`, `mysql`, `mongodb`, `cassandra`, `redis`, `kafka`, `socket` and `tpch` are off by default.
 //!
 //! ```
 //! use overhand_sdk::col;
@@ -29,13 +29,19 @@ mod csv;
 mod damage;
 #[cfg(feature = "_database")]
 mod database;
+#[cfg(feature = "delta")]
+mod delta;
 mod files;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 #[cfg(feature = "ipc")]
 mod ipc;
 #[cfg(feature = "json")]
 mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "_lake")]
+mod lake;
 #[cfg(feature = "text")]
 mod lines;
 #[cfg(feature = "mongodb")]
@@ -65,6 +71,8 @@ pub use object_store;
 
 #[cfg(feature = "csv")]
 pub use self::csv::Csv;
+#[cfg(feature = "iceberg")]
+pub use self::iceberg::Iceberg;
 #[cfg(feature = "mongodb")]
 pub use self::mongodb::MongoDb;
 #[cfg(feature = "parquet")]
@@ -73,6 +81,8 @@ pub use self::parquet::Parquet;
 pub use self::redis::Redis;
 #[cfg(feature = "cassandra")]
 pub use cassandra::Cassandra;
+#[cfg(feature = "delta")]
+pub use delta::Delta;
 pub use files::{FileDecoder, FileEncoder, FileFormat, FilePart, FileSource, StoredFile, Stores, Upload};
 #[cfg(feature = "ipc")]
 pub use ipc::ArrowIpc;
@@ -145,6 +155,11 @@ pub fn registry_over(stores: Stores) -> Registry {
     let registry = registry.with(Redis::default());
     #[cfg(feature = "tpch")]
     let registry = registry.with(Tpch::default());
+    #[cfg(feature = "iceberg")]
+    let registry = registry.with(Iceberg::default().with_stores(stores.clone()));
+    // A table that is both is Delta's, whose log the other's metadata is made from.
+    #[cfg(feature = "delta")]
+    let registry = registry.with(Delta::default().with_stores(stores.clone()));
     #[cfg(feature = "parquet")]
     let registry = registry.with(FileSource::new(Parquet::default()).with_stores(stores.clone()));
     registry

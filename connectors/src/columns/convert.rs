@@ -74,7 +74,7 @@ pub(crate) fn adapt_in_parts(batch: &RecordBatch, schema: &SchemaRef) -> Result<
     }
 }
 
-fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub(crate) fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType as T;
     let from = column.data_type();
     Ok(match (from, to) {

@@ -11,15 +11,22 @@ use overhand_sdk::{Error, Result};
 use super::store_path::{StorePath, is_denied};
 
 /// A folder that gives a system away, if one of its first files has such a name.
-struct Marker {
+pub(crate) struct Marker {
     system: &'static str,
     folder: &'static str,
     is_proof: fn(&str) -> bool,
 }
 
+/// How the name of a file starts that marks a lake table before its first commit.
+pub(crate) const CREATING: &str = ".overhand-creating-";
+
+pub(crate) const DELTA: Marker =
+    Marker { system: "a Delta Lake table", folder: "_delta_log", is_proof: |_| true };
+pub(crate) const ICEBERG: Marker =
+    Marker { system: "an Iceberg table", folder: "metadata", is_proof: is_iceberg_metadata };
 const MARKERS: [Marker; 6] = [
-    Marker { system: "a Delta Lake table", folder: "_delta_log", is_proof: |_| true },
-    Marker { system: "an Iceberg table", folder: "metadata", is_proof: is_iceberg_metadata },
+    DELTA,
+    ICEBERG,
     Marker { system: "a Hudi table", folder: ".hoodie", is_proof: |_| true },
     Marker { system: "a Paimon table", folder: "snapshot", is_proof: is_paimon_snapshot },
     Marker { system: "a Lance table", folder: "_versions", is_proof: |name| name.ends_with(".manifest") },
@@ -40,6 +47,7 @@ fn is_iceberg_metadata(name: &str) -> bool {
     };
     (is_versioned && name.trim_end_matches(".gz").ends_with(".metadata.json"))
         || name == "version-hint.text"
+        || name.starts_with(CREATING)
         || name.strip_suffix(".avro").is_some_and(is_manifest)
 }
 
@@ -61,25 +69,37 @@ fn is_ducklake_file(name: &str) -> bool {
 }
 
 fn refusal(folder: &StorePath, system: &str) -> Error {
+    let cure = match system {
+        _ if system == DELTA.system => {
+            "name the table's own folder, in the format delta, which comes with that feature"
+        }
+        _ if system == ICEBERG.system => {
+            "name the table's own folder, in the format iceberg, which comes with that feature"
+        }
+        _ => "use that system's own tools",
+    };
     Error::unsupported(format!("this is {system}, whose own log says which of its files hold rows"))
         .at(&folder.name)
-        .with_hint(
-            "use that system's own tools, or write to another folder; \
-             to read every file all the same, removed rows included, set the option ignore_log=true",
-        )
+        .with_hint(format!(
+            "{cure}, or write to another folder; \
+             to read every file all the same, removed rows included, set the option ignore_log=true"
+        ))
 }
 
 async fn check_marker(folder: &StorePath, marker: &Marker) -> Result<()> {
+    if is_marked(folder, marker).await? { Err(refusal(folder, marker.system)) } else { Ok(()) }
+}
+
+pub(crate) async fn is_marked(folder: &StorePath, marker: &Marker) -> Result<bool> {
     let (inner, is_proof) = (folder.child(marker.folder)?, marker.is_proof);
-    let is_marked = match inner.local() {
+    Ok(match inner.local() {
         Some(path) => path.is_dir() && inner.file_names().await?.iter().any(|name| is_proof(name)),
         None => {
             let files = inner.store.list(Some(&inner.path)).take(MAX_FILES_SEEN);
             let proves = move |file: ObjectMeta| ready(file.location.filename().is_some_and(is_proof));
             files.try_any(proves).await.map_err(|error| inner.failed(error))?
         }
-    };
-    if is_marked { Err(refusal(folder, marker.system)) } else { Ok(()) }
+    })
 }
 
 /// Refuses `folder`, which holds what was `found`, if it is another system's table.
@@ -111,7 +131,7 @@ pub(super) async fn check(folder: &StorePath) -> Result<()> {
 
 /// Refuses a place that lies in another system's table. On disk every folder above is looked at. On a store
 /// those are, in which such systems keep their data files.
-pub(super) async fn check_above(place: &StorePath) -> Result<()> {
+pub(crate) async fn check_above(place: &StorePath) -> Result<()> {
     let mut inner = place.clone();
     while !inner.path.is_root() && (inner.local().is_some() || is_data_folder(inner.file_name())) {
         inner = inner.parent();

@@ -34,7 +34,7 @@ pub(super) fn fits<'a>(text: &'a str, pattern: &str) -> Option<&'a str> {
 }
 
 /// The folder for the value that the column `name` has in `row`.
-pub(super) fn folder_of_value(name: &str, column: &dyn Array, row: usize) -> Result<String> {
+pub(crate) fn folder_of_value(name: &str, column: &dyn Array, row: usize) -> Result<String> {
     if column.slice(row, 1).logical_null_count() > 0 {
         return folder_name(name, None);
     }

@@ -11,21 +11,21 @@ use crate::sync::lock;
 
 /// The overwrites that are under way through one [`Stores`](super::Stores), each by its table.
 #[derive(Clone, Default)]
-pub(super) struct Overwrites(Arc<Mutex<Vec<Watch>>>);
+pub(crate) struct Overwrites(Arc<Mutex<Vec<Watch>>>);
 
 /// A table's key, and the version that an overwrite of it counts as begun at.
 type Watch = (String, Weak<AtomicU64>);
 
 impl Overwrites {
     /// For as long as it is held, the result falls to any older version of `table` that is read.
-    pub(super) fn watch(&self, table: &StorePath, version: u64) -> Arc<AtomicU64> {
+    pub(crate) fn watch(&self, table: &StorePath, version: u64) -> Arc<AtomicU64> {
         let (base, mut all) = (Arc::new(AtomicU64::new(version)), lock(&self.0));
         all.retain(|(_, base)| base.strong_count() > 0);
         all.push((table.key(), Arc::downgrade(&base)));
         base
     }
 
-    pub(super) fn note_read(&self, table: &StorePath, version: u64) {
+    pub(crate) fn note_read(&self, table: &StorePath, version: u64) {
         let all = lock(&self.0);
         for base in all.iter().filter(|(key, _)| *key == table.key()).filter_map(|(_, base)| base.upgrade()) {
             base.fetch_min(version, Ordering::Relaxed);

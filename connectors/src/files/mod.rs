@@ -1,10 +1,10 @@
 //! The file layer: everything about files that does not depend on their format.
 
 pub(crate) mod background;
-mod cloud;
+pub(crate) mod cloud;
 pub(crate) mod compression;
 mod folder;
-mod foreign;
+pub(crate) mod foreign;
 mod format;
 mod hive;
 mod hive_readers;
@@ -16,6 +16,7 @@ mod lost_update;
 pub(crate) mod rejects;
 mod sink;
 mod snapshot;
+mod splits;
 mod store_error;
 mod store_path;
 mod stored;
@@ -33,12 +34,19 @@ use overhand_sdk::{
 };
 
 pub use format::{FileDecoder, FileEncoder, FileFormat, FilePart};
-use store_path::StorePath;
+pub(crate) use store_path::StorePath;
 pub use stored::StoredFile;
 #[cfg(feature = "parquet")]
 pub(crate) use stored::Version;
 pub use stores::Stores;
 pub use upload::Upload;
+#[cfg(feature = "_lake")]
+pub(crate) use {
+    foreign::CREATING,
+    hive::folder_of_value,
+    splits::{Splits, describe_constants, passes},
+    store_path::{StoreKind, is_denied},
+};
 
 /// How many files or folders are asked about at once.
 pub(crate) const FILES_AT_ONCE: usize = 16;

@@ -12,13 +12,14 @@ use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use overhand_sdk::futures::{StreamExt, TryStreamExt, stream};
 use overhand_sdk::{Error, ErrorKind, MemoryQuota, Result};
+use tempfile::TempPath;
 
 use super::store_error::store_error;
 use super::{FILES_AT_ONCE, local};
 
 /// What came of a create-if-absent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Creation {
+pub(crate) enum Creation {
     Created,
     Exists,
     /// The store cannot do it, so the file was written whether or not it was there.
@@ -26,18 +27,18 @@ pub(super) enum Creation {
 }
 
 #[derive(Clone)]
-pub(super) struct StorePath {
-    pub(super) store: Arc<dyn ObjectStore>,
-    pub(super) path: Path,
+pub(crate) struct StorePath {
+    pub(crate) store: Arc<dyn ObjectStore>,
+    pub(crate) path: Path,
     /// How messages call it.
-    pub(super) name: String,
-    pub(super) kind: StoreKind,
+    pub(crate) name: String,
+    pub(crate) kind: StoreKind,
     /// What those who read or write there draw on.
-    pub(super) memory: MemoryQuota,
+    pub(crate) memory: MemoryQuota,
 }
 
 #[derive(Clone)]
-pub(super) enum StoreKind {
+pub(crate) enum StoreKind {
     /// Local folders, unlike a store's, exist even when empty.
     Local(PathBuf),
     Store,
@@ -47,7 +48,7 @@ pub(super) enum StoreKind {
 }
 
 impl StorePath {
-    pub(super) fn local(&self) -> Option<&LocalPath> {
+    pub(crate) fn local(&self) -> Option<&LocalPath> {
         match &self.kind {
             StoreKind::Local(path) => Some(path),
             _ => None,
@@ -55,7 +56,7 @@ impl StorePath {
     }
 
     /// What lies at `path` within this folder. An empty path is the place itself.
-    pub(super) fn child(&self, path: &str) -> Result<Self> {
+    pub(crate) fn child(&self, path: &str) -> Result<Self> {
         if path.is_empty() {
             return Ok(self.clone());
         }
@@ -72,7 +73,7 @@ impl StorePath {
         })
     }
 
-    pub(super) fn parent(&self) -> Self {
+    pub(crate) fn parent(&self) -> Self {
         let folder = self.local().and_then(LocalPath::parent);
         Self {
             store: self.store.clone(),
@@ -88,20 +89,20 @@ impl StorePath {
         }
     }
 
-    pub(super) fn file_name(&self) -> &str {
+    pub(crate) fn file_name(&self) -> &str {
         self.path.filename().unwrap_or_default()
     }
 
-    pub(super) fn failed(&self, error: object_store::Error) -> Error {
+    pub(crate) fn failed(&self, error: object_store::Error) -> Error {
         store_error(error).at(&self.name)
     }
 
-    pub(super) fn failed_locally(&self, error: std::io::Error) -> Error {
+    pub(crate) fn failed_locally(&self, error: std::io::Error) -> Error {
         Error::from(error).at(&self.name)
     }
 
     /// Tells it from other places that the same stores reach.
-    pub(super) fn key(&self) -> String {
+    pub(crate) fn key(&self) -> String {
         self.local()
             .map_or_else(|| self.name.trim_end_matches('/').to_owned(), |path| path.display().to_string())
     }
@@ -113,28 +114,28 @@ impl StorePath {
         }
     }
 
-    pub(super) async fn get(&self) -> Result<Option<Bytes>> {
+    pub(crate) async fn get(&self) -> Result<Option<Bytes>> {
         self.unless_missing(async { self.store.get(&self.path).await?.bytes().await }.await)
     }
 
-    pub(super) async fn head(&self) -> Result<Option<ObjectMeta>> {
+    pub(crate) async fn head(&self) -> Result<Option<ObjectMeta>> {
         self.unless_missing(self.store.head(&self.path).await)
     }
 
     /// A store may answer that it has written a file, and not have it.
-    pub(super) async fn must_have_size(&self, size: u64) -> Result<()> {
+    pub(crate) async fn must_have_size(&self, size: u64) -> Result<()> {
         match self.head().await? {
             Some(found) if found.size == size => Ok(()),
             _ => Err(Error::new(ErrorKind::Io, "it was written, but is not there whole").at(&self.name)),
         }
     }
 
-    pub(super) async fn list(&self) -> Result<ListResult> {
+    pub(crate) async fn list(&self) -> Result<ListResult> {
         self.store.list_with_delimiter(Some(&self.path)).await.map_err(|error| self.failed(error))
     }
 
     /// The names of the files in this folder. On disk, those of its folders too.
-    pub(super) async fn file_names(&self) -> Result<Vec<String>> {
+    pub(crate) async fn file_names(&self) -> Result<Vec<String>> {
         if let Some(folder) = self.local() {
             return local::names_in(folder).map_err(|error| self.failed_locally(error));
         }
@@ -144,14 +145,14 @@ impl StorePath {
 
     /// Writes the file whole or not at all. On disk it is synced in the folder `scratch` first, so that
     /// neither a kill nor a loss of power leaves a piece of it here.
-    pub(super) async fn put(&self, bytes: Bytes, scratch: &Self) -> Result<()> {
+    pub(crate) async fn put(&self, bytes: Bytes, scratch: &Self) -> Result<()> {
         let Some((path, folder)) = self.local().zip(scratch.local()) else { return self.write(bytes).await };
         let draft = local::draft(folder, &bytes);
         draft.and_then(|draft| Ok(draft.persist(path)?)).map_err(|error| self.failed_locally(error))
     }
 
     /// On disk, a reader may find the file empty or cut off.
-    pub(super) async fn write(&self, bytes: Bytes) -> Result<()> {
+    pub(crate) async fn write(&self, bytes: Bytes) -> Result<()> {
         match self.local() {
             Some(path) => local::in_folder_of(path, || std::fs::write(path, &bytes))
                 .map_err(|error| self.failed_locally(error)),
@@ -162,45 +163,74 @@ impl StorePath {
     }
 
     /// As [`put`](Self::put), unless the file is there.
-    pub(super) async fn create(&self, bytes: Bytes, scratch: &Self) -> Result<Creation> {
-        use object_store::Error::{AlreadyExists, NotImplemented, NotSupported, Precondition};
+    pub(crate) async fn create(&self, bytes: Bytes, scratch: &Self) -> Result<Creation> {
         if let Some(folder) = scratch.local() {
             let draft = local::draft(folder, &bytes).map_err(|error| self.failed_locally(error))?;
             return self.create_from(draft);
         }
-        match self.store.put_opts(&self.path, bytes.clone().into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(Creation::Created),
-            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(Creation::Exists),
-            Err(error)
-                if matches!(error, NotImplemented { .. } | NotSupported { .. })
-                    || error.to_string().contains("501 Not Implemented") =>
-            {
-                self.write(bytes).await.map(|()| Creation::Unguarded)
+        match self.put_if_absent(bytes.clone()).await? {
+            Some(creation) => Ok(creation),
+            None => self.write(bytes).await.map(|()| Creation::Unguarded),
+        }
+    }
+
+    /// As [`create`](Self::create), but it never writes without the guard. False if the file is there.
+    #[cfg(feature = "_lake")]
+    pub(crate) async fn create_guarded(&self, bytes: Bytes, scratch: &Self) -> Result<bool> {
+        let creation = match scratch.local() {
+            Some(folder) => {
+                let draft = local::draft(folder, &bytes).map_err(|error| self.failed_locally(error))?;
+                self.rename_if_absent(draft)?.ok()
             }
+            None => self.put_if_absent(bytes).await?,
+        };
+        creation.map(|creation| creation == Creation::Created).ok_or_else(|| {
+            Error::unsupported(
+                "this store cannot create a file only if it is absent, so a commit could be lost",
+            )
+            .at(&self.name)
+            .with_hint("use a store that has conditional writes")
+        })
+    }
+
+    /// `None` if the store cannot do that.
+    async fn put_if_absent(&self, bytes: Bytes) -> Result<Option<Creation>> {
+        use object_store::Error::{AlreadyExists, NotImplemented, NotSupported, Precondition};
+        match self.store.put_opts(&self.path, bytes.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(Some(Creation::Created)),
+            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(Some(Creation::Exists)),
+            Err(NotImplemented { .. } | NotSupported { .. }) => Ok(None),
+            Err(error) if error.to_string().contains("501 Not Implemented") => Ok(None),
             Err(error) => Err(self.failed(error)),
         }
     }
 
     /// Gives a local file this name, unless it is taken.
-    pub(super) fn create_from(&self, file: tempfile::TempPath) -> Result<Creation> {
-        let path =
-            self.local().ok_or_else(|| Error::invalid_argument("this is no local file").at(&self.name))?;
-        match file.persist_noclobber(path) {
-            Ok(()) => Ok(Creation::Created),
-            Err(refused) if refused.error.kind() == IoKind::AlreadyExists => Ok(Creation::Exists),
-            // Some mounted stores have neither links nor a guarded rename.
-            Err(refused)
-                if matches!(refused.error.kind(), IoKind::Unsupported | IoKind::PermissionDenied) =>
-            {
-                refused.path.persist(path).map(|()| Creation::Unguarded).map_err(Into::into)
-            }
-            Err(refused) => Err(refused.error),
+    pub(crate) fn create_from(&self, file: TempPath) -> Result<Creation> {
+        self.rename_if_absent(file)?.or_else(|file| {
+            let renamed = file.persist(self.local_file()?);
+            renamed.map(|()| Creation::Unguarded).map_err(|refused| self.failed_locally(refused.into()))
+        })
+    }
+
+    fn local_file(&self) -> Result<&LocalPath> {
+        self.local().ok_or_else(|| Error::invalid_argument("this is no local file").at(&self.name))
+    }
+
+    /// Gives `file` back where that cannot be done: some mounted stores have neither links nor a guarded rename.
+    fn rename_if_absent(&self, file: TempPath) -> Result<Result<Creation, TempPath>> {
+        let Err(refused) = file.persist_noclobber(self.local_file()?) else {
+            return Ok(Ok(Creation::Created));
+        };
+        match refused.error.kind() {
+            IoKind::AlreadyExists => Ok(Ok(Creation::Exists)),
+            IoKind::Unsupported | IoKind::PermissionDenied => Ok(Err(refused.path)),
+            _ => Err(self.failed_locally(refused.error)),
         }
-        .map_err(|error| self.failed_locally(error))
     }
 
     /// Makes an empty file, or renews its time. On disk that needs no draft, which a kill would leave.
-    pub(super) async fn touch(&self) -> Result<()> {
+    pub(crate) async fn touch(&self) -> Result<()> {
         let Some(path) = self.local() else { return self.write(Bytes::new()).await };
         match File::create_new(path) {
             Err(_) if path.symlink_metadata().is_ok_and(|found| found.is_file()) => {
@@ -212,28 +242,28 @@ impl StorePath {
         }
     }
 
-    pub(super) fn make_shared_folder(&self) -> Result<()> {
+    pub(crate) fn make_shared_folder(&self) -> Result<()> {
         self.local().map_or(Ok(()), local::make_shared_folder).map_err(|error| self.failed_locally(error))
     }
 
     /// The first of the folders of `path`, within this one, that is a link.
-    pub(super) fn link_in<'a>(&self, path: &'a str) -> Option<&'a str> {
+    pub(crate) fn link_in<'a>(&self, path: &'a str) -> Option<&'a str> {
         let root = self.local()?;
         folders_of(path).find(|folder| root.join(folder).is_symlink())
     }
 
-    pub(super) async fn rename_to(&self, to: &Self) -> Result<()> {
+    pub(crate) async fn rename_to(&self, to: &Self) -> Result<()> {
         to.store.rename(&self.path, &to.path).await.map_err(|error| to.failed(error))
     }
 
     /// Makes a local file or folder survive a loss of power. A store does so by itself.
-    pub(super) fn sync(&self) -> Result<()> {
+    pub(crate) fn sync(&self) -> Result<()> {
         let synced = self.local().map(|path| File::open(path)?.sync_all());
         synced.unwrap_or(Ok(())).map_err(|error| self.failed_locally(error))
     }
 
     /// Deletes `paths` within this folder, and the local folders that this empties.
-    pub(super) async fn delete_within(&self, paths: &[String]) -> Result<()> {
+    pub(crate) async fn delete_within(&self, paths: &[String]) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
         }
@@ -252,7 +282,7 @@ impl StorePath {
     }
 
     /// As [`delete_within`](Self::delete_within), and sees that they are gone. It never follows a link.
-    pub(super) async fn erase_within(&self, paths: &[String]) -> Result<()> {
+    pub(crate) async fn erase_within(&self, paths: &[String]) -> Result<()> {
         if let Some(link) = paths.iter().find_map(|path| self.link_in(path)) {
             let error = Error::unsupported(format!("`{link}` is a link, and nothing is deleted through one"));
             return Err(error.at(&self.name));
@@ -280,7 +310,7 @@ impl StorePath {
     }
 
     /// Deletes the files in this folder, and sees that they are gone.
-    pub(super) async fn remove_folder(&self) -> Result<()> {
+    pub(crate) async fn remove_folder(&self) -> Result<()> {
         if let Some(folder) = self.local() {
             let removed = local::unless_missing(std::fs::remove_dir_all(folder));
             return removed.map(drop).map_err(|error| self.failed_locally(error));
@@ -290,24 +320,24 @@ impl StorePath {
     }
 
     /// Whether this was an empty local folder.
-    pub(super) fn remove_if_empty(&self) -> bool {
+    pub(crate) fn remove_if_empty(&self) -> bool {
         // Failing is how the system says that it is not empty.
         self.local().is_some_and(|folder| std::fs::remove_dir(folder).is_ok())
     }
 }
 
 /// Whether the caller may not do it, as against a call that went wrong.
-pub(super) fn is_denied(error: &Error) -> bool {
+pub(crate) fn is_denied(error: &Error) -> bool {
     error.cause_as::<std::io::Error>().is_some_and(|cause| cause.kind() == IoKind::PermissionDenied)
         || ["401 Unauthorized", "403 Forbidden"].iter().any(|status| error.message().contains(status))
 }
 
 /// `a` and `a/b`, for `a/b/c`.
-pub(super) fn folders_of(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+pub(crate) fn folders_of(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..end])
 }
 
 /// `c`, for `a/b/c`.
-pub(super) fn last_name(path: &str) -> &str {
+pub(crate) fn last_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }

@@ -22,6 +22,8 @@ const FIRST_CHUNK: u64 = 256 << 10;
 const LOCAL_CHUNK: u64 = 512 << 10;
 const REMOTE_CHUNK: u64 = 4 << 20;
 const CHUNKS_AHEAD: usize = 4;
+/// Stands for the time of a file that nobody has listed.
+const ANY_TIME: i64 = i64::MIN;
 
 /// A file as it was when it was listed. Reading fails if it has changed since.
 #[derive(Clone)]
@@ -58,7 +60,7 @@ impl Version {
         // Some stores quote a tag in a header but not in a listing.
         let is_same_write = match self.e_tag.as_ref().zip(other.e_tag.as_ref()) {
             Some((own, other)) => own.trim_matches('"') == other.trim_matches('"'),
-            None => self.modified_second == other.modified_second,
+            None => [ANY_TIME, other.modified_second].contains(&self.modified_second),
         };
         is_same_write && self.size == other.size
     }
@@ -69,8 +71,14 @@ impl StoredFile {
         Self { place, version, metrics: ScanMetrics::default() }
     }
 
+    /// A file that is never written again, and of which only the size is known.
+    #[cfg(feature = "_lake")]
+    pub(crate) fn unchanging(place: StorePath, size: u64) -> Self {
+        Self::new(place, Version { size, e_tag: None, modified_second: ANY_TIME })
+    }
+
     /// The same file, counting what is fetched in `metrics`.
-    pub(super) fn counting(self, metrics: &ScanMetrics) -> Self {
+    pub(crate) fn counting(self, metrics: &ScanMetrics) -> Self {
         Self { metrics: metrics.clone(), ..self }
     }
 

@@ -27,7 +27,7 @@ use super::store_path::{StoreKind, StorePath};
 #[derive(Clone)]
 pub struct Stores {
     by_prefix: Vec<(String, Arc<dyn ObjectStore>)>,
-    pub(super) overwrites: Overwrites,
+    pub(crate) overwrites: Overwrites,
 }
 
 impl Default for Stores {
@@ -46,7 +46,7 @@ impl Stores {
         self
     }
 
-    pub(super) fn resolve(&self, location: &Location, options: &Options) -> Result<StorePath> {
+    pub(crate) fn resolve(&self, location: &Location, options: &Options) -> Result<StorePath> {
         if location.as_str().is_empty() {
             return Err(Error::invalid_argument("a path is empty"));
         }

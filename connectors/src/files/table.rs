@@ -3,26 +3,24 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use overhand_sdk::arrow::array::{Array, RecordBatch, RecordBatchOptions, UInt32Array};
+use overhand_sdk::arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
 use overhand_sdk::arrow::compute::take;
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
 use overhand_sdk::futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use overhand_sdk::{
-    BatchStream, Error, Estimate, Expr, JobId, Options, Predicate, QuotaReservation, Result, ScanPlan,
-    ScanPlanner, ScanRequest, Split, Statistics, Support, Value, async_trait, column_index,
+    BatchStream, Error, Expr, JobId, Options, Predicate, QuotaReservation, Result, ScanPlan, ScanPlanner,
+    ScanRequest, Split, Support, async_trait, column_index,
 };
 use serde::{Deserialize, Serialize};
 
 use super::hive::{Keys, folders_of_file};
 use super::listing::{Listing, Root};
 use super::lost_update::Overwrites;
+use super::splits::{Splits, describe_constants, passes};
 use super::store_path::StoreKind;
 use super::stored::Version;
 use super::{FILES_AT_ONCE, FileDecoder, FileFormat, FilePart, StoredFile};
 use crate::sync::lock;
-
-/// Splits keep their columns' figures until those take about this much. The plan's own are always whole.
-const MAX_COLUMN_STATISTICS_BYTES: usize = 4 << 20;
 
 pub(super) struct FileTable {
     /// A root with unlisted folders is listed again for each scan, as far as its filters allow.
@@ -198,37 +196,6 @@ impl FileTable {
     }
 }
 
-/// Gathers splits, and keeps the memory of their figures bounded.
-#[derive(Default)]
-struct Splits {
-    all: Vec<Split>,
-    total: Option<Statistics>,
-    figure_bytes: usize,
-}
-
-impl Splits {
-    fn push(&mut self, split: Split) {
-        /// A node of the map, which has room for about six.
-        const BYTES_PER_NODE: usize = 1800;
-        self.total = Some(Statistics::sum(self.total.iter().chain([split.statistics()])));
-        self.figure_bytes += split.statistics().columns.len().div_ceil(6) * BYTES_PER_NODE;
-        let mut figures = Statistics::default();
-        (figures.rows, figures.bytes) = (split.statistics().rows, split.statistics().bytes);
-        self.all.push(if self.figure_bytes > MAX_COLUMN_STATISTICS_BYTES {
-            split.with_statistics(figures)
-        } else {
-            split
-        });
-    }
-
-    fn into_plan(mut self) -> ScanPlan {
-        self.all.shrink_to_fit();
-        let mut plan = ScanPlan::new(self.all);
-        plan.statistics = self.total.unwrap_or(plan.statistics);
-        plan
-    }
-}
-
 /// As [`Root::blame`], where it is not known which file is gone.
 async fn blame_any(roots: &[(Root, Listing)], error: Error) -> Error {
     for (root, listing) in roots {
@@ -239,31 +206,6 @@ async fn blame_any(roots: &[(Root, Listing)], error: Error) -> Error {
         }
     }
     error
-}
-
-/// Whether `row` passes those of `filters` whose columns it has.
-fn passes(row: &RecordBatch, filters: &[Predicate]) -> Result<bool> {
-    for filter in filters {
-        let applies = filter.expr().columns().iter().all(|name| row.column_by_name(name).is_some());
-        if applies && filter.evaluate(row)?.true_count() == 0 {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-fn describe_constants(row: &RecordBatch, statistics: &mut Statistics) {
-    let has_rows = matches!(statistics.rows, Estimate::Exact(1..));
-    for (field, column) in row.schema_ref().fields().iter().zip(row.columns()) {
-        let figures = statistics.columns.entry(field.name().clone()).or_default();
-        figures.nulls = if column.is_null(0) { statistics.rows } else { Estimate::Exact(0) };
-        figures.min = match Value::from_array(column, 0) {
-            None | Some(Value::Null) => Estimate::Unknown,
-            Some(value) if has_rows => Estimate::Exact(value),
-            Some(value) => Estimate::Estimated(value),
-        };
-        figures.max = figures.min.clone();
-    }
 }
 
 fn with_constants(batch: &RecordBatch, row: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {

@@ -53,7 +53,7 @@ struct Parts {
 
 impl Upload {
     /// On a store the file appears whole or not at all. A local `place` must be a hidden one.
-    pub(super) fn new(place: StorePath, compression: Option<Compression>) -> Result<Self> {
+    pub(crate) fn new(place: StorePath, compression: Option<Compression>) -> Result<Self> {
         let create = |path: &std::path::Path| local::in_folder_of(path, || File::create(path));
         let file = place.local().map(create).transpose().map_err(|error| place.failed_locally(error))?;
         let target = file.map_or_else(|| Target::Store(Parts::default()), Target::Local);
@@ -61,7 +61,7 @@ impl Upload {
     }
 
     /// Chooses the size of its parts for a file of about `bytes`.
-    pub(super) fn expecting(mut self, bytes: u64) -> Self {
+    pub(crate) fn expecting(mut self, bytes: u64) -> Self {
         if let Target::Store(parts) = &mut self.target {
             parts.expected = if bytes > MAX_FILE_BYTES { 0 } else { bytes };
         }
@@ -82,7 +82,7 @@ impl Upload {
     }
 
     /// Appends what `encoder` makes of `batch`, a bounded slice at a time.
-    pub(super) async fn encode(&mut self, encoder: &mut dyn FileEncoder, batch: &RecordBatch) -> Result<()> {
+    pub(crate) async fn encode(&mut self, encoder: &mut dyn FileEncoder, batch: &RecordBatch) -> Result<()> {
         for slice in slices(batch) {
             self.write(encoder.encode(&slice?)?).await?;
             self.drain(encoder, false).await?;
@@ -90,7 +90,7 @@ impl Upload {
         Ok(())
     }
 
-    pub(super) async fn encode_end(&mut self, mut encoder: Box<dyn FileEncoder>) -> Result<()> {
+    pub(crate) async fn encode_end(&mut self, mut encoder: Box<dyn FileEncoder>) -> Result<()> {
         self.drain(&mut *encoder, true).await?;
         self.write(encoder.finish()?).await
     }
@@ -103,7 +103,7 @@ impl Upload {
     }
 
     /// The bytes stored so far.
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.size
     }
 
@@ -117,12 +117,12 @@ impl Upload {
     }
 
     /// Completes the file. If that fails, or `written` holds an error, it is aborted.
-    pub(super) async fn finish_unless_failed(self, written: Result<()>) -> Result<()> {
+    pub(crate) async fn finish_unless_failed(self, written: Result<()>) -> Result<()> {
         self.finish(written).await.map(drop)
     }
 
     /// As [`finish_unless_failed`](Self::finish_unless_failed), and gives the file's size and any tag.
-    pub(super) async fn finish(mut self, written: Result<()>) -> Result<(u64, Option<String>)> {
+    pub(crate) async fn finish(mut self, written: Result<()>) -> Result<(u64, Option<String>)> {
         let outcome = match written {
             Ok(()) => self.complete().await,
             failed => failed,
@@ -147,7 +147,7 @@ impl Upload {
     }
 
     /// Removes the parts that a store holds, which no listing shows.
-    pub(super) async fn abort(self) -> Result<()> {
+    pub(crate) async fn abort(self) -> Result<()> {
         let Target::Store(mut parts) = self.target else { return Ok(()) };
         // A part that arrived after the abort would stay.
         while let Some(sending) = parts.sending.pop_front() {

@@ -16,13 +16,13 @@ use tempfile::SpooledTempFile;
 const MAX_BYTES_IN_MEMORY: usize = 4 << 20;
 
 /// Bytes that are appended, and read back from anywhere.
-pub(super) struct Spool {
+pub(crate) struct Spool {
     file: SpooledTempFile,
     len: u64,
 }
 
 impl Spool {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { file: SpooledTempFile::new(MAX_BYTES_IN_MEMORY), len: 0 }
     }
 
@@ -43,13 +43,13 @@ impl Spool {
         self.file.read_exact(&mut bytes).map(|()| bytes)
     }
 
-    pub(super) fn push_batch(&mut self, batch: &RecordBatch) -> Result<Range<u64>> {
+    pub(crate) fn push_batch(&mut self, batch: &RecordBatch) -> Result<Range<u64>> {
         let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
         writer.write(batch)?;
         self.append(&writer.into_inner()?).map_err(in_spool)
     }
 
-    pub(super) fn batch(&mut self, range: Range<u64>) -> Result<RecordBatch> {
+    pub(crate) fn batch(&mut self, range: Range<u64>) -> Result<RecordBatch> {
         let batch = StreamDecoder::new().decode(&mut self.read(range).map_err(in_spool)?.into())?;
         batch.ok_or_else(|| Error::invalid_data("a temporary file has changed"))
     }

@@ -140,15 +140,19 @@ pub(super) struct Footer {
 impl Footer {
     pub(super) fn new(metadata: Arc<ParquetMetaData>, settings: &Settings) -> Result<Self> {
         let (file, columns) = (metadata.file_metadata(), metadata.file_metadata().schema_descr());
-        let wide_integers =
-            with_arrow_schema(file, ARROW_SCHEMA_META_KEY, |stored| Ok(wide_integers(stored)))?;
+        let (wide_integers, given) = match settings.uses_arrow_schema {
+            true => (
+                with_arrow_schema(file, ARROW_SCHEMA_META_KEY, |stored| Ok(wide_integers(stored)))?,
+                with_arrow_schema(file, GIVEN_SCHEMA_KEY, to_schema)?,
+            ),
+            false => (None, None),
+        };
         let has_arrow_schema = wide_integers.as_ref().is_some_and(Vec::is_empty);
         let read_with = |options| {
             guarded(|| ArrowReaderMetadata::try_new(metadata.clone(), options).map_err(parquet_error))
         };
-        let mut reader = read_with(
-            ArrowReaderOptions::new().with_skip_arrow_metadata(wide_integers.is_some() && !has_arrow_schema),
-        )?;
+        let skips = !settings.uses_arrow_schema || (wide_integers.is_some() && !has_arrow_schema);
+        let mut reader = read_with(ArrowReaderOptions::new().with_skip_arrow_metadata(skips))?;
         check_nesting(reader.schema())?;
         let is_int96 = |leaf: &ColumnDescriptor| leaf.physical_type() == Type::INT96 && !has_arrow_schema;
         let has_int96 = columns.columns().iter().any(|leaf| is_int96(leaf));
@@ -171,7 +175,7 @@ impl Footer {
             .map(|(field, root)| types::with_annotation(field.as_ref().clone(), root.get_basic_info()))
             .collect();
         // Another program may have kept the key when it changed the columns.
-        let given = with_arrow_schema(file, GIVEN_SCHEMA_KEY, to_schema)?.filter(|given| {
+        let given = given.filter(|given| {
             file.created_by().is_some_and(|writer| writer.starts_with("parquet-rs"))
                 && names_of(&given.fields) == names_of(&fields)
         });

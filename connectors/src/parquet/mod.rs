@@ -12,6 +12,8 @@ mod footers;
 mod join;
 mod meter;
 mod pages;
+#[cfg(feature = "_lake")]
+mod plain;
 mod repair;
 mod row_group;
 mod settings;
@@ -28,6 +30,11 @@ use overhand_sdk::arrow::error::ArrowError;
 use overhand_sdk::{Error, ErrorKind, Options, Result, async_trait};
 use parquet::errors::ParquetError;
 
+#[cfg(feature = "_lake")]
+pub(crate) use self::{
+    bands::Spool,
+    plain::{OpenFile, PlainReader},
+};
 use crate::damage::{damaged, guarded};
 use crate::{FileDecoder, FileEncoder, FileFormat, StoredFile, Upload};
 

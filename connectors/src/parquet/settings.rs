@@ -17,6 +17,8 @@ pub(super) struct Settings {
     pub(super) writer_zone: Option<String>,
     /// `None` trusts the statistics of the writers that are known to get them right.
     pub(super) trusts_statistics: Option<bool>,
+    /// Whether the Arrow schema that a writer has stored decides the types.
+    pub(super) uses_arrow_schema: bool,
 }
 
 impl Settings {
@@ -37,6 +39,7 @@ impl Settings {
             is_julian: either("calendar", "julian", "gregorian")?,
             writer_zone: options.get("writer_zone").map(String::from),
             trusts_statistics: either("statistics", "trust", "ignore")?,
+            uses_arrow_schema: true,
         })
     }
 }

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use futures::future::join_all;
+
 use crate::arrow::datatypes::Schema;
 use crate::names::unknown_name;
 use crate::source::has_value_format;
@@ -85,7 +87,7 @@ impl Registry {
         self.newest_first.iter().rev()
     }
 
-    /// The source that reads `input`. It is found by `format`, scheme, extension or content, in that order.
+    /// The source that reads `input`. It is found by `format`, its own log, scheme, extension or content, in that order.
     pub async fn source_for_input(&self, input: &Input) -> Result<&Arc<dyn DataSource>> {
         match (&input.format, self.claimant(&input.location)) {
             (Some(name), Some(claimant)) if has_value_format(&**claimant, name) => Ok(claimant),
@@ -156,9 +158,14 @@ impl Registry {
         ))
     }
 
-    /// Opens a sink, with the source that [`source_for_output`](Self::source_for_output) finds.
+    /// Opens a sink, with the source that [`source_for_output`](Self::source_for_output) finds. Where no format is
+    /// named, one that [governs](DataSource::governs) the location comes first.
     pub async fn sink(&self, output: &Output) -> Result<Arc<dyn Sink>> {
-        let source = self.source_for_output(output)?;
+        let governor = match output.format {
+            Some(_) => None,
+            None => self.governor(&output.location, &output.options).await,
+        };
+        let source = governor.map_or_else(|| self.source_for_output(output), Ok)?;
         let output = &output.clone().for_source(&**source);
         let options = output.options.allow_only(source.write_options());
         options.map_err(|error| error.at(format_args!("writing {}", source.name())))?;
@@ -183,7 +190,7 @@ impl Registry {
     }
 
     async fn source_of(&self, location: &Location, options: &Options) -> Result<&Arc<dyn DataSource>> {
-        if let Some(source) = self.claimant(location) {
+        if let Some(source) = self.governor(location, options).await.or(self.claimant(location)) {
             return Ok(source);
         }
         for source in &self.newest_first {
@@ -196,6 +203,14 @@ impl Registry {
             names => format!("name its format: one of {}", names.join(", ")),
         };
         Err(Error::invalid_argument(format!("cannot tell the format of {location}")).with_hint(hint))
+    }
+
+    /// The source that [governs](DataSource::governs) `location`, if there is one.
+    #[doc(hidden)]
+    pub async fn governor(&self, location: &Location, options: &Options) -> Option<&Arc<dyn DataSource>> {
+        let answers =
+            join_all(self.newest_first.iter().map(|source| source.governs(location, options))).await;
+        self.newest_first.iter().zip(answers).find_map(|(source, governs)| governs.then_some(source))
     }
 
     fn claimant(&self, location: &Location) -> Option<&Arc<dyn DataSource>> {

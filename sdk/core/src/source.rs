@@ -77,6 +77,12 @@ pub trait DataSource: Send + Sync {
         Ok(false)
     }
 
+    /// Whether this source's own log says what the files at `location` mean, as a lake table's does. It is then
+    /// read and written by this source, whatever its name and its files suggest.
+    async fn governs(&self, _location: &Location, _options: &Options) -> bool {
+        false
+    }
+
     /// Opens a table, with `input.schema` if one is given and else with the schema that it finds.
     ///
     /// A source with a fixed schema may ignore a given one: the registry refuses a mismatch.

@@ -11,6 +11,7 @@ mod databases;
 mod folders;
 mod json;
 mod json_files;
+mod lake;
 mod memory;
 mod mongodb;
 mod mysql;

@@ -18,7 +18,7 @@ use object_store::ObjectStore;
 use overhand_sdk::{Error, Options, Result};
 
 /// The options that every file source takes for its stores.
-pub(super) fn options() -> impl Iterator<Item = &'static str> {
+pub(crate) fn options() -> impl Iterator<Item = &'static str> {
     let lists: &[&[&str]] = &[
         #[cfg(any(feature = "s3", feature = "gcs", feature = "azure", feature = "http"))]
         settings::OPTIONS,

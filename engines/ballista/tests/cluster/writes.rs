@@ -143,3 +143,10 @@ async fn executors_learn_the_mode_the_key_and_the_id() {
     assert!(seen().starts_with(r#"upsert ["n"] "#) && seen().ends_with("false"), "{}", seen());
     rig.stop().await;
 }
+
+#[tokio::test]
+async fn lake_tables_are_read_and_written() {
+    let rig = Rig::start(|launcher| launcher).await;
+    check_lake_tables(&rig.context, rig.folder.path()).await;
+    rig.stop().await;
+}

@@ -51,11 +51,16 @@ impl Destination {
     /// A new write.
     pub(crate) async fn open(
         registry: &Registry,
-        output: Output,
+        mut output: Output,
         copy: Option<Arc<CopyFormat>>,
         schema: SchemaRef,
         runtime: &RuntimeEnv,
     ) -> Result<Self> {
+        // Named here, so that a cluster's tasks write the same format.
+        if output.format.is_none() && copy.is_none() {
+            let governor = registry.governor(&output.location, &output.options).await;
+            output.format = governor.map(|source| source.name().to_owned());
+        }
         // Joins and sorts merge dictionaries, so that the categories are in no order any more.
         let job = WriteJob::to(&output, without_category_order(&schema));
         let mut destination = Self { copy, ..Self::joining(registry, output, job, Vec::new()) };

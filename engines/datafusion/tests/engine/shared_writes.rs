@@ -100,3 +100,42 @@ pub(crate) async fn assert_each_session_replaces_its_rejects(session: impl Async
         assert_eq!(Vec::from_iter(ends), ["row".to_owned(), format!("a {night}"), format!("b {night}")]);
     }
 }
+
+/// Creates, fills, reads and copies to a lake table of each format in `folder`. `orders` is TPC-H's.
+pub(crate) async fn check_lake_tables(context: &SessionContext, folder: &std::path::Path) {
+    for format in ["delta", "iceberg"] {
+        let place = folder.join(format).display().to_string();
+        let create = format!(
+            "CREATE EXTERNAL TABLE {format} (id BIGINT, status VARCHAR) STORED AS {format} PARTITIONED BY (status) LOCATION '{place}'"
+        );
+        rows(context, &create).await;
+        assert_eq!(
+            rows(context, &format!("INSERT INTO {format} SELECT o_orderkey, o_orderstatus FROM orders"))
+                .await,
+            ["15000"]
+        );
+        assert_has(
+            &error_of(context, &format!("INSERT INTO {format} SELECT 1 / (id - 59975), 'x' FROM {format}"))
+                .await,
+            &["Divide by zero"],
+        );
+        let more = context.sql("SELECT 'P' AS status, -1 AS id").await.unwrap();
+        overhand_datafusion::DataFrameExt::write_to(
+            more,
+            overhand_sdk::Output::new(&place).mode(overhand_sdk::SaveMode::Append),
+        )
+        .await
+        .unwrap();
+        rows(context, &format!("CREATE EXTERNAL TABLE {format}_again STORED AS {format} LOCATION '{place}'"))
+            .await;
+        let joined = format!(
+            "SELECT count(*), count(o_orderkey) FROM {format}_again LEFT JOIN orders ON id = o_orderkey WHERE status = 'P'"
+        );
+        assert_eq!(rows(context, &joined).await, ["364|363"]);
+    }
+    assert_eq!(
+        rows(context, "INSERT OVERWRITE delta_again SELECT * FROM delta_again WHERE id < 3").await,
+        ["3"]
+    );
+    assert_eq!(rows(context, "SELECT min(id), max(id), count(*) FROM delta_again").await, ["-1|2|3"]);
+}

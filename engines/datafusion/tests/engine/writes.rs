@@ -193,3 +193,11 @@ async fn a_table_behind_a_link_sees_what_the_session_appends() {
     append().await;
     assert_eq!(rows(&context, "SELECT sum(n) FROM linked").await, ["2"]);
 }
+
+#[tokio::test]
+async fn lake_tables_are_read_and_written() {
+    use overhand_datafusion::WithOverhand;
+    let context = datafusion::prelude::SessionContext::new().with_overhand(overhand_cli::registry()).unwrap();
+    register_tpch(&context).await;
+    crate::shared_writes::check_lake_tables(&context, tempfile::tempdir().unwrap().path()).await;
+}

@@ -18,7 +18,7 @@ const TABLES: [(&str, &str); 7] = [
 ];
 
 #[tokio::test]
-async fn they_are_refused_by_name_however_they_are_reached() {
+async fn as_plain_files_they_are_refused_by_name_however_they_are_reached() {
     let server = Server::start(true).await;
     let bucket = server.folder.path().join("bucket");
     for (at, (system, marker)) in TABLES.into_iter().enumerate() {
@@ -34,7 +34,7 @@ async fn they_are_refused_by_name_however_they_are_reached() {
             let name = format!("{table}{within}");
             let local = bucket.join(&name);
             for input in [Input::new(&local), server.input(&name), Input::new(local.join("**/*.csv"))] {
-                assert_eq!(fails(read(input).await, &[system]).kind(), ErrorKind::Unsupported);
+                assert_eq!(fails(read(input.format("csv")).await, &[system]).kind(), ErrorKind::Unsupported);
             }
             let one_file = format!("{name}/a.csv");
             for mode in [SaveMode::Overwrite, SaveMode::Append] {
@@ -44,7 +44,7 @@ async fn they_are_refused_by_name_however_they_are_reached() {
                     Output::new(bucket.join(&one_file)),
                     server.output(&one_file),
                 ] {
-                    fails(write(&rows(&[(2, 2)]), output.mode(mode)).await, &[system]);
+                    fails(write(&rows(&[(2, 2)]), output.format("csv").mode(mode)).await, &[system]);
                 }
             }
         }

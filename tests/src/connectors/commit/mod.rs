@@ -29,14 +29,14 @@ async fn rows_at(input: impl Into<Input>) -> String {
 }
 
 /// A write that has staged its rows, and waits for the test to commit it.
-struct Waiting {
-    sink: Arc<dyn Sink>,
-    job: WriteJob,
+pub(super) struct Waiting {
+    pub(super) sink: Arc<dyn Sink>,
+    pub(super) job: WriteJob,
     messages: Vec<CommitMessage>,
 }
 
 impl Waiting {
-    async fn with([rows]: [RecordBatch; 1], output: Output) -> Self {
+    pub(super) async fn with([rows]: [RecordBatch; 1], output: Output) -> Self {
         let sink = overhand_connectors::registry().sink(&output).await.unwrap();
         let job = WriteJob::to(&output, rows.schema());
         assert_eq!(sink.begin(&job).await.unwrap(), Begin::Write);
@@ -45,7 +45,7 @@ impl Waiting {
         Self { messages: vec![writer.finish().await.unwrap()], sink, job }
     }
 
-    async fn commit(&self) -> Result<()> {
+    pub(super) async fn commit(&self) -> Result<()> {
         let committed = self.sink.commit(&self.job, self.messages.clone()).await;
         if let Err(error) = &committed {
             assert_eq!(error.commit_outcome(), Some(CommitOutcome::NotCommitted), "{error}");
