@@ -11,8 +11,10 @@ from pyspark.sql import SparkSession
 from rows import SCHEMA, assert_same, random_rows
 
 JARS = [
-    "io.delta:delta-spark_4.1_2.13:4.1.0",
-    "io.delta:delta-storage:4.1.0",
+    "io.delta:delta-spark_4.1_2.13:4.4.1",
+    "io.delta:delta-storage:4.4.1",
+    "io.delta:delta-kernel-api:4.4.1",
+    "io.delta:delta-kernel-defaults:4.4.1",
     "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
 ]
 

@@ -82,8 +82,11 @@ impl lake::Snapshot for Version {
     }
 
     async fn deletions(&self, file: &DataFile<Self::Deletes>, _: &Reader) -> Result<Deletions> {
-        // If this job overwrites the table, it must not drop what was committed after this version.
-        self.log.places.stores.overwrites.note_read(&self.log.places.root, self.snapshot.version());
+        // If this job overwrites the table, it must not drop what was committed after this version,
+        // unless it has asked for the past.
+        if self.snapshot.is_built_as_latest() {
+            self.log.places.stores.overwrites.note_read(&self.log.places.root, self.snapshot.version());
+        }
         DeletionVector::read(file.deletes.as_ref(), &self.log).await
     }
 }

@@ -117,7 +117,12 @@ impl DeleteReader {
         for file in by_position {
             add_positions(table, &file, &data.url, reader, &mut positions).await?;
         }
-        let known = lock(&self.0).take().filter(|(files, _)| *files == by_key);
+        let known = {
+            let latest = &mut *lock(&self.0);
+            // Their memory is freed before other keys need it.
+            latest.take_if(|(files, _)| *files != by_key);
+            latest.clone()
+        };
         let keys = match known {
             Some((_, keys)) => keys,
             None => key_sets(table, columns, &by_key, reader).await?,

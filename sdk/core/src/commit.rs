@@ -94,7 +94,7 @@ impl WriteJob {
         if !sink.supports(self.mode) {
             let served = format!("choose one of {}", SaveMode::served_by(sink));
             let (when, hint) = match self.mode {
-                SaveMode::Upsert => ("", "upsert into a database, or choose another mode"),
+                SaveMode::Upsert => ("", "upsert into a database or a Delta table, or choose another mode"),
                 SaveMode::OverwritePartitions => {
                     (" without partition columns", "name them, as in --partition-by day")
                 }
@@ -106,7 +106,7 @@ impl WriteJob {
         }
         if self.may_repeat && !sink.is_idempotent(self) {
             return Err(Error::unsupported("this output does not remember the ids of its writes")
-                .with_hint("leave the id out, or write to a folder, PostgreSQL or MySQL"));
+                .with_hint("leave the id out, or write to a folder, a lake table, PostgreSQL or MySQL"));
         }
         match (self.mode == SaveMode::Upsert, self.key.is_empty()) {
             (true, true) => Err(Error::invalid_argument("an upsert needs a key")

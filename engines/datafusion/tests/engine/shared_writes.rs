@@ -120,12 +120,7 @@ pub(crate) async fn check_lake_tables(context: &SessionContext, folder: &std::pa
             &["Divide by zero"],
         );
         let more = context.sql("SELECT 'P' AS status, -1 AS id").await.unwrap();
-        overhand_datafusion::DataFrameExt::write_to(
-            more,
-            overhand_sdk::Output::new(&place).mode(overhand_sdk::SaveMode::Append),
-        )
-        .await
-        .unwrap();
+        more.write_to(Output::new(&place).mode(SaveMode::Append)).await.unwrap();
         rows(context, &format!("CREATE EXTERNAL TABLE {format}_again STORED AS {format} LOCATION '{place}'"))
             .await;
         let joined = format!(

@@ -197,7 +197,7 @@ async fn a_table_behind_a_link_sees_what_the_session_appends() {
 #[tokio::test]
 async fn lake_tables_are_read_and_written() {
     use overhand_datafusion::WithOverhand;
-    let context = datafusion::prelude::SessionContext::new().with_overhand(overhand_cli::registry()).unwrap();
+    let context = SessionContext::new().with_overhand(overhand_cli::registry()).unwrap();
     register_tpch(&context).await;
-    crate::shared_writes::check_lake_tables(&context, tempfile::tempdir().unwrap().path()).await;
+    check_lake_tables(&context, tempfile::tempdir().unwrap().path()).await;
 }

@@ -102,6 +102,9 @@ async fn a_job_that_rewrites_the_table_it_read_drops_no_later_commit() {
         .await
         .unwrap();
     assert_eq!(rows_at(folder.path()).await, "2|b");
+    let first = session.read(Input::new(folder.path()).option("version", 0)).await.unwrap();
+    first.write(overwrite()).await.unwrap();
+    assert_eq!(rows_at(folder.path()).await, "1|a");
 }
 
 #[tokio::test]

@@ -128,3 +128,24 @@ async fn sparks_table_has_its_current_rows_and_columns() {
     assert_eq!(sorted(lines(&keys.collect().await.unwrap())), ["1", "3", "5000000000"]);
     fails(write(&rows(&[(2, "b")]), Output::new(&table).mode(SaveMode::Append)).await, &["moved"]);
 }
+
+#[tokio::test]
+async fn a_catalog_is_sent_the_token_and_no_error_repeats_it() {
+    use std::io::{BufRead, BufReader, Write};
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("iceberg+http://{}/api/shop.sales", listener.local_addr().unwrap());
+    // It answers with what it was sent, as a careless one might.
+    let catalog = std::thread::spawn(move || {
+        let mut connection = listener.accept().unwrap().0;
+        let head =
+            BufReader::new(&connection).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        let head = Vec::from_iter(head).join(" ");
+        write!(connection, "HTTP/1.1 401 Unauthorized\r\ncontent-length: {}\r\n\r\n{head}", head.len())
+            .unwrap();
+        head
+    });
+    let error = fails(read(Input::new(url).option("catalog_token", "hunter2")).await, &["denies", "401"]);
+    let head = catalog.join().unwrap();
+    assert!(head.starts_with("GET /api/v1/config") && head.contains("Bearer hunter2"), "{head}");
+    assert!(!format!("{error} {error:?}").contains("hunter2"));
+}

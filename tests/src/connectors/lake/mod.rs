@@ -224,11 +224,6 @@ async fn both_pass_the_kit_on_s3_and_iceberg_in_a_rest_catalog() {
     for format in FORMATS {
         check_kit(&format!("s3://bucket/{}/t", JobId::random()), format, &options, &["flag"]).await;
     }
-    for (key, value) in
-        [("warehouse", "s3://warehouse"), ("client_id", "tester"), ("client_secret", "tester-secret")]
-    {
-        options.set(key, value);
-    }
     let root = format!("iceberg+{}/tests.t{}", setting("OVERHAND_TEST_ICEBERG"), JobId::random());
     check_kit(&root, "iceberg", &options, &["flag"]).await;
 
@@ -241,10 +236,5 @@ async fn both_pass_the_kit_on_s3_and_iceberg_in_a_rest_catalog() {
     futures::future::try_join_all(parts.iter().map(|rows| write(rows, output()))).await.unwrap();
     let mut input = Input::new(format!("{root}raced"));
     input.options = options.clone();
-    assert_eq!(rows_at(input.clone()).await, "0|a 1|a 2|a 3|a 4|a 5|a");
-    assert!(
-        !fails(read(input.option("client_secret", "hunter2")).await, &["catalog"])
-            .to_string()
-            .contains("hunter2")
-    );
+    assert_eq!(rows_at(input).await, "0|a 1|a 2|a 3|a 4|a 5|a");
 }
