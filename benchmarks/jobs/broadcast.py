@@ -14,7 +14,7 @@ def main() -> None:
     run(overhand("tpch://part?scale=1", part), part)
     joined = f"source JOIN {quoted(str(part))} ON l_partkey = p_partkey"
     grouped = f"SELECT p_brand, sum(l_quantity) AS q FROM {joined} GROUP BY 1"
-    jobs = {"written": f"SELECT source.*, p_partkey, p_brand FROM {joined}", "grouped": grouped, "narrowed": grouped}
+    jobs = {"written": f"SELECT source.*, p_partkey, p_brand FROM {joined}", "grouped": grouped}
     print("| the join, then | Overhand | DuckDB | times as fast |\n|---|---|---|---|")
     for job, sql in jobs.items():
         ours, theirs = [], []

@@ -13,7 +13,6 @@ async fn main() -> Result<()> {
     let session = Session::builder(overhand_cli::registry()).threads(2).memory(8 << 30).build()?;
     let (lineitem, brands) =
         (session.read(lineitem).await?, session.read(part).await?.select(["p_partkey", "p_brand"])?);
-    let lineitem = if job == "narrowed" { lineitem.select(["l_partkey", "l_quantity"])? } else { lineitem };
     let joined = lineitem.join(brands, [("l_partkey", "p_partkey")], JoinKind::Inner)?;
     let rows = match &**job {
         "written" => joined,
