@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
         "at": pa.timestamp("us", "UTC"),
         "point": pa.struct({"x": pa.int32(), "label": pa.string()}),
         "tags": pa.list_(pa.struct({"weight": pa.int32()})),
+        "codes": pa.list_(pa.int32()),
         "notes": pa.map_(pa.string(), pa.int32()),
     }
 )
@@ -37,7 +38,9 @@ def value_of(random, kind):
         return random.choice(TEXTS)
     if types.is_floating(kind):
         return random.choice(FLOATS)
-    if random.random() < 0.1:
+    # pyiceberg reads a null list of structs as an empty one.
+    has_structs = (types.is_list(kind) or types.is_large_list(kind)) and types.is_struct(kind.value_type)
+    if random.random() < 0.1 and not has_structs:
         return None
     if types.is_integer(kind):
         return random.randrange(-3, 4)

@@ -216,7 +216,7 @@ async fn rows_in_any_order_give_few_files_for_each_partition() {
 async fn both_pass_the_kit_on_s3_and_iceberg_in_a_rest_catalog() {
     let setting = |name| std::env::var(name).unwrap();
     let endpoint = setting("OVERHAND_TEST_S3");
-    let mut options = Options::from_iter([
+    let options = Options::from_iter([
         ("aws_endpoint_url", &*endpoint),
         ("aws_access_key_id", "tester"),
         ("aws_secret_access_key", "tester-secret"),
