@@ -98,7 +98,7 @@ pub struct InputArguments {
     /// A file, folder, glob or URL, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<String>,
-    /// csv, tsv, parquet, arrow, json, jsonl, text, checkpoint, tpch or a database [default: by scheme or extension]
+    /// csv, tsv, parquet, arrow, json, jsonl, text, delta, iceberg, checkpoint, tpch or a database [default: by scheme or extension]
     #[arg(long, value_name = "F", help_heading = "Reading")]
     pub(crate) format: Option<String>,
     /// A format's option, such as delimiter=';' or header=false
@@ -152,7 +152,7 @@ pub struct RunArguments {
     /// A file such as a.parquet or a.csv.gz, a folder of parts, or a URL [default: standard output]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
     pub(crate) to: Option<String>,
-    /// csv, tsv, parquet, arrow, arrow-ipc, json, jsonl, text or checkpoint [default: by extension, else parquet]
+    /// csv, tsv, parquet, arrow, arrow-ipc, json, jsonl, text, delta, iceberg or checkpoint [default: by extension, else parquet]
     #[arg(long, value_name = "F", help_heading = "Writing")]
     pub(crate) to_format: Option<String>,
     /// A format's option, such as compression=zstd

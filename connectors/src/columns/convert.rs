@@ -80,6 +80,8 @@ pub(crate) fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(match (from, to) {
         _ if from == to => column.clone(),
         (T::Null, _) => new_null_array(to, column.len()),
+        // A reader takes a column in which it has seen no value for text.
+        _ if from.is_string() && column.null_count() == column.len() => new_null_array(to, column.len()),
         (T::Dictionary(..) | T::RunEndEncoded(..), _) => convert(&decode(column)?, to)?,
         (_, T::Dictionary(_, values)) => encode(&convert(column, values)?, to)?,
         (_, T::RunEndEncoded(_, values)) => encode(&convert(column, values.data_type())?, to)?,

@@ -238,7 +238,7 @@ impl GivenCheck {
     }
 }
 
-pub(crate) fn can_convert(from: &DataType, to: &DataType) -> bool {
+fn can_convert(from: &DataType, to: &DataType) -> bool {
     use DataType as T;
     match (from, to, item_of(from).zip(item_of(to))) {
         // A struct that shares no field would be nothing but nulls.

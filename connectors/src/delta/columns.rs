@@ -5,8 +5,8 @@ use std::sync::Arc;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::schema::{ArrayType, DataType, MapType, PrimitiveType, StructField, StructType};
 use delta_kernel::table_features::ColumnMappingMode;
-use overhand_sdk::arrow::datatypes::{DataType as Arrow, Fields};
-use overhand_sdk::types::children;
+use overhand_sdk::arrow::datatypes::{DataType as Arrow, Field, Fields};
+use overhand_sdk::types::{children, is_uuid};
 use overhand_sdk::{Error, Result, type_name};
 
 use super::log::kernel_error;
@@ -53,16 +53,18 @@ fn types_of(data_type: &DataType, mode: ColumnMappingMode) -> Result<Types> {
 
 /// `fields` have the types that lake tables store.
 pub(super) fn schema_for(fields: &Fields) -> Result<StructType> {
-    let field = |field: &Arc<overhand_sdk::arrow::datatypes::Field>| {
-        let data_type = type_for(field.data_type())
-            .map_err(|error| error.at(format_args!("column `{}`", field.name())))?;
+    let field = |field: &Arc<Field>| {
+        let data_type =
+            type_for(field).map_err(|error| error.at(format_args!("column `{}`", field.name())))?;
         Ok(StructField::nullable(field.name(), data_type))
     };
     StructType::try_new(fields.iter().map(field).collect::<Result<Vec<_>>>()?).map_err(kernel_error)
 }
 
-fn type_for(data_type: &Arrow) -> Result<DataType> {
-    Ok(match data_type {
+fn type_for(field: &Field) -> Result<DataType> {
+    Ok(match field.data_type() {
+        // As Spark has them.
+        _ if is_uuid(field) => DataType::STRING,
         Arrow::Boolean => DataType::BOOLEAN,
         Arrow::Int8 => DataType::BYTE,
         Arrow::Int16 => DataType::SHORT,
@@ -79,9 +81,9 @@ fn type_for(data_type: &Arrow) -> Result<DataType> {
             DataType::decimal(*digits, scale.unsigned_abs()).map_err(kernel_error)?
         }
         Arrow::Struct(fields) if !fields.is_empty() => schema_for(fields)?.into(),
-        Arrow::List(item) => ArrayType::new(type_for(item.data_type())?, true).into(),
+        Arrow::List(item) => ArrayType::new(type_for(item)?, true).into(),
         Arrow::Map(entries, _) if let [key, value] = &children(entries.data_type())[..] => {
-            MapType::new(type_for(key.data_type())?, type_for(value.data_type())?, true).into()
+            MapType::new(type_for(key)?, type_for(value)?, true).into()
         }
         other => {
             return Err(Error::unsupported(format!("Delta has no type for {}", type_name(other)))

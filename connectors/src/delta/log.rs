@@ -130,7 +130,13 @@ impl Log {
         let latest = self.existing().await?;
         let find = move |engine: &dyn Engine| {
             latest_version_as_of(&latest, engine, time, HistoryCommitType::Recreatable).map_err(|error| {
-                kernel_error(error).with_hint("give `as_of` a time at which the table existed")
+                match kernel_error(error) {
+                    error if error.message().contains("out of range") => {
+                        Error::invalid_argument("its log has no version of that time")
+                            .with_hint("give `as_of` a later one")
+                    }
+                    error => error,
+                }
             })
         };
         self.at_version(self.run(find).await?.version).await

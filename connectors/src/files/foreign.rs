@@ -71,10 +71,10 @@ fn is_ducklake_file(name: &str) -> bool {
 fn refusal(folder: &StorePath, system: &str) -> Error {
     let cure = match system {
         _ if system == DELTA.system => {
-            "name the table's own folder, in the format delta, which comes with that feature"
+            "name the table's own folder and no other format, in a build with the feature delta"
         }
         _ if system == ICEBERG.system => {
-            "name the table's own folder, in the format iceberg, which comes with that feature"
+            "name the table's own folder and no other format, in a build with the feature iceberg"
         }
         _ => "use that system's own tools",
     };

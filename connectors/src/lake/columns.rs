@@ -179,6 +179,13 @@ impl Columns {
         found.map_or_else(|| overhand_sdk::column_index(&self.schema, name), Ok)
     }
 
+    /// Those that `wanted` names, in its order.
+    pub(super) fn among(&self, wanted: &Schema) -> Result<Vec<Column>> {
+        let positions = positions_in(&names_of(wanted.fields()), &names_of(self.schema.fields()));
+        let all = positions.into_iter().map(|at| Some(self.all[at?].clone())).collect::<Option<_>>();
+        all.ok_or_else(|| Error::invalid_argument("this request is another table's"))
+    }
+
     pub(crate) fn with_id(&self, id: i32) -> Option<usize> {
         self.all.iter().position(|column| column.id() == Some(id))
     }

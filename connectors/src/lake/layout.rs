@@ -4,14 +4,14 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{ArrayRef, RecordBatch};
-use overhand_sdk::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
-use overhand_sdk::types::{check_nesting, children, contrasted};
+use overhand_sdk::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use overhand_sdk::types::{check_nesting, children};
 use overhand_sdk::{Error, JobId, Options, Result, SaveMode};
 
 use super::Columns;
-use crate::columns::convert::{adapt, decoded_type};
-use crate::columns::merge::{can_convert, item_of};
-use crate::columns::names::{names_of, positions_of};
+use super::conform::{check_fields, conform};
+use crate::columns::convert::decoded_type;
+use crate::columns::merge::item_of;
 use crate::files::StorePath;
 
 pub(crate) const WRITE_OPTIONS: &[&str] = &["compression", "row_group_rows", "file_bytes", "sync"];
@@ -50,6 +50,8 @@ pub(crate) struct PartitionField {
 }
 
 pub(crate) struct Layout {
+    /// How messages call the table.
+    pub(crate) table: String,
     pub(crate) columns: Arc<Columns>,
     pub(crate) partition: Vec<PartitionField>,
     /// Whether files hold the partition columns too.
@@ -64,69 +66,13 @@ pub(crate) struct Layout {
 impl Layout {
     /// Refuses a job whose columns the table cannot take whole.
     pub(crate) fn check_job(&self, job: &Schema) -> Result<()> {
-        check_fields(job.fields(), self.columns.schema.fields(), "")
-            .map_err(|error| error.at(&self.folder.name))
+        check_fields(job.fields(), self.columns.schema.fields(), "").map_err(|error| error.at(&self.table))
     }
 
     /// A job's rows with the table's columns, if they pass its checks.
     pub(super) fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let (table, own) = (&self.columns.schema, batch.schema_ref().fields());
-        let positions = positions_of(&names_of(table.fields()), &names_of(own));
-        let rename = |(field, at): (&FieldRef, Option<usize>)| {
-            field.as_ref().clone().with_name(at.map_or(field.name(), |at| table.field(at).name()))
-        };
-        let renamed = Arc::new(Schema::new(Fields::from_iter(own.iter().zip(positions).map(rename))));
-        let batch = RecordBatch::try_new(renamed, batch.columns().to_vec())?;
-        for field in table.fields().iter().filter(|field| !field.is_nullable()) {
-            if batch.column_by_name(field.name()).is_some_and(|column| column.logical_null_count() > 0) {
-                return Err(Error::invalid_data(format!(
-                    "column `{}` has a null, and is NOT NULL in the table",
-                    field.name()
-                ))
-                .with_hint("filter those rows out, or give them a value"));
-            }
-        }
-        let batch =
-            adapt(&batch, table).map_err(|error| error.with_hint("cast the column to the table's type"))?;
-        self.checks.iter().try_for_each(|check| check(&batch)).map(|()| batch)
-    }
-}
-
-fn check_fields(job: &Fields, table: &Fields, within: &str) -> Result<()> {
-    let positions = positions_of(&names_of(table), &names_of(job));
-    for (field, at) in job.iter().zip(&positions) {
-        let name = format!("{within}{}", field.name());
-        let Some(at) = at else {
-            return Err(Error::invalid_argument(format!("the table has no column `{name}`"))
-                .with_hint("leave it out, or add it with the table's own engine"));
-        };
-        check_type(&decoded_type(field.data_type()), table[*at].data_type(), &name)?;
-    }
-    match (0..table.len()).find(|at| !table[*at].is_nullable() && !positions.contains(&Some(*at))) {
-        Some(at) => Err(Error::invalid_argument(format!(
-            "the job lacks the column `{within}{}`, which is NOT NULL in the table",
-            table[at].name()
-        ))),
-        None => Ok(()),
-    }
-}
-
-fn check_type(job: &DataType, table: &DataType, name: &str) -> Result<()> {
-    match (job, table, item_of(job)) {
-        (DataType::Struct(own), DataType::Struct(theirs), _) => {
-            check_fields(own, theirs, &format!("{name}."))
-        }
-        (DataType::Map(own, _), DataType::Map(theirs, _), _) => {
-            let mut halves = children(own.data_type()).into_iter().zip(children(theirs.data_type()));
-            halves.try_for_each(|(own, theirs)| check_type(own.data_type(), theirs.data_type(), name))
-        }
-        (_, DataType::List(theirs), Some(own)) => check_type(own.data_type(), theirs.data_type(), name),
-        _ if can_convert(job, table) => Ok(()),
-        _ => {
-            let (job, table) = contrasted(job, table);
-            Err(Error::invalid_argument(format!("column `{name}` is {job}, but {table} in the table"))
-                .with_hint("cast it"))
-        }
+        let checked = |batch| self.checks.iter().try_for_each(|check| check(&batch)).map(|()| batch);
+        conform(batch, &self.columns.schema).and_then(checked).map_err(|error| error.at(&self.table))
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod columns;
 mod commit;
+mod conform;
 mod deletions;
 mod groups;
 mod layout;

@@ -86,7 +86,7 @@ impl Planner {
     pub(super) fn new(table: Arc<Columns>, request: &ScanRequest, memory: &MemoryQuota) -> Result<Self> {
         let predicates = request.filters.iter().map(|filter| Predicate::new(filter.clone(), &table.schema));
         Ok(Self {
-            columns: request.columns.iter().map(|at| table.all[*at].clone()).collect(),
+            columns: table.among(&request.schema)?,
             filter: Filter::And(request.filters.iter().filter_map(Filter::from_expr).collect()),
             predicates: predicates.collect::<Result<_>>()?,
             table,

@@ -67,7 +67,7 @@ impl Reader {
         let explain = move |error: Error| {
             match error.kind() {
             ErrorKind::NotFound => error.at(&name).with_hint(
-                "the table's log names it, so a vacuum or an expiry has probably removed it: read a later version",
+                "the table's log names it, so a vacuum or an expiry has probably removed it: read a later version, or give a stream a new checkpoint",
             ),
             _ => error.at(&name),
         }

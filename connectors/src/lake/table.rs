@@ -46,7 +46,7 @@ pub(crate) trait Snapshot: Send + Sync + 'static {
 pub(crate) struct LakeTable<S> {
     snapshot: S,
     reader: Reader,
-    /// The table's own, or one that was given and differs only in how values are held, as SQL's may.
+    /// The table's own, or one that was given. That may leave columns out, and hold values in another way, as SQL does.
     schema: SchemaRef,
     settings: String,
     /// For the splits of the latest plan.
@@ -62,12 +62,10 @@ impl<S: Snapshot> LakeTable<S> {
         }
         let (columns, options) = (snapshot.columns(), &input.options);
         let is_alike = |given: &&SchemaRef| {
-            let (given, own) = (given.fields(), columns.schema.fields());
-            given.len() == own.len()
-                && given.iter().zip(own).all(|(given, own)| {
-                    given.name() == own.name()
-                        && stored_type(given.data_type()) == stored_type(own.data_type())
-                })
+            given.fields().iter().all(|given| {
+                let own = columns.schema.field_with_name(given.name());
+                own.is_ok_and(|own| stored_type(given.data_type()) == stored_type(own.data_type()))
+            })
         };
         Ok(Table::new(Self {
             reader: Reader::new(columns.matching.clone(), options, &input.memory)?,
@@ -124,7 +122,7 @@ impl<S: Snapshot> ScanPlanner for LakeTable<S> {
         // They test values as the engine holds them.
         own.runtime_filters.retain(|_| !is_converted);
         let wanted = Wanted {
-            columns: request.columns.iter().map(|at| table.all[*at].clone()).collect(),
+            columns: table.among(&request.schema)?,
             constants: &file.constants,
             deletions: self.snapshot.deletions(&file, &self.reader).await?,
             share,

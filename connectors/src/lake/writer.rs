@@ -276,7 +276,7 @@ fn widen(bounds: &mut Bounds, floats: &ArrayRef) -> Result<()> {
 #[async_trait]
 impl SinkWriter for LakeWriter {
     async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let batch = self.layout.conform(&batch).map_err(|error| error.at(&self.layout.folder.name))?;
+        let batch = self.layout.conform(&batch)?;
         self.write_conformed(batch).await
     }
 

@@ -95,7 +95,7 @@ impl WriteJob {
             let served = format!("choose one of {}", SaveMode::served_by(sink));
             let (when, hint) = match self.mode {
                 SaveMode::Upsert => ("", "upsert into a database or a Delta table, or choose another mode"),
-                SaveMode::OverwritePartitions => {
+                SaveMode::OverwritePartitions if sink.supports(SaveMode::Overwrite) => {
                     (" without partition columns", "name them, as in --partition-by day")
                 }
                 _ => ("", &*served),

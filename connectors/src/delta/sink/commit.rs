@@ -53,8 +53,15 @@ pub(super) async fn commit(
         };
         *files = [own.clone(), rewritten].concat();
         let version = latest.as_ref().map_or(0, |snapshot| snapshot.version() + 1);
+        let turns_mapping_on = latest.is_none() && target.is_mapped;
         let actions = actions::draft(log, target, job, files.clone(), removed).await?;
         if publish(&log.commit_file(version)?, actions).await? {
+            if turns_mapping_on {
+                sink.staging.warn(format!(
+                    "{}: a column's name has a space or one of ,;{{}}()=, so the table has column mapping, which Polars cannot read; to do without, rename the column",
+                    log.name()
+                ));
+            }
             if let Err(error) = tidy(sink, job, latest).await {
                 sink.staging.warn(format!(
                     "version {version} is committed, but its log was not tidied: {}",

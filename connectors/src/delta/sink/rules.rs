@@ -131,6 +131,7 @@ impl Target {
             transform: None,
         };
         Ok(Layout {
+            table: self.log.name().to_owned(),
             partition: self.partition.iter().map(field).collect(),
             columns: self.columns,
             stores_partition_columns,

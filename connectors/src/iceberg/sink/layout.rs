@@ -2,14 +2,16 @@
 
 use iceberg::TableCreation;
 use iceberg::spec::{PartitionSpec, SchemaRef, TableMetadata, Transform};
-use overhand_sdk::arrow::array::{ArrayRef, new_empty_array};
-use overhand_sdk::arrow::datatypes::Schema;
+use overhand_sdk::arrow::array::{ArrayRef, AsArray, new_empty_array};
+use overhand_sdk::arrow::datatypes::{Schema, TimestampMicrosecondType};
+use overhand_sdk::types::is_uuid;
 use overhand_sdk::{Error, JobId, Output, Result, column_index};
 
 use crate::iceberg::catalog::Found;
 use crate::iceberg::columns::{columns_of, schema_for};
+use crate::iceberg::table::identity_fields;
 use crate::iceberg::{iceberg_error, transforms};
-use crate::lake::{Layout, PartitionField, storable_schema};
+use crate::lake::{Check, Layout, PartitionField, storable_schema};
 
 /// What the user asks for: a column and a transform for each field.
 pub(super) struct Partitioning {
@@ -142,6 +144,15 @@ pub(super) fn layout_of(table: &Found) -> Result<Layout> {
         return Err(lacking("encryption".into()));
     }
     let columns = columns_of(metadata.current_schema(), metadata)?;
+    let identities = || identity_fields(metadata.default_partition_spec(), &columns).map(|(_, name)| name);
+    // The crate cannot put one into a manifest.
+    if let Some(name) = identities().find(|name| columns.schema.field_with_name(name).is_ok_and(is_uuid)) {
+        return Err(Error::unsupported(format!(
+            "cannot write a table that is partitioned by the UUID `{name}`"
+        ))
+        .with_hint(format!("partition it by bucket(16, {name})")));
+    }
+    let checks = identities().map(without_early_fractions).collect();
     let field = |field: &iceberg::spec::PartitionField| {
         let (name, transform) = (field.name.clone(), field.transform);
         let column = columns.with_id(field.source_id).or((transform == Transform::Void).then_some(0));
@@ -159,12 +170,29 @@ pub(super) fn layout_of(table: &Found) -> Result<Layout> {
         })
     };
     Ok(Layout {
+        table: table.places.root.name.clone(),
         partition: metadata.default_partition_spec().fields().iter().map(field).collect::<Result<_>>()?,
         columns,
         stores_partition_columns: true,
-        checks: Vec::new(),
+        checks,
         folder: table.places.of(&data_url(metadata))?,
         digest: digest_of(metadata, metadata.current_schema())?,
+    })
+}
+
+/// The crate fails on an instant before 1970 that has a fraction of a second, if it is a partition.
+fn without_early_fractions(name: String) -> Check {
+    Box::new(move |batch| {
+        let instants =
+            batch.column_by_name(&name).and_then(|own| own.as_primitive_opt::<TimestampMicrosecondType>());
+        let mut instants = instants.filter(|own| own.timezone().is_some()).into_iter().flatten().flatten();
+        match instants.any(|micros| micros % 1_000_000 < 0) {
+            true => Err(Error::unsupported(format!(
+                "partition column `{name}` has a time before 1970 with a fraction of a second"
+            ))
+            .with_hint(format!("partition by day({name})"))),
+            false => Ok(()),
+        }
     })
 }
 

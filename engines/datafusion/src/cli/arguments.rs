@@ -59,7 +59,7 @@ pub struct Arguments {
     /// Write the last statement's rows to a file, a folder of parts or a URL, or as CSV to - [default: print a table]
     #[arg(long, value_name = "OUTPUT", help_heading = "Writing")]
     pub(super) to: Option<String>,
-    /// csv, tsv, parquet, arrow, arrow-ipc, json, jsonl, text or checkpoint [default: by extension, else parquet]
+    /// csv, tsv, parquet, arrow, arrow-ipc, json, jsonl, text, delta, iceberg or checkpoint [default: by extension, else parquet]
     #[arg(long, value_name = "F", help_heading = "Writing")]
     pub(super) to_format: Option<String>,
     /// A format's option, such as compression=zstd

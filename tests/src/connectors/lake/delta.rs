@@ -60,7 +60,7 @@ async fn every_version_stays_readable_past_overwrites_and_checkpoints() {
         std::fs::File::open(commit_file(table, version)).unwrap().set_modified(time).unwrap();
     }
     assert_eq!(rows_at(Input::new(table).option("as_of", "1970-01-06T12:00:00Z")).await, "0|a 4|b");
-    fails(read(Input::new(table).option("as_of", "1970-01-01")).await, &["as_of"]);
+    fails(read(Input::new(table).option("as_of", "1970-01-01")).await, &["no version of that time"]);
     (0..10).for_each(|version| std::fs::remove_file(commit_file(table, version)).unwrap());
     assert_eq!(rows_at(Input::new(table).option("version", 11)).await, "0|a 11|b");
     assert_eq!(rows_at(table).await, "12|c");
@@ -233,7 +233,8 @@ async fn odd_names_get_column_mapping_and_an_empty_partition_value_is_refused() 
     let output = || Output::new(folder.path()).format("delta").partition_by(["a=b"]).mode(SaveMode::Append);
     fails(write(&odd(""), output()).await, &["`a=b`", "null"]);
     for kind in ["x", "y"] {
-        write(&odd(kind), output()).await.unwrap();
+        let warnings = write(&odd(kind), output()).await.unwrap().warnings;
+        assert_eq!(warnings.concat().contains("column mapping"), kind == "x");
     }
     assert_eq!(scan(folder.path(), r#""a=b" = 'y' AND "order id" = 1"#).await, ("1|y".into(), 1));
 }

@@ -63,6 +63,22 @@ async fn transforms_rule_files_out_and_never_a_wanted_row() {
 }
 
 #[tokio::test]
+async fn what_the_crate_cannot_write_is_refused_with_a_cure() {
+    let folder =
+        folder_of([("a.csv", b"n,u,at\n1,123e4567-e89b-12d3-a456-426614174000,1969-12-31T23:59:59.5Z\n")]);
+    let schema = parse_schema("n INT, u UUID, at TIMESTAMPTZ").unwrap();
+    let all = read(Input::new(folder.path().join("a.csv")).schema(schema)).await.unwrap();
+    let output = || Output::new(folder.path().join("t")).format("iceberg");
+    fails(write(&all, output().partition_by(["u"])).await, &["bucket(16, u)"]);
+    fails(write(&all, output().partition_by(["at"])).await, &["day(at)"]);
+    fails(
+        write(&all, output().partition_by(["n"]).mode(SaveMode::OverwritePartitions)).await,
+        &["one of error, append"],
+    );
+    write(&all, output().option("partition_spec", "bucket(16, u), day(at)")).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_folder_that_a_catalog_governs_is_read_with_a_warning_and_never_written() {
     let folder = folder_of([]);
     let (table, name) = (folder.path(), "00001-9c12d441-03fe-4693-9a96-a0705ddf69c1.metadata.json");

@@ -148,12 +148,40 @@ async fn a_job_must_fit_the_tables_columns_and_loses_nothing() {
             &["no column `more`"],
         );
         fails(add(batch!("id" => Float64Array::from(vec![2.5]))).await, &["`id`", "would change a value"]);
+        for unfit in
+            [batch!("kind" => Float64Array::from(vec![1.1])), batch!("id" => Date32Array::from(vec![1]))]
+        {
+            fails(add(unfit).await, &["in the table", "--schema"]);
+        }
         assert_eq!(files_in(folder.path()), before);
         add(batch!("KIND" => StringViewArray::from(vec!["b"]), "id" => UInt8Array::from(vec![2])))
             .await
             .unwrap();
         add(batch!("id" => Int64Array::from(vec![3]))).await.unwrap();
         assert_eq!(rows_at(folder.path()).await, "1|a 2|b 3|NULL");
+        assert_eq!(
+            rows_at(Input::new(folder.path()).schema(parse_schema("kind TEXT").unwrap())).await,
+            "NULL a b"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_uuid_is_one_value_as_text_too_and_empty_json_fits_nested_columns() {
+    let id = "123e4567-e89b-12d3-a456-426614174000";
+    for format in FORMATS {
+        let row = format!(r#"{{"u": "{id}", "l": [], "s": null}}"#);
+        let folder = folder_of([("a.jsonl", row.as_bytes())]);
+        let (file, table) = (Input::new(folder.path().join("a.jsonl")), folder.path().join("t"));
+        let typed =
+            file.clone().schema(parse_schema("u UUID, l ARRAY<STRUCT<x INT>>, s STRUCT<y INT>").unwrap());
+        for input in [typed, file] {
+            write(&read(input).await.unwrap(), Output::new(&table).format(format).mode(SaveMode::Append))
+                .await
+                .unwrap();
+        }
+        let spelled = if format == "delta" { id.to_owned() } else { id.replace('-', "") };
+        assert_eq!(rows_at(&table).await, format!("{spelled}|[]|NULL {spelled}|[]|NULL"));
     }
 }
 
