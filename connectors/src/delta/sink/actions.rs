@@ -27,7 +27,7 @@ use overhand_sdk::arrow::array::{
 use overhand_sdk::arrow::compute::{concat, filter_record_batch};
 use overhand_sdk::arrow::datatypes::DataType;
 use overhand_sdk::{Error, Result, SaveMode, Value, WriteJob};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::rules::{CONSTRAINT_PREFIX, Target};
 use super::transaction_of;
@@ -37,7 +37,24 @@ use crate::lake::{Bounds, WrittenFile, array_of};
 use crate::sync::lock;
 
 const ENGINE: &str = concat!("overhand/", env!("CARGO_PKG_VERSION"));
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'.').remove(b'_');
+/// Only what a URI's path cannot hold, as in Spark: deltalake cannot compact a file whose `+` is written `%2B`.
+const ESCAPED: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b':')
+    .add(b'<')
+    .add(b'>')
+    .add(b'?')
+    .add(b'[')
+    .add(b'\\')
+    .add(b']')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
 const FILES_PER_BATCH: usize = 1000;
 
 #[derive(Clone, Default)]
