@@ -13,15 +13,21 @@ const EXAMPLES: &str = "Examples:
   overhand run sales.csv --where \"total > 100\" --select shop,total
   overhand run 'logs/*.parquet' --shuffle-by user --partitions 200 --to by-user
   overhand run sales.csv --group-by shop --agg \"sum(total) as total\" --sort-by total:desc
-  overhand run 'tpch://lineitem?scale=1' --sort-by l_shipdate --memory 256MiB --to sorted.parquet";
+  overhand run 'tpch://lineitem?scale=1' --sort-by l_shipdate --memory 256MiB --to sorted.parquet
 
-/// Repartition, sort and group CSV, JSON and Parquet in bounded memory.
+For joins, windows and functions there is `overhand sql`.";
+
+/// Repartition, sort and group files, databases and lake tables in bounded memory.
 #[derive(Debug, Parser)]
 #[command(name = "overhand", version, after_help = EXAMPLES)]
-pub enum Command {
+pub(crate) enum Command {
     /// Run a job
     #[command(after_help = EXAMPLES)]
     Run(Box<RunArguments>),
+    /// Show an input's first rows, and read no more than those
+    Head(HeadArguments),
+    /// Show an input's row count, and each column's type, nulls, bounds, distinct count and histogram
+    Describe(InputArguments),
     /// Show an input's columns and types
     Schema(InputArguments),
     /// Show a job's plan, pushdowns and shuffle writers, without running it
@@ -31,10 +37,33 @@ pub enum Command {
     Checkpoint(CheckpointCommand),
     /// List the jobs that ran with --history, or show one
     History(HistoryArguments),
+    /// List the sources of this build, with their options
+    Connectors {
+        /// Only this one
+        name: Option<String>,
+    },
+    /// Print the script that completes this command in a shell
+    #[command(after_help = "For bash, put this in ~/.bashrc:\n  source <(overhand completions bash)")]
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct HeadArguments {
+    /// How many rows
+    #[arg(short = 'n', long, alias = "limit", value_name = "N", default_value_t = 10)]
+    pub(crate) rows: usize,
+    /// The columns to show, as for `run`
+    #[arg(long, value_name = "A,B")]
+    pub(crate) select: Vec<String>,
+    #[command(flatten)]
+    pub(crate) input: InputArguments,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum CheckpointCommand {
+pub(crate) enum CheckpointCommand {
     /// List the checkpoints in a folder and below it
     List(CheckpointPlace),
     /// Read all of a checkpoint, and name any file that is damaged
@@ -44,7 +73,7 @@ pub enum CheckpointCommand {
 }
 
 #[derive(Debug, Args)]
-pub struct CheckpointPlace {
+pub(crate) struct CheckpointPlace {
     /// A folder or URL
     url: String,
     /// A store's option, such as endpoint=URL
@@ -59,7 +88,7 @@ impl CheckpointPlace {
 }
 
 #[derive(Debug, Args)]
-pub struct HistoryArguments {
+pub(crate) struct HistoryArguments {
     /// The folder that --history named
     #[arg(value_name = "DIR")]
     pub(crate) folder: PathBuf,
@@ -94,7 +123,7 @@ pub(crate) struct PipeArguments {
 }
 
 #[derive(Debug, Args)]
-pub struct InputArguments {
+pub(crate) struct InputArguments {
     /// A file, folder, glob or URL, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     pub(crate) inputs: Vec<String>,
@@ -107,15 +136,18 @@ pub struct InputArguments {
     /// The columns to read, such as "id BIGINT, name TEXT" [default: inferred]
     #[arg(long, value_name = "COLUMNS", help_heading = "Reading")]
     pub(crate) schema: Option<String>,
+    /// Print no progress and no summary: only rows, warnings and errors
+    #[arg(short, long, help_heading = None)]
+    pub(crate) quiet: bool,
 }
 
 #[derive(Debug, Args)]
-pub struct RunArguments {
+pub(crate) struct RunArguments {
     #[command(flatten)]
     pub(crate) input: InputArguments,
 
-    /// The columns to keep
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = name, help_heading = "Rows")]
+    /// The columns to keep or compute, as in "id, user.city, price * amount as total"
+    #[arg(long, value_name = "A,B", help_heading = "Rows")]
     pub(crate) select: Vec<String>,
     /// The input rows to keep, as a SQL predicate
     #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, help_heading = "Rows")]

@@ -12,30 +12,31 @@
 //!
 //! `overhand_datafusion::main` takes the same registry, and adds SQL.
 
-#[doc(hidden)]
 mod arguments;
 mod checkpoints;
-mod command;
+#[doc(hidden)]
+pub mod command;
+mod connectors;
+mod describe;
 mod history;
 mod job;
 mod listing;
+#[doc(hidden)]
+pub mod steps;
 #[doc(hidden)]
 pub mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use overhand_sdk::Registry;
 
-#[doc(hidden)]
-pub use arguments::Command;
 /// The allocator that the command tunes to `--memory`. Under another, a job may take more than it is promised.
 pub use mimalloc::MiMalloc as Allocator;
 
 /// Runs the command that the process's arguments ask for, with the sources of `registry`.
 /// Call it before any thread starts.
 pub fn main(registry: Registry) -> ExitCode {
-    Command::parse().run(registry)
+    command::run(command::Invocation::of_process(), registry, Vec::new())
 }
 
 /// The built-in connectors, checkpoints and TPC-H.

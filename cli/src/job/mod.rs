@@ -1,16 +1,19 @@
-//! `run`, `explain` and `schema`: from arguments to a dataset, and from there to its output.
+//! The subcommands that read an input: from arguments to a dataset, and from there to its output.
 
-mod aggregates;
 mod inputs;
 mod plan;
 mod print;
 mod progress;
 mod summary;
 
+use std::path::Path;
+
 use overhand_sdk::{CommitOutcome, Output, Registry, Result};
 use overhand_shuffle::{Dataset, Session};
 
-use crate::arguments::{InputArguments, RunArguments};
+use crate::arguments::{HeadArguments, InputArguments, RunArguments};
+use crate::describe::Profile;
+use crate::steps::SelectList;
 use crate::terminal::{self, INTERRUPTED, OUTCOME_UNKNOWN, interrupt, unless_interrupted};
 use inputs::Inputs;
 
@@ -20,6 +23,31 @@ pub(crate) async fn schema(arguments: InputArguments, registry: Registry) -> Res
     let table = table.map_err(|error| inputs.explain(error))?;
     inputs.warn(table.warnings());
     print::schema(&table.schema())
+}
+
+pub(crate) async fn head(arguments: HeadArguments, registry: Registry) -> Result<()> {
+    // A second task would read a split whose rows are not shown.
+    let session = Session::builder(registry).threads(1).build()?;
+    let (mut rows, inputs) = read(&session, &arguments.input, &std::env::temp_dir()).await?;
+    if !arguments.select.is_empty() {
+        let selected =
+            SelectList::parse(&arguments.select, &rows.schema()).and_then(|list| list.apply(rows, []));
+        rows = selected.map_err(plan::flag("--select"))?;
+    }
+    let batches =
+        rows.clone().limit(arguments.rows).collect().await.map_err(|error| inputs.explain(error))?;
+    terminal::table(&rows.schema(), &batches)
+}
+
+pub(crate) async fn describe(arguments: InputArguments, registry: Registry) -> Result<()> {
+    terminal::set_quiet(arguments.quiet);
+    let session = Session::new(registry)?;
+    let (rows, inputs) = read(&session, &arguments, &std::env::temp_dir()).await?;
+    let (mut profile, bar) = (Profile::new(&rows.schema()), progress::Bar::start(&session));
+    let outcome = rows.for_each(|batch| tokio::task::block_in_place(|| profile.add(&batch))).await;
+    bar.stop().await;
+    summary::warn(&outcome.map_err(|error| inputs.explain(error))?);
+    profile.print()
 }
 
 pub(crate) async fn explain(arguments: RunArguments, registry: Registry) -> Result<()> {
@@ -48,8 +76,8 @@ pub(crate) async fn run(arguments: RunArguments, registry: Registry) -> Result<(
     interrupts.abort();
     let _ = interrupts.await;
     let report = outcome.map_err(|error| inputs.explain(error))?;
-    terminal::note(&summary::summary(&report));
-    report.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
+    terminal::remark(&summary::summary(&report));
+    summary::warn(&report);
     let reported = arguments.report.as_deref().map_or(Ok(()), |path| summary::write_report(&report, path));
     match output.is_some() && (!report.skipped || report.was_committed_before) {
         true => {
@@ -62,10 +90,16 @@ pub(crate) async fn run(arguments: RunArguments, registry: Registry) -> Result<(
 async fn open(arguments: &RunArguments, registry: Registry) -> Result<(Session, Dataset, Inputs)> {
     let session = plan::session(arguments, registry)?;
     let folder = arguments.scratch.first().cloned().unwrap_or_else(std::env::temp_dir);
-    let inputs = Inputs::gather(&arguments.input, &folder).await?;
+    let (source, inputs) = read(&session, &arguments.input, &folder).await?;
+    Ok((session, plan::steps(source, arguments)?, inputs))
+}
+
+/// Standard input is kept in `folder`.
+async fn read(session: &Session, arguments: &InputArguments, folder: &Path) -> Result<(Dataset, Inputs)> {
+    let inputs = Inputs::gather(arguments, folder).await?;
     let source = session.read(inputs.input()).await.map_err(|error| inputs.explain(error))?;
     inputs.warn(source.warnings());
-    Ok((session, plan::steps(source, arguments)?, inputs))
+    Ok((source, inputs))
 }
 
 /// The first signal lets the job clean up, or end a commit that has begun. A second one does not wait for it.

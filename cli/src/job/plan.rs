@@ -1,11 +1,11 @@
 //! From flags to a dataset. Steps apply in SQL's order: where, group, distinct, sort, pipe, limit,
 //! checkpoint.
 
-use overhand_sdk::{Error, Location, Registry, Result, parse_schema};
+use overhand_sdk::{Error, ErrorKind, Location, Registry, Result, parse_schema};
 use overhand_shuffle::{Dataset, Pipe, Place, Session};
 
-use super::aggregates;
 use crate::arguments::{PipeArguments, RunArguments};
+use crate::steps::{SelectList, parse_aggregates};
 
 pub(crate) fn session(arguments: &RunArguments, registry: Registry) -> Result<Session> {
     let memory = usize::try_from(arguments.memory.as_u64()).unwrap_or(usize::MAX);
@@ -23,9 +23,19 @@ pub(crate) fn session(arguments: &RunArguments, registry: Registry) -> Result<Se
     arguments.history.iter().fold(builder, |builder, folder| builder.history(folder)).build()
 }
 
+/// Names the flag in an error, and says where to go with what it cannot do.
+pub(super) fn flag(name: &'static str) -> impl Fn(Error) -> Error {
+    move |error| match error.hint() {
+        Some(hint) if error.kind() == ErrorKind::Unsupported || name == "--agg" => {
+            let hint = format!("{hint}. For more, use `overhand sql`");
+            error.at(name).with_hint(hint)
+        }
+        _ => error.at(name),
+    }
+}
+
 pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Dataset> {
     let RunArguments { select, shuffle_by, sort_by, group_by, agg, distinct, .. } = arguments;
-    let flag = |name: &'static str| move |error: Error| error.at(name);
     let groups = !group_by.is_empty() || !agg.is_empty();
     let reduces_or_sorts = groups || *distinct || !sort_by.is_empty();
     let (early_limit, late_limit) = if reduces_or_sorts || arguments.pipe.pipe.is_some() {
@@ -41,20 +51,19 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
         rows = rows.filter_sql(filter).map_err(flag("--where"))?;
     }
     if groups {
-        let aggregates = agg.iter().map(|text| aggregates::parse(text)).collect::<Result<Vec<_>>>()?;
+        let aggregates = agg
+            .iter()
+            .map(|text| parse_aggregates(text))
+            .collect::<Result<Vec<_>>>()
+            .map_err(flag("--agg"))?;
         rows = rows.group_by(group_by, aggregates.concat())?;
     }
-    if !select.is_empty() {
+    let list = SelectList::parse(select, &rows.schema()).map_err(flag("--select"))?;
+    let is_last_shuffle = groups && !distinct && shuffle_by.is_empty() && sort_by.is_empty();
+    if !select.is_empty() && !is_last_shuffle {
         // Keys that are not selected are carried along as far as the shuffle.
         let keys = shuffle_by.iter().chain(sort_by.iter().map(|key| &key.column)).filter(|_| !distinct);
-        let mut seen = std::collections::HashSet::new();
-        if let Some(twice) = select.iter().find(|name| !seen.insert(*name)) {
-            return Err(Error::invalid_argument(format!("--select names `{twice}` twice")));
-        }
-        let is_last_shuffle = groups && !distinct && shuffle_by.is_empty() && sort_by.is_empty();
-        if !is_last_shuffle {
-            rows = rows.select(select.iter().chain(keys.filter(|name| seen.insert(name))))?;
-        }
+        rows = list.apply(rows, keys).map_err(flag("--select"))?;
     }
     rows = early_limit.into_iter().fold(rows, Dataset::limit);
     if *distinct {
@@ -75,7 +84,8 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
             .map_err(flag("--partitions"))?;
     }
     if !select.is_empty() {
-        rows = rows.select(select).map_err(flag("--select"))?;
+        rows = if is_last_shuffle { list.apply(rows, []) } else { rows.select(list.names()) }
+            .map_err(flag("--select"))?;
     }
     if let Some(command) = &arguments.pipe.pipe {
         rows =

@@ -18,6 +18,9 @@ impl Bar {
     pub(crate) fn start(session: &Session) -> Self {
         let style = ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::new(0).with_style(style.progress_chars("=> "));
+        if crate::terminal::is_quiet() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         let (session, shown) = (session.clone(), bar.clone());
         let drawing = tokio::spawn(async move {
             while !shown.is_hidden() {

@@ -8,6 +8,11 @@ use overhand_sdk::{Error, ErrorKind, Result};
 use overhand_shuffle::{JobReport, ShuffleReport, ShuffleSizes};
 use serde_json::{Value, json};
 
+use crate::terminal::{counted, note};
+
+const MIN_ROWS_FOR_DETAILS: u64 = 1_000;
+/// A smaller shuffle has no skew that matters.
+const MIN_ROWS_FOR_A_HISTOGRAM: u64 = 100_000;
 const BUCKETS: u64 = 5;
 const BAR_WIDTH: u64 = 24;
 const LARGEST_REPORT: u64 = 1 << 20;
@@ -19,12 +24,8 @@ pub(crate) fn summary(report: &JobReport) -> String {
     if report.skipped {
         return "The output exists, and is left as it is.".to_owned();
     }
-    let (read, written) = (HumanCount(report.rows_read), HumanCount(report.rows_written));
-    let mut lines =
-        vec![format!("Read {read} rows and wrote {written} in {:.2} s", report.elapsed.as_secs_f64())];
-    if report.rows_rejected > 0 {
-        lines.push(format!("Set {} bad rows aside, in the rejects file", HumanCount(report.rows_rejected)));
-    }
+    let (read, written) = (counted(report.rows_read, "row"), HumanCount(report.rows_written));
+    let mut lines = vec![format!("Read {read} and wrote {written} in {:.2} s", report.elapsed.as_secs_f64())];
     lines.extend(report.checkpoints.iter().map(ToString::to_string));
     if report.task_retries + report.maps_rerun > 0 {
         lines.push(format!(
@@ -34,6 +35,10 @@ pub(crate) fn summary(report: &JobReport) -> String {
     }
     lines.extend(report.id.iter().map(|id| format!("Logged as job {id}")));
     for ShuffleReport { writer, serializer, sizes, spills, .. } in &report.shuffles {
+        let rows: u64 = sizes.partitions().map(|size| size.rows).sum();
+        if rows < MIN_ROWS_FOR_DETAILS {
+            continue;
+        }
         let spilled = match spills.count {
             0 => "no spills".to_owned(),
             1 => format!("1 spill ({})", ByteSize(spills.bytes)),
@@ -45,9 +50,19 @@ pub(crate) fn summary(report: &JobReport) -> String {
             ByteSize(sizes.total_bytes())
         ));
         lines.push(format!("  why: {}", writer.reason));
-        lines.extend(histogram(sizes));
+        if rows >= MIN_ROWS_FOR_A_HISTOGRAM && sizes.partitions().len() > 1 {
+            lines.extend(histogram(sizes));
+        }
     }
     lines.join("\n")
+}
+
+/// What even `--quiet` does not leave out.
+pub(crate) fn warn(report: &JobReport) {
+    if report.rows_rejected > 0 {
+        note(&format!("Set {} bad rows aside, in the rejects file", HumanCount(report.rows_rejected)));
+    }
+    report.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
 }
 
 /// How many partitions have how many rows.

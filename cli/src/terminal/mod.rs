@@ -1,6 +1,8 @@
 //! What Overhand's commands share: standard output and error, signals, and how a process ends.
 
 mod allocator;
+mod input;
+mod layout;
 mod output;
 mod signals;
 
@@ -10,7 +12,13 @@ use overhand_sdk::{CommitOutcome, Error, ErrorKind, Result};
 use tokio::runtime::Builder;
 
 pub use allocator::suit_allocator_to;
-pub use output::{bytes, encode, encoder, finish, is_closed_pipe, note, table, text};
+pub use input::StandardInput;
+pub use layout::{cells, counted, lay_out};
+pub(crate) use output::squeezed_table;
+pub use output::{
+    bytes, encode, encoder, finish, is_closed_pipe, is_quiet, note, remark, set_quiet, table, text,
+    whole_table, width,
+};
 pub use signals::{interrupt, unless_interrupted};
 
 /// What a shell reports for a command that Ctrl-C ended.

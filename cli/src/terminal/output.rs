@@ -1,18 +1,17 @@
 //! Standard output and error.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use overhand_connectors::{ArrowIpc, Csv, FileEncoder, FileFormat, Json, Parquet};
-use overhand_sdk::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
-use overhand_sdk::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use overhand_sdk::arrow::util::display::{ArrayFormatter, FormatOptions};
-use overhand_sdk::arrow::util::pretty::pretty_format_batches_with_schema;
-use overhand_sdk::types::is_uuid;
-use overhand_sdk::{Error, Options, Result, type_name};
+use overhand_sdk::arrow::array::RecordBatch;
+use overhand_sdk::arrow::datatypes::SchemaRef;
+use overhand_sdk::{Error, Options, Result};
 
+use super::layout::{lay_out, lay_out_cutting_to, without_controls};
 use super::signals;
 
 const PIECE_BYTES: usize = 1 << 20;
@@ -28,6 +27,25 @@ const STANDARD_OUTPUT: &str = "standard output";
 /// Prints a line on standard error. If that fails there is nowhere left to say so.
 pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", without_controls(text));
+}
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Sets `--quiet`.
+pub fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Ordering::Relaxed);
+}
+
+/// Whether progress and summaries are unwanted.
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
+
+/// A [`note`] that `--quiet` leaves out.
+pub fn remark(text: &str) {
+    if !is_quiet() {
+        note(text);
+    }
 }
 
 /// Prints text for people to read.
@@ -65,44 +83,24 @@ pub fn bytes(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Prints rows as a table, for people to read.
+/// The columns of the terminal, if standard output is one.
+pub fn width() -> Option<usize> {
+    console::Term::stdout().size_checked().map(|(_, columns)| columns.into())
+}
+
+/// Prints rows as a table, for people to read. On a terminal it is cut to fit.
 pub fn table(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<()> {
-    let heads = schema.fields().iter().map(|field| Field::new(field.name(), DataType::Utf8, true));
-    let heads = Arc::new(Schema::new(Fields::from_iter(heads)));
-    let spelled = |batch: &RecordBatch| {
-        let columns = schema.fields().iter().zip(batch.columns()).map(|(field, column)| {
-            cells(field, column).map_err(|error| error.at(format_args!("column `{}`", field.name())))
-        });
-        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(heads.clone(), columns.collect::<Result<_>>()?, &rows)?)
-    };
-    let batches = batches.iter().map(spelled).collect::<Result<Vec<_>>>()?;
-    text(&format!("{}\n", pretty_format_batches_with_schema(heads, &batches)?))
+    text(&lay_out(schema, batches, width())?)
 }
 
-/// Arrow would show an error's text in place of a value that it cannot spell, and a UUID with no dashes.
-fn cells(field: &Field, column: &dyn Array) -> Result<ArrayRef> {
-    let formatter =
-        ArrayFormatter::try_new(column, &const { FormatOptions::new().with_display_error(false) })?;
-    let cell = |row| {
-        let mut text = formatter.value(row).try_to_string().map_err(|_| {
-            Error::invalid_data(format!(
-                "a value is beyond the range that {} has as text",
-                type_name(column.data_type())
-            ))
-            .with_hint("filter those rows out, or leave the column out")
-        })?;
-        if is_uuid(field) && text.len() == 32 {
-            [20, 16, 12, 8].into_iter().for_each(|at| text.insert(at, '-'));
-        }
-        Ok(Some(text))
-    };
-    Ok(Arc::new((0..column.len()).map(cell).collect::<Result<StringArray>>()?))
+/// As [`table`], but it cuts its texts as far as it must to show every column.
+pub(crate) fn squeezed_table(batch: &RecordBatch) -> Result<()> {
+    text(&lay_out_cutting_to(1, batch.schema_ref(), std::slice::from_ref(batch), width())?)
 }
 
-/// Data must not be able to steer the terminal.
-fn without_controls(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}")
+/// As [`table`], with nothing cut.
+pub fn whole_table(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<()> {
+    text(&lay_out(schema, batches, None)?)
 }
 
 /// An encoder for standard output. A pipe cannot be read from its end, so Arrow is always a stream.

@@ -32,4 +32,6 @@ pub use ballista_scheduler;
 
 pub use client::{ClusterClient, ClusterFrameExt, JobEvent, connect};
 pub use launch::{Cluster, ClusterLauncher, ClusterState};
+#[doc(hidden)]
+pub use process::whole_command;
 pub use process::{ClusterNode, configure_executor, configure_scheduler, main};

@@ -50,4 +50,5 @@ pub(crate) mod private {
     impl Sealed for datafusion::execution::SessionStateBuilder {}
     impl Sealed for datafusion::prelude::SessionContext {}
     impl Sealed for datafusion::prelude::DataFrame {}
+    impl Sealed for overhand_shuffle::Dataset {}
 }

@@ -13,18 +13,22 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`DataFrameExt`] adds persist, checkpoint, two-phase writes and streaming queries.
+//! [`DataFrameExt`] adds persist, checkpoint, two-phase writes and streaming queries. [`DatasetExt`] hands a
+//! `Dataset` to SQL and back.
 
 mod background;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod copy;
+mod dataset;
 mod error;
 mod frame;
 mod grace_hash;
 mod installed;
 mod joins;
+mod json;
+mod locations;
 mod memory;
 mod optimizer;
 mod runtime_filters;
@@ -45,20 +49,23 @@ pub use overhand_streaming as streaming;
 
 #[cfg(feature = "cli")]
 pub use cli::main;
+pub use dataset::DatasetExt;
 pub use frame::DataFrameExt;
 pub use setup::{Overhand, SessionContextExt, WithOverhand};
 pub use shuffle::ShuffleExec;
 pub use table::OverhandTable;
 pub use windows::{hop, session, tumble};
 
-/// The parts that `overhand-ballista` of the same version shares. They are no public interface.
+/// The parts that `overhand-ballista` and the Python package of the same version share. They are no public interface.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::background::{clean_up, cleaned_up};
     pub use crate::copy::with_copy_as_insert;
+    pub use crate::dataset::{context_for, query_in};
     pub use crate::error::{from_engine, to_engine};
     pub use crate::frame::Remote;
     pub use crate::grace_hash::{GraceHashExec, emits_build_rows_last};
+    pub use crate::json::{json_function, json_functions};
     pub use crate::memory::{arrow_bytes, task_in};
     pub use crate::scan::{Invalidator, PlannedScan, ScanSpec};
     pub use crate::shuffle::{EngineHash, Registered, ShuffleSortExec, Shuffles, record_write};

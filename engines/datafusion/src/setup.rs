@@ -15,6 +15,7 @@ use crate::copy::{CopyPlanner, StoredAs};
 use crate::error::to_engine;
 use crate::installed::{Installed, private};
 use crate::joins::JoinOrderRule;
+use crate::json::{JsonOperators, json_functions};
 use crate::memory::drawing_on;
 use crate::optimizer::ShuffleRule;
 use crate::scan::NumericTextRule;
@@ -102,8 +103,11 @@ impl WithOverhand for SessionStateBuilder {
         guard_logical_rules(&mut self.optimizer().get_or_insert_default().rules);
         guard_physical_rules(&mut self.physical_optimizers().get_or_insert_default().rules);
         // A function of the caller's own keeps its name.
-        self.scalar_functions().get_or_insert_default().splice(..0, WindowFunction::for_users());
+        self.scalar_functions()
+            .get_or_insert_default()
+            .splice(..0, WindowFunction::for_users().into_iter().chain(json_functions()));
         self.expr_planners().get_or_insert_default().insert(0, Arc::new(HoursPlanner));
+        self.expr_planners().get_or_insert_default().push(Arc::new(JsonOperators));
         self.file_formats().get_or_insert_default().extend(StoredAs::all(&registry));
         let planner = CopyPlanner(self.query_planner().take());
         self = self.with_query_planner(Arc::new(planner)).with_optimizer_rule(Arc::new(NestedFieldsRule));

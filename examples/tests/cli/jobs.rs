@@ -36,7 +36,7 @@ fn the_operation_count_and_serializer_decide_the_writer() {
             desk.run(&format!("overhand run big.csv {flags} --to out --mode overwrite --report report.json"));
         assert_has(
             &summary.stderr,
-            &["Read 1,000 rows and wrote 1,000", &format!("{writer} writer"), "why: ", "no spills", "###"],
+            &["Read 1,000 rows and wrote 1,000", &format!("{writer} writer"), "why: ", "no spills"],
         );
         let report = desk.report();
         assert_eq!((&report["shuffle"]["writer"], &report["shuffle"]["spills"]), (&writer.into(), &0.into()));
@@ -89,4 +89,49 @@ fn a_mistake_is_named_with_its_cure() {
     desk.fails("overhand run sales.csv --to a.csv --to-format parquet", &["would be read as csv"]);
     desk.fails("overhand run tpch://linitem", &["lineitem"]);
     desk.fails("printf 'a,b\\n1,2\\n3\\n' | overhand run -", &["standard input", "line 3"]);
+}
+
+#[test]
+fn select_takes_expressions_nested_fields_and_odd_names() {
+    let desk = Desk::new();
+    std::fs::write(desk.path("odd.csv"), "a.b,price ($),it's,\"x,y\",n\n1,2,3,4,5\n").unwrap();
+    std::fs::write(
+        desk.path("e.jsonl"),
+        "{\"user\":{\"geo\":{\"cc\":\"no\"}},\"n\":1}\n{\"user\":null,\"n\":2}\n",
+    )
+    .unwrap();
+    for (flags, expected) in [
+        (
+            "sales.csv --select 'shop, cents * 2 as twice' --sort-by twice:desc --limit 2",
+            "shop,twice\nb,600\na,500\n",
+        ),
+        ("sales.csv --select 'item as shop, shop AS item' --sort-by cents --limit 1", "shop,item\njam,b\n"),
+        (
+            "sales.csv --select \"*, shop IN ('a', 'c, d') as near\" --limit 1",
+            "shop,item,cents,near\nb,tea,300,false\n",
+        ),
+        (
+            "sales.csv --agg 'sum(cents) as c' --select 'c / 100 as \"the \"\"sum\"\"\"'",
+            "\"the \"\"sum\"\"\"\n7.0\n",
+        ),
+        ("odd.csv --select \"it's,a.b,price (\\$)\"", "it's,a.b,price ($)\n3,1,2\n"),
+        ("odd.csv --select '\"x,y\" + n as s, price ($) as p'", "s,p\n9,2\n"),
+        ("e.jsonl --select user.geo.cc,n", "cc,n\nno,1\n,2\n"),
+        ("e.jsonl --where \"user.geo.cc = 'no'\" --select n", "n\n1\n"),
+    ] {
+        assert_eq!(desk.output_of(&format!("overhand run {flags}")), expected, "{flags}");
+    }
+    desk.fails("overhand run sales.csv --select 'upper(shop)'", &["--select", "`overhand sql`"]);
+    desk.fails("overhand run sales.csv --select 2024", &["no column `2024`"]);
+    desk.fails("overhand run sales.csv --select 'shop, item as shop'", &["`shop` twice"]);
+}
+
+#[test]
+fn the_summary_fits_the_job() {
+    let desk = Desk::with_rows(100_000);
+    let said = |flags: &str| desk.run(&format!("overhand run {flags} --to out --mode overwrite")).stderr;
+    assert_eq!(said("sales.csv --shuffle-by shop").lines().count(), 1);
+    assert!(!said("big.csv --limit 5000 --shuffle-by key").contains('#'));
+    assert_has(&said("big.csv --shuffle-by key"), &["partitions, by their rows", "###"]);
+    assert_eq!(said("big.csv --shuffle-by key --quiet"), "");
 }

@@ -6,6 +6,7 @@ mod examples;
 mod jobs;
 mod languages;
 mod limits;
+mod looking;
 mod recovery;
 mod writers;
 

@@ -58,6 +58,8 @@ pub use futures;
 
 pub use commit::Written;
 pub use error::{CommitOutcome, Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use expr::Projection;
 pub use expr::{ArithmeticOp, CompareOp, Expr, Predicate, col, lit};
 pub use filter::Filter;
 pub use folder::{Folder, FolderSource, FolderWriter};

@@ -18,7 +18,7 @@ use ballista_core::extension::{SessionConfigExt, SessionStateExt};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use overhand_datafusion::internal::{Remote, WindowFunction, to_engine};
+use overhand_datafusion::internal::{Remote, WindowFunction, json_functions, to_engine};
 use overhand_datafusion::{Overhand, WithOverhand};
 use overhand_sdk::{Error, Registry};
 
@@ -101,7 +101,10 @@ impl ClusterClient {
         let state = builder.with_overhand(Overhand::new(registry).without_shuffle())?.build();
         let context = SessionContext::new_with_state(state.upgrade_for_ballista(url)?);
         // The upgrade leaves only Ballista's own functions.
-        WindowFunction::for_users().into_iter().for_each(|own| context.register_udf((*own).clone()));
+        WindowFunction::for_users()
+            .into_iter()
+            .chain(json_functions())
+            .for_each(|own| context.register_udf((*own).clone()));
         Ok(context)
     }
 }

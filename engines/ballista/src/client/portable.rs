@@ -2,12 +2,12 @@
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{ScalarValue, not_impl_err};
+use datafusion::common::{Column, ScalarValue, not_impl_err};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use overhand_datafusion::OverhandTable;
 use overhand_datafusion::internal::{Invalidator, StreamTable, to_engine};
 use overhand_sdk::{Error, Location, Registry};
@@ -119,7 +119,24 @@ pub(super) fn portable(plan: &LogicalPlan, registry: &Registry) -> Result<Logica
         LogicalPlan::EmptyRelation(empty) if !empty.schema.fields().is_empty() => {
             with_columns(empty).map(Transformed::yes)
         }
+        LogicalPlan::Aggregate(_) | LogicalPlan::Projection(_) | LogicalPlan::Window(_) => {
+            node.map_expressions(with_fixed_name)
+        }
         _ => Ok(Transformed::no(node)),
     };
     Ok(plan.clone().transform_up_with_subqueries(mend)?.data)
+}
+
+/// DataFusion moves `s.a` and `j ->> 'a'` towards the scan, as columns with no table. Decoding gives those a table,
+/// which would change the name of an expression that reads one.
+fn with_fixed_name(expr: Expr) -> Result<Transformed<Expr>> {
+    let is_moved =
+        |column: &&Column| column.relation.is_none() && column.name.starts_with("__datafusion_extracted");
+    if matches!(expr, Expr::Column(_) | Expr::Alias(_) | Expr::GroupingSet(_))
+        || !expr.column_refs().iter().any(is_moved)
+    {
+        return Ok(Transformed::no(expr));
+    }
+    let name = expr.schema_name().to_string();
+    Ok(Transformed::yes(expr.alias(name)))
 }

@@ -23,6 +23,8 @@ const MAX_EXECUTORS: usize = 1024;
 #[must_use]
 pub struct ClusterLauncher {
     program: PathBuf,
+    /// What stands between the program and a process's role, as `cluster` does in `overhand cluster executor`.
+    pub(crate) leading_arguments: Vec<OsString>,
     executors: usize,
     max_executors: Option<usize>,
     idle_timeout: Duration,
@@ -44,6 +46,7 @@ impl ClusterLauncher {
     pub fn new(program: impl Into<PathBuf>) -> Self {
         Self {
             program: program.into(),
+            leading_arguments: Vec::new(),
             executors: 2,
             max_executors: None,
             idle_timeout: Duration::from_secs(60),

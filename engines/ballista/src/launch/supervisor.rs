@@ -108,6 +108,7 @@ pub(super) fn spawn(
 fn command(launcher: &ClusterLauncher, role: &str) -> Command {
     let mut command = Command::new(&launcher.program);
     command
+        .args(&launcher.leading_arguments)
         .args([role, "--bind", &launcher.bind.to_string(), "--host", &launcher.host])
         .args(launcher.tls.iter().flat_map(|folder| ["--tls".as_ref(), folder.as_os_str()]))
         .envs(launcher.environment.clone());

@@ -21,7 +21,8 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use datafusion_proto::protobuf::{self, LogicalPlanNode};
 use overhand_datafusion::OverhandTable;
 use overhand_datafusion::internal::{
-    ExactAggregate, ExactFunction, Marker, Sessions, StageExec, StreamTable, WindowFunction, to_engine,
+    ExactAggregate, ExactFunction, Marker, Sessions, StageExec, StreamTable, WindowFunction, json_function,
+    to_engine,
 };
 use overhand_sdk::{Error, Registry};
 use prost::Message;
@@ -136,6 +137,7 @@ impl LogicalExtensionCodec for Codec {
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         ExactFunction::named(name)
             .or_else(|| WindowFunction::named(name))
+            .or_else(|| json_function(name))
             .map_or_else(|| self.logical.try_decode_udf(name, bytes), Ok)
     }
 
@@ -237,6 +239,7 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         ExactFunction::named(name)
             .or_else(|| WindowFunction::named(name))
+            .or_else(|| json_function(name))
             .map_or_else(|| self.physical.try_decode_udf(name, bytes), Ok)
     }
 

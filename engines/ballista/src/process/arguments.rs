@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 
 use crate::net::{DEFAULT_PORT, Tls, in_url};
 
-const EXAMPLES: &str = "Examples:
+pub(super) const EXAMPLES: &str = "Examples:
   overhand-cluster launch --executors 2
   overhand-sql --cluster df://127.0.0.1:50050 --table sales=sales.csv -c \"SELECT count(*) FROM sales\"
 

@@ -6,12 +6,15 @@ mod executor;
 mod membership;
 mod scheduler;
 mod sql;
+mod whole;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use ballista_executor::executor_process::ExecutorProcessConfig;
 use clap::Parser;
+use overhand_cli::command::Invocation;
 use overhand_cli::terminal::{self, interrupt, note};
 use overhand_sdk::futures::StreamExt;
 use overhand_sdk::{BatchStream, Error, ErrorKind, Registry, Result};
@@ -19,6 +22,7 @@ use overhand_shuffle::barrier_parts::barrier_function;
 use overhand_shuffle::{BarrierContext, SortShuffleManager};
 
 pub use scheduler::configure_scheduler;
+pub use whole::whole_command;
 
 use crate::engine::Functions;
 use crate::net::make_certificates;
@@ -76,7 +80,12 @@ impl ClusterNode {
 
     /// As [`main`], with its functions.
     pub fn main(self) -> ExitCode {
-        let (command, Self { registry, functions }) = (Command::parse(), self);
+        self.run(Command::parse(), Invocation::of_process().program)
+    }
+
+    /// `program` has the words that start another process of the cluster.
+    fn run(self, command: Command, program: Vec<OsString>) -> ExitCode {
+        let Self { registry, functions } = self;
         let logs = if matches!(command, Command::Sql(_)) { "off" } else { "warn" };
         // A logger that the program has set up already stays.
         let _ = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(logs)).try_init();
@@ -86,7 +95,7 @@ impl ClusterNode {
             match command {
                 Command::Scheduler(arguments) => scheduler::run(arguments, &registry).await,
                 Command::Executor(arguments) => executor::run(arguments, registry, functions).await,
-                Command::Launch(arguments) => launch(arguments).await,
+                Command::Launch(arguments) => launch(arguments, program).await,
                 Command::Certificates(arguments) => certificates(&arguments),
                 Command::Sql(arguments) => sql::run(&arguments, registry).await,
             }
@@ -108,12 +117,14 @@ fn certificates(CertificateArguments { folder, host, valid_for }: &CertificateAr
     Ok(())
 }
 
-async fn launch(arguments: LaunchArguments) -> Result<()> {
+async fn launch(arguments: LaunchArguments, program: Vec<OsString>) -> Result<()> {
     let LaunchArguments {
         executors, max_executors, idle_timeout, cached_idle_timeout, scaling_interval, ..
     } = arguments;
     let LaunchArguments { port, storage, network, resources, .. } = arguments;
-    let (tls, mut launcher) = (network.tls()?, ClusterLauncher::new(std::env::current_exe()?));
+    let mut program = program.into_iter();
+    let (tls, mut launcher) = (network.tls()?, ClusterLauncher::new(program.next().unwrap_or_default()));
+    launcher.leading_arguments = program.collect();
     launcher = launcher
         .executors(executors)
         .max_executors(max_executors.unwrap_or(executors))

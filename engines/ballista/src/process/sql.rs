@@ -43,7 +43,7 @@ fn show(event: &JobEvent, how: Option<Progress>, bar: &Mutex<Option<ProgressBar>
 
 pub(super) async fn run(arguments: &cli::Arguments, registry: Registry) -> Result<()> {
     let url = arguments.cluster.clone().unwrap_or_else(|| format!("df://127.0.0.1:{DEFAULT_PORT}"));
-    let (how, bar) = (arguments.progress, Mutex::default());
+    let (how, bar) = (arguments.progress(), Mutex::default());
     let client = ClusterClient::new(url).on_event(move |event| show(event, how, &bar));
     let client = arguments
         .history

@@ -12,7 +12,8 @@ use overhand_shuffle::max_tasks;
 use super::stream::StreamArguments;
 use crate::write::options::write_id;
 
-const EXAMPLES: &str = "Examples:
+pub(super) const EXAMPLES: &str = "Examples:
+  overhand-sql -c \"SELECT count(*) FROM 'sales.csv'\"
   overhand-sql --table sales=sales.csv -c \"SELECT shop, sum(total) FROM sales GROUP BY shop\"
   overhand-sql --table a='logs/*.parquet' --table b=s3://lake/users --file report.sql --to report.parquet
   overhand-sql --stream sales=inbox --checkpoint state --to large -c \"SELECT * FROM sales WHERE total > 100\"";
@@ -21,7 +22,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(Debug, Parser)]
 #[command(name = "overhand-sql", version, after_help = EXAMPLES)]
 pub struct Arguments {
-    /// A table: a file, folder, glob or URL. Repeat a name to read several as one
+    /// A table: a file, folder, glob or URL, or - for standard input. Repeat a name to read several as one
     #[arg(long, value_name = "NAME=INPUT", num_args = 1.., help_heading = "Tables")]
     table: Vec<String>,
     /// A table's format [default: by scheme or extension]
@@ -37,7 +38,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub(super) streaming: StreamArguments,
 
-    /// The SQL: statements with ; between them [default: standard input]
+    /// The SQL: statements with ; between them [default: a shell on a terminal, else standard input]
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true, conflicts_with = "file")]
     pub(super) command: Vec<String>,
     /// Read the SQL from this file
@@ -51,7 +52,10 @@ pub struct Arguments {
     pub tls: Option<PathBuf>,
     /// How a stream or a cluster reports on standard error [default: text; for a cluster, a bar on a terminal]
     #[arg(long, value_name = "HOW")]
-    pub progress: Option<Progress>,
+    progress: Option<Progress>,
+    /// Print no progress and no summary: only rows, warnings and errors
+    #[arg(short, long)]
+    pub(super) quiet: bool,
     /// Write the event log of a stream, or of a cluster's jobs, in this folder, for `overhand history`
     #[arg(long, value_name = "DIR")]
     pub history: Option<PathBuf>,
@@ -102,6 +106,20 @@ pub enum Progress {
 }
 
 impl Arguments {
+    /// How progress is shown, unless that is left to the default.
+    pub fn progress(&self) -> Option<Progress> {
+        self.progress.or(self.quiet.then_some(Progress::None))
+    }
+
+    pub(super) fn reads_sql_from_standard_input(&self) -> bool {
+        self.command.is_empty() && self.file.as_ref().is_none_or(|file| file.as_os_str() == "-")
+    }
+
+    pub(super) fn wants_a_shell(&self) -> bool {
+        let writes = self.to.is_some() || self.to_format.is_some();
+        self.command.is_empty() && self.file.is_none() && self.streaming.stream.is_empty() && !writes
+    }
+
     pub(super) fn check_for_one_process(&self) -> Result<()> {
         let is_plain = self.streaming.stream.is_empty();
         let unserved = [

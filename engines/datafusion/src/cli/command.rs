@@ -4,23 +4,15 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use overhand_cli::command::{Invocation, Part};
 use overhand_cli::terminal;
 use overhand_sdk::{Error, Registry};
 
+use super::arguments::EXAMPLES;
 use super::{Arguments, run_here};
 
 const CLUSTER_COMMAND: &str = "overhand-cluster";
-
-/// Jobs and SQL over files, stores and databases, in bounded memory.
-#[derive(Parser)]
-#[command(name = "overhand", version)]
-enum Full {
-    #[command(flatten)]
-    Job(overhand_cli::Command),
-    /// Run SQL, as overhand-sql does
-    Sql(Box<Arguments>),
-}
 
 /// The `overhand` command with the sources of `registry`, and `overhand-sql` as its subcommand `sql`.
 /// Call it before any thread starts.
@@ -35,9 +27,18 @@ enum Full {
 /// }
 /// ```
 pub fn main(registry: Registry) -> ExitCode {
-    match Full::parse() {
-        Full::Job(command) => command.run(registry),
-        Full::Sql(arguments) => run_sql(*arguments, std::env::args_os().skip(2).collect(), registry),
+    overhand_cli::command::run(Invocation::of_process(), registry, vec![sql_part()])
+}
+
+/// `overhand sql`.
+pub fn sql_part() -> Part {
+    Part {
+        command: Arguments::command()
+            .name("sql")
+            .after_help(EXAMPLES.replace("overhand-sql", "overhand sql")),
+        run: |matches, invocation, registry| {
+            Ok(run_sql(Arguments::from_arg_matches(matches)?, invocation.arguments, registry))
+        },
     }
 }
 
@@ -66,5 +67,7 @@ fn become_cluster_client(words: Vec<OsString>) -> Error {
     let failure = Command::new(beside.unwrap_or(CLUSTER_COMMAND.into())).arg("sql").args(words).exec();
     Error::from(failure)
         .at(format_args!("--cluster needs {CLUSTER_COMMAND}, beside this command or on the PATH"))
-        .with_hint("cargo install --locked --path engines/ballista")
+        .with_hint(
+            "cargo install --locked --path engines/ballista, or use the whole command: pip install ./python",
+        )
 }

@@ -16,10 +16,11 @@ const ROWS_ON_A_TERMINAL: usize = 1_000;
 const ROWS_IN_A_TABLE: usize = 100_000;
 const BYTES_IN_A_TABLE: usize = 8 << 20;
 
-pub(super) async fn table(mut batches: SendableRecordBatchStream) -> Result<()> {
+/// Gives how many rows there are, unless a terminal gets only the first.
+pub(super) async fn table(mut batches: SendableRecordBatchStream) -> Result<Option<usize>> {
     let (schema, is_terminal) = (batches.schema(), stdout().is_terminal());
     let show = |page: &[RecordBatch]| terminal::table(&schema, page);
-    let (mut page, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    let (mut page, mut rows, mut bytes, mut all_rows) = (Vec::new(), 0, 0, 0);
     while let Some(batch) = batches.try_next().await.map_err(from_engine)? {
         if is_terminal && rows + batch.num_rows() > ROWS_ON_A_TERMINAL {
             page.push(batch.slice(0, ROWS_ON_A_TERMINAL - rows));
@@ -27,16 +28,22 @@ pub(super) async fn table(mut batches: SendableRecordBatchStream) -> Result<()> 
             terminal::note(&format!(
                 "These are the first {ROWS_ON_A_TERMINAL} rows. For all, use --to or a pipe."
             ));
-            return Ok(());
+            return Ok(None);
         }
         if !is_terminal && (rows >= ROWS_IN_A_TABLE || bytes >= BYTES_IN_A_TABLE) && batch.num_rows() > 0 {
             show(&std::mem::take(&mut page))?;
             (rows, bytes) = (0, 0);
         }
         (rows, bytes) = (rows + batch.num_rows(), bytes + batch_size(&batch));
+        all_rows += batch.num_rows();
         page.push(batch);
     }
-    show(&page)
+    show(&page).map(|()| Some(all_rows))
+}
+
+/// The rows of `EXPLAIN`, whose long lines are never cut.
+pub(super) async fn plan(batches: SendableRecordBatchStream) -> Result<()> {
+    terminal::whole_table(&batches.schema(), &batches.try_collect::<Vec<_>>().await.map_err(from_engine)?)
 }
 
 pub(super) async fn encoded(

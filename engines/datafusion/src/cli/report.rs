@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use datafusion::prelude::SessionContext;
 use overhand_cli::terminal;
 use overhand_sdk::{Begin, CommitOutcome, Error, ErrorKind, Result};
 
 use crate::write::progress::{Phase, WriteProgress};
 
 pub(super) struct Report {
-    pub(super) progress: Arc<WriteProgress>,
+    progress: Arc<WriteProgress>,
     statements: usize,
     /// The one that runs, from 1.
     current: usize,
@@ -19,8 +20,11 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub(super) fn new(statements: usize) -> Self {
-        Self { progress: Arc::default(), statements, current: 0, committed: Vec::new(), has_written: false }
+    /// It follows the writes of `context` from now on.
+    pub(super) fn new(statements: usize, context: &SessionContext) -> Self {
+        let progress = Arc::<WriteProgress>::default();
+        context.state_ref().write().config_mut().set_extension(progress.clone());
+        Self { progress, statements, current: 0, committed: Vec::new(), has_written: false }
     }
 
     pub(super) fn start_statement(&mut self) {
@@ -41,11 +45,13 @@ impl Report {
         written.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
         match written.begin {
             Begin::Write if shows_count => {}
-            Begin::Write => terminal::note(&format!("Wrote {rows} rows to {location}")),
+            Begin::Write => terminal::remark(&format!("Wrote {rows} rows to {location}")),
             Begin::AlreadyCommitted => {
-                terminal::note(&format!("Left {location} as it is: a write of this id was committed before"));
+                terminal::remark(&format!(
+                    "Left {location} as it is: a write of this id was committed before"
+                ));
             }
-            _ => terminal::note(&format!("Left {location} as it is: it exists, and the mode is ignore")),
+            _ => terminal::remark(&format!("Left {location} as it is: it exists, and the mode is ignore")),
         }
         self.committed.extend((written.begin == Begin::Write).then(|| (self.current, location.to_string())));
         self.has_written = true;

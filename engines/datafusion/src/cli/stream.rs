@@ -166,7 +166,8 @@ pub(super) async fn run(
                     schema,
                     rows.map_err(to_engine),
                 )))
-                .await;
+                .await
+                .map(drop);
             }
             while let Some(batch) = rows.try_next().await? {
                 tokio::task::block_in_place(|| {

@@ -205,3 +205,42 @@ fn a_users_connector_is_in_the_whole_command() {
         &["HELLO, BO"],
     );
 }
+
+#[test]
+fn files_and_standard_input_are_tables() {
+    let folder = tempfile::tempdir().unwrap();
+    for (line, expected) in [
+        (
+            r#"sql -c "SELECT count(*) AS n FROM 'sales.csv' JOIN './sales.csv' b ON sales.cents = b.cents" --to -"#,
+            "n\n3\n",
+        ),
+        (r#"sql -c "WITH w AS (SELECT 1 AS n) SELECT max(n) AS n FROM 'w', 'sales'" --to -"#, "n\n1\n"),
+        (
+            r#"sql -c "COPY 'sales.csv' TO 'Copy 1.parquet'; SELECT sum(cents) AS n FROM 'Copy*.parquet'" --to -"#,
+            "n\n600\n",
+        ),
+        (r#"cat sales.csv | sql -c "SELECT count(*) AS n FROM '-' a, '/dev/stdin' b" --to -"#, "n\n16\n"),
+        (r#"echo '{"a": 4}' | sql --table t=- -c "SELECT a FROM t" --to -"#, "a\n4\n"),
+        (r#"sql -q -c "SELECT 1 AS n" --to quiet.csv 2>&1"#, ""),
+    ] {
+        assert_eq!(run(folder.path(), line), (true, expected.to_owned()), "{line}");
+    }
+    for (line, phrase) in [
+        (r#"echo "SELECT * FROM '-'" | sql"#, "give the SQL with -c"),
+        (r#"printf 'a,b\n1\n' | sql -c "SELECT * FROM '-'""#, "standard input, line 2"),
+        (r#"sql -c "SELECT * FROM 'sale.csv'""#, "no such file"),
+    ] {
+        assert_has(&run(folder.path(), line).1, &[phrase]);
+    }
+}
+
+#[test]
+fn json_text_is_taken_apart() {
+    let rows = r#"FROM (VALUES ('{"a": {"b": [1, "x"]}, "n": 7}'), ('broken'), (NULL)) t(j)"#;
+    let query = format!(
+        "SELECT j -> 'a' -> 'b' ->> 1 AS b, json_get_int(j, 'n') + 1 AS n, j ->> 'n' = '7' AS seven {rows}"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("q.sql"), query).unwrap();
+    assert_eq!(run(folder.path(), "sql -f q.sql --to -"), (true, "b,n,seven\nx,8,true\n,,\n,,\n".to_owned()));
+}

@@ -4,6 +4,7 @@ mod arithmetic;
 mod coerce;
 mod compare;
 mod predicate;
+mod projection;
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(feature = "sql")]
 pub(crate) use coerce::coerce_literal;
 pub use predicate::Predicate;
+pub use projection::Projection;
 
 use crate::names::quoted;
 use crate::{Error, Result, Value};
@@ -56,6 +58,8 @@ pub enum Expr {
     Like(Box<Expr>, String),
     /// `ILIKE`: `LIKE` in any letter case.
     ILike(Box<Expr>, String),
+    /// A field of a struct, as in `user.city`.
+    Field(Box<Expr>, String),
 }
 
 /// The six comparisons.
@@ -176,6 +180,12 @@ impl Expr {
         Self::Like(Box::new(self), pattern.into())
     }
 
+    /// `self.name`
+    #[must_use]
+    pub fn field(self, name: impl Into<String>) -> Self {
+        Self::Field(Box::new(self), name.into())
+    }
+
     /// The names of the columns that this reads.
     pub fn columns(&self) -> BTreeSet<&str> {
         let mut names = BTreeSet::new();
@@ -205,6 +215,7 @@ impl Expr {
             | Self::IsNull(inner)
             | Self::In(inner, _)
             | Self::Like(inner, _)
+            | Self::Field(inner, _)
             | Self::ILike(inner, _) => vec![inner],
         }
     }
@@ -304,7 +315,7 @@ impl fmt::Display for ArithmeticOp {
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let operand = |expr: &Self| match expr {
-            Self::Column(_) | Self::Literal(_) => expr.to_string(),
+            Self::Column(_) | Self::Literal(_) | Self::Field(..) => expr.to_string(),
             _ => format!("({expr})"),
         };
         let joined = |terms: &[Self], word| terms.iter().map(operand).collect::<Vec<_>>().join(word);
@@ -324,6 +335,7 @@ impl fmt::Display for Expr {
                 write!(f, "{} IN ({})", operand(inner), values.join(", "))
             }
             Self::Like(inner, text) => write!(f, "{} LIKE {}", operand(inner), lit(text.as_str())),
+            Self::Field(inner, name) => write!(f, "{}.{}", operand(inner), quoted(name)),
             Self::ILike(inner, text) => write!(f, "{} ILIKE {}", operand(inner), lit(text.as_str())),
         }
     }

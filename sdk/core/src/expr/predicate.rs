@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::arithmetic::calculate;
 use super::coerce::{coerce_literal, repeat};
 use super::compare::{compare_columns, compare_with, is_in};
+use super::projection::field_of;
 use super::{Expr, deeper, lit};
 use crate::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
 use crate::arrow::compute::kernels::comparison::{ilike, like};
@@ -53,7 +54,7 @@ impl Predicate {
 }
 
 /// Types come from evaluating over `empty`, so that checking and running cannot disagree.
-fn bind(expr: Expr, empty: &RecordBatch, depth: usize) -> Result<Expr> {
+pub(super) fn bind(expr: Expr, empty: &RecordBatch, depth: usize) -> Result<Expr> {
     let depth = deeper(depth)?;
     let operands = match &expr {
         Expr::Compare(left, _, right) | Expr::Arithmetic(left, _, right) => vec![left, right],
@@ -103,6 +104,7 @@ fn bind(expr: Expr, empty: &RecordBatch, depth: usize) -> Result<Expr> {
         }
         Expr::Like(inner, pattern) => Expr::Like(sub(inner)?, pattern),
         Expr::ILike(inner, pattern) => Expr::ILike(sub(inner)?, pattern),
+        Expr::Field(inner, name) => Expr::Field(sub(inner)?, name),
     })
 }
 
@@ -126,10 +128,11 @@ fn beside(constants: &[Value], values: ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-fn evaluate(expr: &Expr, batch: &RecordBatch) -> Result<ArrayRef> {
+pub(super) fn evaluate(expr: &Expr, batch: &RecordBatch) -> Result<ArrayRef> {
     match expr {
         Expr::Column(name) => decoded(batch.column(column_index(batch.schema_ref(), name)?)),
         Expr::Literal(value) => repeat(value, batch.num_rows()),
+        Expr::Field(inner, name) => decoded(&field_of(inner, name, batch)?.1),
         Expr::Arithmetic(left, op, right) => {
             calculate(&evaluate(left, batch)?, *op, &evaluate(right, batch)?)
                 .map_err(|error| error.at(format_args!("`{expr}`")))
@@ -171,7 +174,7 @@ fn truths(expr: &Expr, batch: &RecordBatch) -> Result<BooleanArray> {
             let matches = if matches!(expr, Expr::Like(..)) { like } else { ilike };
             Ok(matches(&text, &Scalar::new(pattern))?)
         }
-        Expr::Column(_) | Expr::Literal(_) | Expr::Arithmetic(..) => {
+        Expr::Column(_) | Expr::Literal(_) | Expr::Arithmetic(..) | Expr::Field(..) => {
             let column = values(expr)?;
             match column.data_type() {
                 DataType::Boolean => Ok(column.as_boolean().clone()),

@@ -67,6 +67,18 @@ fn convert(tree: &ast::Expr, depth: usize) -> Result<Expr> {
     };
     Ok(match tree {
         Sql::Identifier(name) => col(&name.value),
+        Sql::CompoundIdentifier(path) if let [column, fields @ ..] = &path[..] => {
+            (0..fields.len()).try_fold(depth, |depth, _| deeper(depth))?;
+            fields.iter().fold(col(&column.value), |inner, field| inner.field(&field.value))
+        }
+        // `user.city`, for the reason below.
+        Sql::CompoundFieldAccess { root, access_chain } => {
+            (0..access_chain.len()).try_fold(depth, |depth, _| deeper(depth))?;
+            access_chain.iter().try_fold(sub(root)?, |inner, access| match access {
+                ast::AccessExpr::Dot(Sql::Identifier(field)) => Ok(inner.field(&field.value)),
+                _ => Err(unsupported(tree)),
+            })?
+        }
         // The parser takes a bare `user` for PostgreSQL's function.
         Sql::Function(ast::Function { name, args: ast::FunctionArguments::None, .. }) => {
             col(name.to_string())
@@ -122,7 +134,8 @@ fn simple<'a>(operand: &'a ast::Expr, whole: &ast::Expr) -> Result<&'a ast::Expr
     let mut pending = vec![operand];
     while let Some(tree) = pending.pop() {
         match tree {
-            Sql::Identifier(_) | Sql::Value(_) | Sql::TypedString(_) => {}
+            Sql::Identifier(_) | Sql::CompoundIdentifier(_) | Sql::Value(_) | Sql::TypedString(_) => {}
+            Sql::CompoundFieldAccess { root, .. } => pending.push(root),
             Sql::Function(ast::Function { args: ast::FunctionArguments::None, .. }) => {}
             Sql::Nested(inner) | Sql::UnaryOp { expr: inner, .. } => pending.push(inner),
             Sql::BinaryOp { left, right, .. } => pending.extend([&**left, &**right]),

@@ -30,22 +30,40 @@ impl Dataset {
     /// Computes the rows and writes them: all of them or none, if the sink is atomic. An error
     /// [says what it leaves](overhand_sdk::Error::commit_outcome).
     pub async fn write(&self, output: impl Into<Output>) -> Result<JobReport> {
-        let mut output = output.into();
+        self.write_unless(output.into(), std::future::pending()).await
+    }
+
+    /// As [`write`](Self::write), but cancelled once `stop` ends. Unlike a drop, that tells whether it had committed.
+    #[doc(hidden)]
+    pub async fn write_unless(
+        &self,
+        mut output: Output,
+        stop: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<JobReport> {
         self.session.limit(&mut output.memory);
         self.check_side_outputs(&output.location)?;
         let sink = self.session.0.registry.sink(&output).await?;
-        self.write_as(&format!("write to {}", output.location), sink, WriteJob::to(&output, self.schema()))
-            .await
+        let (name, write) = (format!("write to {}", output.location), WriteJob::to(&output, self.schema()));
+        let action = async move |job: Arc<Job>, plan| {
+            let cancel = async {
+                stop.await;
+                job.root.cancel();
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                never = cancel => never,
+                outcome = output::write(job.clone(), plan, sink, write) => outcome,
+            }
+        };
+        Ok(Job::run(&self.session, &self.plan, &name, action).await?.0)
     }
 
     /// As [`write`](Self::write), to a sink that is already open.
     pub async fn write_to(&self, sink: Arc<dyn Sink>, mode: SaveMode) -> Result<JobReport> {
-        self.write_as("write", sink, WriteJob::new(JobId::random(), self.schema(), mode)).await
-    }
-
-    async fn write_as(&self, name: &str, sink: Arc<dyn Sink>, write: WriteJob) -> Result<JobReport> {
+        let write = WriteJob::new(JobId::random(), self.schema(), mode);
         let action = move |job, plan| output::write(job, plan, sink, write);
-        Ok(Job::run(&self.session, &self.plan, name, action).await?.0)
+        Ok(Job::run(&self.session, &self.plan, "write", action).await?.0)
     }
 
     /// Computes the rows and hands them to `consume`, in partition order.

@@ -103,8 +103,7 @@ fn common_type(left: &Field, right: &Field) -> Result<DataType> {
             let (a, b) = overhand_sdk::types::contrasted(a, b);
             let message =
                 format!("`{}` is {a} on the left, but `{}` is {b} on the right", left.name(), right.name());
-            Err(Error::invalid_argument(message)
-                .with_hint("read both with one type, or cast one in map_batches"))
+            Err(Error::invalid_argument(message).with_hint("read both with one type, or cast one"))
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod binary;
+mod columns;
 mod export;
 mod side_outputs;
 mod sources;
@@ -10,7 +11,7 @@ mod table;
 use std::sync::Arc;
 
 use overhand_sdk::arrow::array::RecordBatch;
-use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
+use overhand_sdk::arrow::datatypes::SchemaRef;
 use overhand_sdk::futures::StreamExt;
 use overhand_sdk::numeric_text;
 use overhand_sdk::{BatchStream, Error, Expr, Result, SortKey, column_index};
@@ -77,23 +78,14 @@ impl Dataset {
         self.plan.schema.clone()
     }
 
+    /// The session that it runs in.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
     /// What its sources want the user to know of how they are read.
     pub fn warnings(&self) -> Vec<String> {
         self.plan.sources().flat_map(|source| source.table.warnings()).collect()
-    }
-
-    /// Keeps these columns, in this order.
-    pub fn select(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        Ok(Self { plan: self.plan.select(names(columns))?, ..self })
-    }
-
-    /// Calls the column `from` `to`.
-    pub fn rename(self, from: &str, to: &str) -> Result<Self> {
-        let (at, mut fields) = (column_index(&self.plan.schema, from)?, self.plan.schema.fields().to_vec());
-        fields[at] = Arc::new(fields[at].as_ref().clone().with_name(to));
-        let schema = Arc::new(Schema::new(fields));
-        column_index(&schema, to)?;
-        Ok(self.then(Step::Convert, schema))
     }
 
     /// Keeps the rows for which `predicate` is true.
@@ -109,6 +101,25 @@ impl Dataset {
     /// Keeps the first `rows` rows, as one partition.
     pub fn limit(self, rows: usize) -> Self {
         Self { plan: self.plan.limit(rows), ..self }
+    }
+
+    /// Keeps the first `rows` rows for each value of `keys`, by `order`. Nulls are one value, and rows that tie
+    /// keep the order that they have.
+    #[doc(alias = "row_number", alias = "dropDuplicates", alias = "top_k")]
+    pub fn limit_by(
+        self,
+        rows: usize,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+        order: impl IntoIterator<Item = impl Into<SortKey>>,
+    ) -> Result<Self> {
+        let (keys, order) = (names(keys), self.by_name(order)?);
+        if keys.is_empty() {
+            return Err(Error::invalid_argument("`limit_by` needs at least one key")
+                .with_hint("call sort and then limit"));
+        }
+        let ordering = keys.iter().map(SortKey::asc).chain(order).collect();
+        let sorted = self.exchange(Distribution::Hash(keys.clone()), ordering, None)?;
+        Ok(sorted.then(Step::LimitBy(rows, keys), sorted.schema()))
     }
 
     /// Replaces each batch with what `function` makes of it, which must have `schema`.

@@ -15,6 +15,7 @@ use super::Dataset;
 use crate::execution::output;
 use crate::execution::send::{send_prepared, stream_of};
 use crate::partitions::{DeterministicLevel, Parts};
+use crate::plan::Step;
 use crate::scheduler::Job;
 
 impl Dataset {
@@ -22,6 +23,15 @@ impl Dataset {
     /// shuffles, once. Its splits can be read only in this process.
     pub fn into_table(self) -> Table {
         Table::new(DatasetTable { dataset: self, latest: Mutex::default() })
+    }
+
+    /// As [`into_table`](Self::into_table), but the source itself where there is no step, which takes an engine's filters.
+    #[doc(hidden)]
+    pub fn into_nearest_table(self) -> Table {
+        match &self.plan.step {
+            Step::Scan(source) if source.is_whole() => source.table.clone(),
+            _ => self.into_table(),
+        }
     }
 }
 

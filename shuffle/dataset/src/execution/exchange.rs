@@ -59,11 +59,17 @@ pub(crate) async fn shuffle_once(job: &Arc<Job>, input: &Plan, exchange: &Exchan
     let mut dependency = exchange.dependency(&input.schema, job.session.0.serializer, properties.bytes)?;
     let (partitions, mut bounds) = (dependency.partitioner.partitions(), Digest::default());
     if matches!(exchange.by, Distribution::Range) && partitions > 1 {
-        if parts.determinism == DeterministicLevel::Indeterminate {
+        let sampled = match input.step {
             // Or the sample would be of other rows, and a command would run twice.
-            parts = Cached::new(&job.session, parts, input.schema.clone(), StorageLevel::DISK_ONLY).parts();
-        }
-        let partitioner = sample(job, input, &parts, exchange, partitions).await?;
+            _ if parts.determinism == DeterministicLevel::Indeterminate => {
+                parts =
+                    Cached::new(&job.session, parts, input.schema.clone(), StorageLevel::DISK_ONLY).parts();
+                parts.clone()
+            }
+            Step::Scan(_) => prepare(job, &input.select(key_columns(exchange))?).await?,
+            _ => parts.clone(),
+        };
+        let partitioner = sample(job, &input.schema, sampled, exchange, partitions).await?;
         (bounds, dependency.partitioner) = (Digest::of(partitioner.bounds()), Arc::new(partitioner));
     }
     let written = job.write_shuffle(parts, dependency, bounds).await?;
@@ -136,22 +142,23 @@ fn ranges_of(exchange: &Exchange, sizes: &ShuffleSizes, threads: usize) -> Vec<(
         .collect()
 }
 
-/// Finds bounds from a pass over `parts`, which are those of `input`. A source reads only the keys.
-async fn sample(
-    job: &Arc<Job>,
-    input: &Plan,
-    parts: &Parts,
-    exchange: &Exchange,
-    partitions: u32,
-) -> Result<RangePartitioner> {
+/// All that a source has to read for a sample.
+fn key_columns(exchange: &Exchange) -> Vec<String> {
     let mut keys: Vec<_> = exchange.ordering.iter().map(|key| key.column.clone()).collect();
     keys.sort();
     keys.dedup();
-    let parts = match input.step {
-        Step::Scan(_) => prepare(job, &input.select(keys)?).await?,
-        _ => parts.clone(),
-    };
-    let empty = RangeSample::new(&input.schema, exchange.ordering.clone(), partitions)?;
+    keys
+}
+
+/// Finds bounds from a pass over `parts`.
+async fn sample(
+    job: &Arc<Job>,
+    schema: &SchemaRef,
+    parts: Parts,
+    exchange: &Exchange,
+    partitions: u32,
+) -> Result<RangePartitioner> {
+    let empty = RangeSample::new(schema, exchange.ordering.clone(), partitions)?;
     let whole = Arc::new(Mutex::new(empty.fork(0)));
     let shared = whole.clone();
     let sample = move |task: Task| {

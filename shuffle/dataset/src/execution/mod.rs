@@ -5,6 +5,7 @@ mod checkpoint;
 mod clustering;
 mod exchange;
 mod join;
+mod limit_by;
 pub(crate) mod output;
 mod pruning;
 pub(crate) mod send;
@@ -16,7 +17,7 @@ use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
 use overhand_sdk::futures::FutureExt;
 use overhand_sdk::futures::future::BoxFuture;
 use overhand_sdk::schema::conform;
-use overhand_sdk::{Result, column_index};
+use overhand_sdk::{Error, Result, batch_stream, column_index};
 use overhand_shuffle_core::internal::batch_of;
 
 use self::exchange::exchange;
@@ -93,6 +94,20 @@ fn apply(plan: &Plan, input: Parts, count: Option<u32>) -> Parts {
             let columns = pairs.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
             batch_of(&schema, columns.collect::<Result<_, _>>()?, batch.num_rows())
         }),
+        Step::Column(column) => input.map(move |batch| {
+            let (mut columns, values) = (batch.columns().to_vec(), column.evaluate(&batch)?);
+            match columns.get_mut(column_index(&schema, column.field().name())?) {
+                Some(replaced) => *replaced = values,
+                None => columns.push(values),
+            }
+            batch_of(&schema, columns, batch.num_rows())
+        }),
+        Step::LimitBy(rows, keys) => {
+            input.weakened(DeterministicLevel::if_in_order).map_streams(move |batches, _, _| {
+                limit_by::first_of_each(batches, &schema, &keys, rows)
+                    .unwrap_or_else(|error| batch_stream([Err::<_, Error>(error)]))
+            })
+        }
         Step::Filter(predicate) => input.map(move |batch| predicate.filter(&batch)),
         Step::Map(function) => input
             // Its author promises the same rows, but not their order, which a `HashMap` would change.

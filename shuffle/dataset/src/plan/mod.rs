@@ -1,6 +1,7 @@
 //! The steps of a dataset as a graph, and the rules that move work into its sources.
 
 mod checkpoint;
+mod column;
 mod distribution;
 mod explain;
 mod join;
@@ -22,6 +23,7 @@ use overhand_shuffle_core::internal::lock;
 use overhand_shuffle_storage::internal::{Digest, Encode};
 
 pub(crate) use checkpoint::Checkpointing;
+pub(crate) use column::NewColumn;
 pub(crate) use distribution::{DEFAULT_PARTITIONS, Distribution, Exchange, shuffle_identity};
 pub(crate) use explain::explain;
 pub(crate) use join::Join;
@@ -75,12 +77,15 @@ pub(crate) enum Step {
     Select(Vec<String>),
     /// Gives the columns the names and types of the node's schema.
     Convert,
+    Column(NewColumn),
     Filter(Predicate),
     Map(Function),
     /// With the version of its code.
     Barrier(BarrierFunction, Option<String>),
     Pipe(Arc<Pipe>),
     Limit(usize),
+    /// Keeps so many rows of each run of rows that agree in these columns.
+    LimitBy(usize, Vec<String>),
     Exchange(Exchange),
     Union,
     Join(Join),
@@ -130,6 +135,12 @@ impl Source {
     pub(crate) fn new(table: Table, name: String) -> Self {
         let (token, request, planned) = (Token::new(), Request::default(), Arc::default());
         Self { name, table, token, opening: None, counts_as_input: true, request, planned }
+    }
+
+    /// Whether all of its table is asked for.
+    pub(crate) fn is_whole(&self) -> bool {
+        let Request { columns, filters, limit } = &self.request;
+        columns.is_none() && filters.is_empty() && limit.is_none()
     }
 
     pub(crate) fn scan(&self) -> Result<Scan> {
@@ -208,7 +219,7 @@ impl Plan {
             Step::Limit(rows) if matches!(self.inputs[0].step, Step::Scan(_)) => {
                 self.inputs[0].select(columns)?.then(Step::Limit(*rows), schema)
             }
-            Step::Join(_) => self.narrowed(&positions)?.then(Step::Select(columns), schema),
+            Step::Join(_) | Step::Column(_) => self.narrowed(&positions)?.then(Step::Select(columns), schema),
             _ => self.then(Step::Select(columns), schema),
         })
     }
@@ -224,6 +235,10 @@ impl Plan {
     pub(crate) fn limit(&self, rows: usize) -> Self {
         let plan = self.current();
         match &plan.step {
+            // A chain of steps may be far longer than the stack is deep.
+            Step::Column(_) if plan.depth <= projection::MAX_DEPTH => {
+                plan.inputs[0].limit(rows).then(plan.step.clone(), plan.schema.clone())
+            }
             Step::Limit(earlier) => plan.inputs[0].limit(rows.min(*earlier)),
             Step::Scan(source) => plan
                 .with_step(source.asking(|request| request.limit = Some(rows)))
@@ -295,6 +310,8 @@ impl fmt::Debug for Plan {
                 "Convert to {}",
                 overhand_shuffle_core::internal::describe_columns(self.schema.fields())
             ),
+            Step::Column(column) => write!(f, "{column}"),
+            Step::LimitBy(rows, keys) => write!(f, "Limit {rows} for each {}", keys.join(", ")),
             Step::Filter(predicate) => write!(f, "Filter {}", predicate.expr()),
             Step::Map(Function { sees_order, is_deterministic, .. }) => {
                 let caveat = if *is_deterministic { "" } else { ", not deterministic" };

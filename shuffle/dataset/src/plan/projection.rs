@@ -1,4 +1,4 @@
-//! Projection pushdown through joins, so that their sources read only what a later step needs.
+//! Projection pushdown through joins and new columns, so that their sources read only what a later step needs.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use super::{Join, Plan, Step};
 use crate::join::{Joiner, Side};
 
 /// A side that is joined with itself is walked twice, so the work doubles with each level.
-const MAX_DEPTH: usize = 12;
+pub(super) const MAX_DEPTH: usize = 12;
 
 impl Plan {
     /// The same rows, with at least the columns at `wanted`. It goes through no step that stores rows or runs
@@ -21,6 +21,13 @@ impl Plan {
             Step::Scan(_) => {
                 let kept = (0..self.schema.fields().len()).filter(|at| wanted.contains(at));
                 return self.select(kept.map(|at| name(&at)).collect());
+            }
+            Step::Column(column) => {
+                let (names, input): (HashSet<_>, _) = (wanted.iter().map(name).collect(), &self.inputs[0]);
+                let is_kept = |own: &String| column.reads(own) || names.contains(own);
+                let kept =
+                    (0..input.schema.fields().len()).filter(|at| is_kept(input.schema.field(*at).name()));
+                return input.narrowed(&Vec::from_iter(kept))?.with_column(column.clone());
             }
             Step::Convert => vec![self.inputs[0].narrowed(wanted)?],
             Step::Join(Join { joiner, .. }) => {

@@ -111,6 +111,8 @@ fn step_identity(step: &Step) -> Result<Digest> {
     Ok(match step {
         Step::Select(columns) => Digest::of(("select", columns)),
         Step::Convert => Digest::of("convert"),
+        Step::Column(column) => column.identity()?,
+        Step::LimitBy(rows, keys) => Digest::of(("limit by", rows, keys)),
         Step::Filter(predicate) => Digest::of(("filter", Digest::of_serialized(predicate.expr())?)),
         Step::Map(Function { sees_order, is_deterministic, version, call: _ }) => {
             Digest::of(("map", sees_order, is_deterministic, version))
@@ -160,7 +162,7 @@ fn of_step(plan: &Plan, inputs: &[Arc<PlanProperties>], threads: usize) -> Resul
         },
         partitioning: partitioning_after(plan, inputs[0].partitioning.clone()),
         bytes: match &plan.step {
-            Step::Limit(_) => None,
+            Step::Limit(_) | Step::LimitBy(..) => None,
             Step::Exchange(exchange) if exchange.aggregation.is_some() => None,
             _ => bytes,
         },
@@ -177,6 +179,11 @@ fn partitioning_after(plan: &Plan, input: Partitioning) -> Partitioning {
             // Spark hashes all kinds of string alike, but not all widths of number.
             (before == after.data_type() || before.is_string()).then(|| after.name().clone())
         }),
+        Step::Column(column) => {
+            input.renamed(|name| (name != column.field().name()).then(|| name.to_owned()))
+        }
+        // Its shuffle's partitions were each sorted, but then coalesced.
+        Step::LimitBy(..) => Partitioning { ordering: Vec::new(), is_sorted: false, ..input },
         Step::Map(_) | Step::Barrier(..) | Step::Pipe(_) => {
             Partitioning { count: input.count, ..Partitioning::default() }
         }

@@ -78,6 +78,14 @@ impl Session {
         outcome.and(self.0.blocks.clear().await)
     }
 
+    /// What an engine needs to run a step within this session: its sources, threads, scratch folders and budget.
+    #[doc(hidden)]
+    pub fn resources(&self) -> (&Registry, usize, &[PathBuf], MemoryQuota) {
+        let mut quota = MemoryQuota::default();
+        self.limit(&mut quota);
+        (&self.0.registry, self.0.threads, &self.0.scratch, quota)
+    }
+
     /// Has a `quota` with no limit of its own draw on the session's budget.
     pub(crate) fn limit(&self, quota: &mut MemoryQuota) {
         if let (None, Some(workspace)) = (quota.limit(), &self.0.workspace) {

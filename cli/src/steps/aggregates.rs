@@ -1,4 +1,4 @@
-//! Reading `--agg`.
+//! Reading a list of aggregates.
 
 use overhand_sdk::{Error, Result};
 use overhand_shuffle::{Aggregate, avg, count, count_rows, max, min, sum};
@@ -8,7 +8,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 /// Reads a list such as `sum(x) as total, count(*)`.
-pub(crate) fn parse(text: &str) -> Result<Vec<Aggregate>> {
+pub fn parse_aggregates(text: &str) -> Result<Vec<Aggregate>> {
     let list = || {
         let mut parser = Parser::new(&GenericDialect).try_with_sql(text)?;
         let aggregates = parser.parse_comma_separated(one)?;
@@ -16,7 +16,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Aggregate>> {
         Ok(aggregates)
     };
     list().map_err(|why: ParserError| {
-        Error::invalid_argument(format!("cannot read --agg: {why}")).with_hint(
+        Error::invalid_argument(format!("cannot read the aggregates: {why}")).with_hint(
             "it takes sum, count, min, max or avg of one column, as in \"sum(x) as total, count(*) as n\"",
         )
     })
