@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from overhand import _native
 from overhand._arguments import Location, Option, SchemaLike, folders, pairs
@@ -16,6 +16,9 @@ from overhand._native import Schema, Table
 from overhand._progress import progress_line
 from overhand._rows import Rows, importable, is_arrow, is_from
 from overhand._stream import Stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Readable = Location | Sequence[Location] | Dataset | Scan | Rows
 
@@ -129,7 +132,7 @@ class Session:
         """Cancels its jobs, and removes their shuffles and cached rows."""
         self._native.close()
 
-    def __enter__(self) -> Session:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

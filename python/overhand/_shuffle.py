@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from overhand import _native
 from overhand._arguments import Location, Names, SchemaLike, folders, names
@@ -11,6 +11,9 @@ from overhand._connector import ReadOnce, native_source
 from overhand._errors import InvalidArgumentError
 from overhand._native import Reader, Schema
 from overhand._rows import Rows
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class BlockSize(NamedTuple):
@@ -82,7 +85,7 @@ class ShuffleManager:
         """Removes every shuffle, and takes no more."""
         self._native.stop()
 
-    def __enter__(self) -> ShuffleManager:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -1,11 +1,12 @@
 """Rows to and from other libraries."""
 
 import duckdb
-import overhand as oh
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+
+import overhand as oh
 
 COLUMNS = {"n": [3, 1, 2], "text": ["c", None, "a text of more than twelve bytes"]}
 SORTED = [{"n": 1, "text": None}, {"n": 2, "text": COLUMNS["text"][2]}, {"n": 3, "text": "c"}]

@@ -5,8 +5,9 @@ import sqlite3
 from contextlib import closing
 from decimal import Decimal
 
-import overhand as oh
 import pytest
+
+import overhand as oh
 
 ROWS = [
     {

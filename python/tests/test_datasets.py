@@ -6,8 +6,9 @@ from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
 
-import overhand as oh
 import pytest
+
+import overhand as oh
 
 
 def tuples(rows):

@@ -5,8 +5,9 @@ import threading
 import time
 from pathlib import Path
 
-import overhand as oh
 import pytest
+
+import overhand as oh
 
 ENDLESS = """
 import os, signal, overhand as oh, pyarrow as pa

@@ -2,9 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import overhand as oh
 import pyarrow as pa
 import pytest
+
+import overhand as oh
 
 
 def test_maps_on_threads_and_combining_readers():

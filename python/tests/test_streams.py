@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-import overhand as oh
 import pytest
+
+import overhand as oh
 
 
 def arrive(name, *lines):

@@ -40,14 +40,15 @@ const DRAIN: &str =
     "overhand-sql --stream s=in --option s.settle_seconds=0 --checkpoint state --trigger available-now";
 
 #[test]
-fn the_readme_counts_words() {
-    let readme =
-        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../README.md")).unwrap();
-    let lines = readme
-        .lines()
-        .skip_while(|line| !line.contains("mkdir -p inbox"))
-        .take_while(|line| !line.is_empty());
-    let (script, folder) = (Vec::from_iter(lines).join("\n"), tempfile::tempdir().unwrap());
+fn the_manual_counts_words() {
+    let page =
+        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/streams.md")).unwrap();
+    let lines =
+        page.lines().skip_while(|line| !line.contains("mkdir -p inbox")).take_while(|line| !line.is_empty());
+    let (script, folder) = (
+        Vec::from_iter(lines).join("\n").replace("overhand sql", "overhand-sql"),
+        tempfile::tempdir().unwrap(),
+    );
     assert_has(&run(folder.path(), &script).unwrap().0, &["| be   | 2", "| not  | 1"]);
     std::fs::write(folder.path().join("inbox/more.log"), "\u{FEFF}be\r\nquick").unwrap();
     assert_has(
