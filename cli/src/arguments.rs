@@ -27,7 +27,7 @@ pub(crate) enum Command {
     /// Show an input's first rows, and read no more than those
     Head(HeadArguments),
     /// Show an input's row count, and each column's type, nulls, bounds, distinct count and histogram
-    Describe(InputArguments),
+    Describe(LookArguments),
     /// Show an input's columns and types
     Schema(InputArguments),
     /// Show a job's plan, pushdowns and shuffle writers, without running it
@@ -55,9 +55,18 @@ pub(crate) struct HeadArguments {
     /// How many rows
     #[arg(short = 'n', long, alias = "limit", value_name = "N", default_value_t = 10)]
     pub(crate) rows: usize,
+    #[command(flatten)]
+    pub(crate) look: LookArguments,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct LookArguments {
     /// The columns to show, as for `run`
     #[arg(long, value_name = "A,B")]
     pub(crate) select: Vec<String>,
+    /// Only the rows that pass this predicate
+    #[arg(long = "where", value_name = "SQL")]
+    pub(crate) filter: Option<String>,
     #[command(flatten)]
     pub(crate) input: InputArguments,
 }

@@ -36,7 +36,12 @@ fn describe(source: &dyn DataSource, of_stores: &[&str]) -> String {
         let own = names.iter().filter(|name| !shared.contains(name)).map(|name| (*name).to_owned());
         labelled(
             label,
-            own.chain(names.iter().any(|name| shared.contains(name)).then(|| "a store's".to_owned())),
+            own.chain(
+                names
+                    .iter()
+                    .any(|name| shared.contains(name))
+                    .then(|| "and those of object stores".to_owned()),
+            ),
         )
     };
     let schemes = source.schemes().iter().map(|scheme| format!("{scheme}://"));

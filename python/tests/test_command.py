@@ -49,6 +49,12 @@ def test_the_shell_completes_times_and_goes_on_after_an_error():
     leave(shell)
 
 
+def test_no_pasted_statement_is_lost():
+    shell = open_shell()
+    answer(shell, "SELECT 100 + 1;\rSELECT\r200 + 2;\rSELECT 300 + 3;\r", "| 101 ", "| 202 ", "| 303 ")
+    leave(shell)
+
+
 def test_ctrl_c_stops_only_the_query():
     shell = open_shell()
     for _ in range(2):

@@ -11,7 +11,7 @@ use std::path::Path;
 use overhand_sdk::{CommitOutcome, Output, Registry, Result};
 use overhand_shuffle::{Dataset, Session};
 
-use crate::arguments::{HeadArguments, InputArguments, RunArguments};
+use crate::arguments::{HeadArguments, InputArguments, LookArguments, RunArguments};
 use crate::describe::Profile;
 use crate::steps::SelectList;
 use crate::terminal::{self, INTERRUPTED, OUTCOME_UNKNOWN, interrupt, unless_interrupted};
@@ -28,26 +28,34 @@ pub(crate) async fn schema(arguments: InputArguments, registry: Registry) -> Res
 pub(crate) async fn head(arguments: HeadArguments, registry: Registry) -> Result<()> {
     // A second task would read a split whose rows are not shown.
     let session = Session::builder(registry).threads(1).build()?;
-    let (mut rows, inputs) = read(&session, &arguments.input, &std::env::temp_dir()).await?;
-    if !arguments.select.is_empty() {
-        let selected =
-            SelectList::parse(&arguments.select, &rows.schema()).and_then(|list| list.apply(rows, []));
-        rows = selected.map_err(plan::flag("--select"))?;
-    }
+    let (rows, inputs) = look_at(&session, &arguments.look).await?;
     let batches =
         rows.clone().limit(arguments.rows).collect().await.map_err(|error| inputs.explain(error))?;
     terminal::table(&rows.schema(), &batches)
 }
 
-pub(crate) async fn describe(arguments: InputArguments, registry: Registry) -> Result<()> {
-    terminal::set_quiet(arguments.quiet);
+pub(crate) async fn describe(arguments: LookArguments, registry: Registry) -> Result<()> {
+    terminal::set_quiet(arguments.input.quiet);
     let session = Session::new(registry)?;
-    let (rows, inputs) = read(&session, &arguments, &std::env::temp_dir()).await?;
+    let (rows, inputs) = look_at(&session, &arguments).await?;
     let (mut profile, bar) = (Profile::new(&rows.schema()), progress::Bar::start(&session));
     let outcome = rows.for_each(|batch| tokio::task::block_in_place(|| profile.add(&batch))).await;
     bar.stop().await;
     summary::warn(&outcome.map_err(|error| inputs.explain(error))?);
     profile.print()
+}
+
+async fn look_at(session: &Session, arguments: &LookArguments) -> Result<(Dataset, Inputs)> {
+    let (mut rows, inputs) = read(session, &arguments.input, &std::env::temp_dir()).await?;
+    if let Some(filter) = &arguments.filter {
+        rows = rows.filter_sql(filter).map_err(plan::flag("--where"))?;
+    }
+    if !arguments.select.is_empty() {
+        let selected =
+            SelectList::parse(&arguments.select, &rows.schema()).and_then(|list| list.apply(rows, []));
+        rows = selected.map_err(plan::flag("--select"))?;
+    }
+    Ok((rows, inputs))
 }
 
 pub(crate) async fn explain(arguments: RunArguments, registry: Registry) -> Result<()> {

@@ -1,7 +1,7 @@
 //! From flags to a dataset. Steps apply in SQL's order: where, group, distinct, sort, pipe, limit,
 //! checkpoint.
 
-use overhand_sdk::{Error, ErrorKind, Location, Registry, Result, parse_schema};
+use overhand_sdk::{Error, ErrorKind, Expr, Location, Registry, Result, parse_schema};
 use overhand_shuffle::{Dataset, Pipe, Place, Session};
 
 use crate::arguments::{PipeArguments, RunArguments};
@@ -56,14 +56,18 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
             .map(|text| parse_aggregates(text))
             .collect::<Result<Vec<_>>>()
             .map_err(flag("--agg"))?;
+        (rows, _) = with_fields(rows, group_by).map_err(flag("--group-by"))?;
         rows = rows.group_by(group_by, aggregates.concat())?;
     }
     let list = SelectList::parse(select, &rows.schema()).map_err(flag("--select"))?;
     let is_last_shuffle = groups && !distinct && shuffle_by.is_empty() && sort_by.is_empty();
+    let keys = || shuffle_by.iter().chain(sort_by.iter().map(|key| &key.column));
+    let (mut rows, fields) = with_fields(rows, keys().filter(|key| list.names().all(|name| name != *key)))?;
     if !select.is_empty() && !is_last_shuffle {
         // Keys that are not selected are carried along as far as the shuffle.
-        let keys = shuffle_by.iter().chain(sort_by.iter().map(|key| &key.column)).filter(|_| !distinct);
-        rows = list.apply(rows, keys).map_err(flag("--select"))?;
+        let input = rows.schema();
+        let carried = keys().filter(|key| !distinct && input.fields().find(key).is_some());
+        rows = list.apply(rows, carried).map_err(flag("--select"))?;
     }
     rows = early_limit.into_iter().fold(rows, Dataset::limit);
     if *distinct {
@@ -86,6 +90,8 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
     if !select.is_empty() {
         rows = if is_last_shuffle { list.apply(rows, []) } else { rows.select(list.names()) }
             .map_err(flag("--select"))?;
+    } else if !fields.is_empty() {
+        rows = rows.drop(fields)?;
     }
     if let Some(command) = &arguments.pipe.pipe {
         rows =
@@ -96,6 +102,21 @@ pub(crate) fn steps(mut rows: Dataset, arguments: &RunArguments) -> Result<Datas
     check_apart(place, arguments)?;
     let options = arguments.checkpoint_option.iter();
     Ok(rows.lazy_checkpoint(options.fold(Place::new(place), |place, (key, value)| place.option(key, value))))
+}
+
+/// Adds a column for each key that is a nested field, such as `user.city`, and gives their names.
+fn with_fields<'a>(
+    mut rows: Dataset,
+    keys: impl IntoIterator<Item = &'a String>,
+) -> Result<(Dataset, Vec<&'a String>)> {
+    let mut added = Vec::new();
+    for key in keys {
+        if let (None, Ok(field @ Expr::Field(..))) = (rows.schema().fields().find(key), key.parse()) {
+            rows = rows.with_column(key, field)?;
+            added.push(key);
+        }
+    }
+    Ok((rows, added))
 }
 
 fn pipe(command: &str, arguments: &PipeArguments) -> Result<Pipe> {

@@ -7,7 +7,7 @@ use overhand_sdk::{Error, ErrorKind, Expr, Result, col, column_index};
 use overhand_shuffle::Dataset;
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
 /// Each column of a result, with what it is computed from.
 #[derive(Debug, Default)]
@@ -91,6 +91,13 @@ fn items<'a>(text: &'a str, columns: &HashSet<&str>) -> Vec<&'a str> {
 }
 
 fn item(text: &str, schema: &Schema) -> Result<(String, Expr)> {
+    // The alias after it would be lost.
+    let is_comment = |token: &Token| matches!(token, Token::Whitespace(Whitespace::SingleLineComment { .. }));
+    if Tokenizer::new(&GenericDialect, text).tokenize().is_ok_and(|tokens| tokens.iter().any(is_comment)) {
+        return Err(Error::invalid_argument(format!("in `{text}`, `--` starts a comment")).with_hint(
+            "write `- -` to subtract a negative number, and put an odd name in \"double quotes\"",
+        ));
+    }
     let (body, alias) = split_alias(text).map_or((text, None), |(body, alias)| (body, Some(alias)));
     let values = match body.parse::<Expr>() {
         _ if schema.fields().find(body).is_some() => col(body),

@@ -166,13 +166,16 @@ fn with_known_tables(error: Error, context: &SessionContext) -> Error {
     let name = error.message().strip_prefix("table '").and_then(|rest| rest.strip_suffix("' not found"));
     let config = context.copied_config();
     let CatalogOptions { default_catalog, default_schema, .. } = &config.options().catalog;
-    let Some(name) = name.and_then(|name| name.strip_prefix(&format!("{default_catalog}.{default_schema}.")))
+    let Some(name) = name.map(|name| name.strip_prefix(&format!("{default_catalog}.")).unwrap_or(name))
     else {
         return error;
     };
+    let name = name.strip_prefix(&format!("{default_schema}.")).unwrap_or(name);
     let error = Error::invalid_argument(format!("there is no table `{name}`"));
     match table_names(context) {
-        known if known.is_empty() => error.with_hint("put a file in single quotes, as in FROM 'sales.csv'"),
+        known if known.is_empty() || name.contains('.') => {
+            error.with_hint("put a file in single quotes, as in FROM 'sales.csv'")
+        }
         known => error.with_hint(format!("the tables are: {}", known.join(", "))),
     }
 }

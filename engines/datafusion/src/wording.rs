@@ -33,6 +33,11 @@ pub(crate) fn in_plain_words(kind: ErrorKind, error: &DataFusionError) -> Error 
         _ => error.to_string(),
     };
     let text = text.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default();
+    // A function that checks its own arguments has said what it wants.
+    let own_words = text.split_once("user-defined coercion failed with: ").and_then(|(_, rest)| {
+        Some(rest.trim_start_matches("Error during planning: ").split_once(". No function matches")?.0)
+    });
+    let text = own_words.unwrap_or(text);
     // Before this it lists why each signature failed, and takes that for a fault of its own.
     let text = text.find("No function matches").map_or(text, |start| &text[start..]);
     if text.starts_with("Invalid function 'window'") {

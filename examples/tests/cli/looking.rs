@@ -39,6 +39,33 @@ fn head_reads_only_what_it_shows() {
 }
 
 #[test]
+fn head_and_describe_take_a_predicate_and_columns() {
+    let desk = Desk::with_rows(100);
+    assert_has(&desk.output_of("overhand head big.csv --where 'id > 76' -n 1"), &["| 77 "]);
+    assert_has(
+        &desk.output_of("overhand describe big.csv --where 'id > 76' --select id"),
+        &["23 rows, 1 column"],
+    );
+    desk.fails("overhand head big.csv --select 'id--1 as x'", &["starts a comment"]);
+}
+
+#[test]
+fn a_key_may_be_a_nested_field() {
+    let desk = Desk::new();
+    desk.output_of(
+        r#"printf '{"id":1,"u":{"c":"b"}}\n{"id":2,"u":{"c":"a"}}\n{"id":3,"u":{"c":"b"}}' > u.jsonl"#,
+    );
+    for (flags, expected) in [
+        ("--sort-by u.c,id --select id", "id\n2\n1\n3\n"),
+        ("--group-by u.c --agg 'sum(id) as n' --sort-by u.c", "u.c,n\na,2\nb,4\n"),
+        ("--sort-by u.c --limit 1 --to-format jsonl", "{\"id\":2,\"u\":{\"c\":\"a\"}}\n"),
+    ] {
+        assert_eq!(desk.output_of(&format!("overhand run u.jsonl {flags} --to - --quiet")), expected);
+    }
+    desk.fails("overhand run u.jsonl --sort-by idd --select id", &["--sort-by", "idd"]);
+}
+
+#[test]
 fn connectors_are_listed_with_their_options() {
     let desk = Desk::new();
     assert_has(

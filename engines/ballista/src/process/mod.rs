@@ -86,7 +86,8 @@ impl ClusterNode {
     /// `program` has the words that start another process of the cluster.
     fn run(self, command: Command, program: Vec<OsString>) -> ExitCode {
         let Self { registry, functions } = self;
-        let logs = if matches!(command, Command::Sql(_)) { "off" } else { "warn" };
+        // Delta's library logs each error that it also returns, such as that a table is yet to be made.
+        let logs = if matches!(command, Command::Sql(_)) { "off" } else { "warn,delta_kernel=off" };
         // A logger that the program has set up already stays.
         let _ = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or(logs)).try_init();
         // An executor's tasks compute on threads of their own.

@@ -227,20 +227,54 @@ fn files_and_standard_input_are_tables() {
     }
     for (line, phrase) in [
         (r#"echo "SELECT * FROM '-'" | sql"#, "give the SQL with -c"),
-        (r#"printf 'a,b\n1\n' | sql -c "SELECT * FROM '-'""#, "standard input, line 2"),
+        (r#"printf 'a,b\n1\n' | sql -c "SELECT * FROM '-'""#, "standard input: line 2"),
         (r#"sql -c "SELECT * FROM 'sale.csv'""#, "no such file"),
     ] {
         assert_has(&run(folder.path(), line).1, &[phrase]);
     }
 }
 
+/// What `SELECT expression` prints, or its error, where `j` is `json`.
+fn of_json(json: &str, expression: &str) -> (bool, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let query = format!("SELECT {expression} FROM (VALUES ('{json}')) t(j)");
+    std::fs::write(folder.path().join("q.sql"), query).unwrap();
+    let (passed, text) = run(folder.path(), "sql -f q.sql --to -");
+    (passed, if passed { text.lines().skip(1).collect::<Vec<_>>().join(";") } else { text })
+}
+
 #[test]
 fn json_text_is_taken_apart() {
-    let rows = r#"FROM (VALUES ('{"a": {"b": [1, "x"]}, "n": 7}'), ('broken'), (NULL)) t(j)"#;
-    let query = format!(
-        "SELECT j -> 'a' -> 'b' ->> 1 AS b, json_get_int(j, 'n') + 1 AS n, j ->> 'n' = '7' AS seven {rows}"
-    );
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("q.sql"), query).unwrap();
-    assert_eq!(run(folder.path(), "sql -f q.sql --to -"), (true, "b,n,seven\nx,8,true\n,,\n,,\n".to_owned()));
+    let json = r#" {"a": {"b.c": [1, "x\u00e9" ,null]}, "n": 9007199254740993, "m": 7, "m": 8} "#;
+    for (expressions, expected) in [
+        ("j -> 'a' -> 'b.c' ->> 1, (j ->> 'n')::BIGINT + 2, j ->> 'm', j ->> 'z'", "xé,9007199254740995,7,"),
+        (
+            r#"j ->> '$.a."b.c"[-3]', j -> '$.a."b.c"[2]', j ->> '$.a."b.c"[2]', j ->> '$.n[0]'"#,
+            r#"1,"null",,"#,
+        ),
+        ("j ->> 'm' = '7', '8' = j ->> 'm' AS b, j ->> 'm' < j ->> 'n'", "true,false,true"),
+        ("j ->> 'z' IS NULL, j ->> 'm' IN ('7'), j ->> 'n' LIKE '8%' OR false", "true,true,false"),
+        ("json_exists(j, 'z'), json_array_length(j -> 'a', 'b.c'), json_keys(j)[2]", "false,3,n"),
+        ("unnest(json_elements(j -> 'a', 'b.c')) ->> '$', 0", "1,0;xé,0;,0"),
+        ("json_valid(j), json_valid(j || '}'), json_exists(NULL, 'a')", "true,false,"),
+    ] {
+        assert_eq!(of_json(json, expressions), (true, expected.to_owned()), "{expressions}");
+    }
+}
+
+#[test]
+fn json_is_never_misread() {
+    for (json, expression, phrase) in [
+        (r#"{"a":12"#, "j ->> 'a'", "json_valid"),
+        (r#"{"a":1} x"#, "j ->> 'a'", "no JSON"),
+        (r#"{"a":1}"#, "j ->> 'a' || 'y'", "parentheses"),
+        (r#"{"a":[1]}"#, "j ->> '$.a[*]'", "json_elements"),
+        ("{}", "named_struct('a', 1) ->> 'a'", "s.name"),
+        ("{}", "json_valid(j, 'a')", "write it as json_valid(j)"),
+    ] {
+        let (passed, text) = of_json(json, expression);
+        assert!(!passed, "{expression}");
+        assert_has(&text, &[phrase]);
+    }
+    assert_eq!(of_json("{", "CASE WHEN json_valid(j) THEN j END ->> 'a', 0"), (true, ",0".to_owned()));
 }

@@ -216,7 +216,7 @@ fn typed_literal(text: Value, sql_type: &ast::DataType) -> Result<Value> {
 }
 
 fn unsupported(tree: &ast::Expr) -> Error {
-    Error::unsupported(format!("a predicate cannot hold `{tree}`")).with_hint(
+    Error::unsupported(format!("an expression here cannot hold `{tree}`")).with_hint(
         "use columns, constants, + - * / %, comparisons, AND, OR, NOT, IS NULL, IN, BETWEEN and LIKE",
     )
 }
