@@ -81,6 +81,9 @@ pub use self::parquet::Parquet;
 pub use self::redis::Redis;
 #[cfg(feature = "cassandra")]
 pub use cassandra::Cassandra;
+#[cfg(feature = "parquet")]
+#[doc(hidden)]
+pub use columns::metadata::to_write as schema_to_write;
 #[cfg(feature = "delta")]
 pub use delta::Delta;
 pub use files::{FileDecoder, FileEncoder, FileFormat, FilePart, FileSource, StoredFile, Stores, Upload};

@@ -4,12 +4,14 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
+from weakref import WeakValueDictionary
 
 from overhand._arguments import ArrowStream, SchemaLike
 from overhand._errors import InvalidArgumentError
 from overhand._native import Reader, Schema, Source, Table
-from overhand._rows import GIVE_A_SCHEMA, Rows, chunks
+from overhand._plain import GIVE_A_SCHEMA
+from overhand._rows import Rows, chunks
 
 #: Whether a scan gives only the rows that pass a filter, may give others too, or is not told of it.
 Support = Literal["exact", "inexact", "unsupported"]
@@ -55,7 +57,8 @@ class Scan(ABC):
     schema: SchemaLike
     #: How many partitions can be scanned side by side. Each row is in one.
     partitions: int = 1
-    #: Text that changes whenever the rows do. A checkpoint is resumed only over inputs that have one.
+    #: Text that names these very rows, such as a table and its last change. Two sources of one class and version are
+    #: taken for the same. A checkpoint is resumed only over inputs that have one.
     version: str | None = None
     #: Whether a partition that is scanned again gives the same rows.
     repeatable: bool = True
@@ -140,15 +143,27 @@ class Adapter:
 
 def native_source(source: Scan) -> Source:
     adapter = Adapter(source)
-    return Source(adapter, adapter.schema, source.partitions, source.version, source.repeatable)
+    version = (
+        None if source.version is None else f"{type(source).__module__}.{type(source).__qualname__} {source.version}"
+    )
+    return Source(adapter, adapter.schema, source.partitions, version, source.repeatable)
 
 
 class ReadOnce(TableScan):
     """A generator, or another library's stream. A second scan fails, where it would otherwise find no rows."""
 
     repeatable = False
+    #: Who reads each iterator, by its `id`. Two readers would each get some of the rows.
+    readers: ClassVar[WeakValueDictionary[int, Scan]] = WeakValueDictionary()
 
     def __init__(self, data: Rows, schema: Schema | None) -> None:
+        self.data = data
+        is_iterator = isinstance(data, Iterator) or hasattr(data, "read_next_batch")
+        if is_iterator and self.readers.setdefault(id(data), self) is not self:
+            raise InvalidArgumentError(
+                f"another dataset reads this {type(data).__name__} already, and it can be read only once",
+                "make one dataset with overhand.read(…).cache(), and use that twice",
+            )
         rest = chunks(data, schema)
         if schema is None:
             first = next(rest, None)
@@ -165,14 +180,17 @@ class ReadOnce(TableScan):
         except IndexError:
             raise InvalidArgumentError(
                 "the generator or stream behind this dataset can be read only once, and has been",
-                "call .cache() on the dataset, and use that",
+                "read it anew, and call .cache() on that dataset before its first action",
             ) from None
 
 
-def check_source(open: Callable[[], Scan], *, rows: ArrowStream | None = None, seed: int = 0, cases: int = 300) -> None:
+def check_source(
+    source: Scan | Callable[[], Scan], *, rows: ArrowStream | None = None, seed: int = 0, cases: int = 300
+) -> None:
     """Puts a source through the conformance kit, and raises an `ExternalError` with the smallest scan that it fails.
 
     Scans with random columns, filters and limits are compared with a full scan that is filtered afterwards.
-    `open` makes the source, and may be its class. With `rows`, the full scan must give just those.
+    `source` may be its class, or a function that makes it, to have it opened twice. With `rows`, the full scan must give just those.
     """
-    native_source(open()).check(native_source(open()), None if rows is None else Table(rows), seed, cases)
+    first, second = (native_source(source if isinstance(source, Scan) else source()) for _ in range(2))
+    first.check(second, None if rows is None else Table(rows), seed, cases)

@@ -48,7 +48,9 @@ class Dataset:
 
     def select(self, *columns: Names) -> Dataset:
         """Keeps or computes these columns, as in `select("id", "user.city", "price * amount as total")`."""
-        return self._then(self._native.select(names(*columns)))
+        # A name with a comma would otherwise be taken for a list.
+        items = [quoted(item) if "," in item and item in self.columns else item for item in names(*columns)]
+        return self._then(self._native.select(items))
 
     def drop(self, *columns: Names) -> Dataset:
         """Leaves these columns out."""
@@ -72,6 +74,8 @@ class Dataset:
 
     def limit(self, rows: int) -> Dataset:
         """Keeps the first rows."""
+        if rows < 0:
+            raise InvalidArgumentError(f"a limit of {rows} rows is negative", "leave it out to keep all rows")
         return self._then(self._native.limit(rows))
 
     def limit_by(self, rows: int, keys: Names, order: Names = ()) -> Dataset:

@@ -17,6 +17,8 @@ __all__ = [
     "Source",
     "Stream",
     "Table",
+    "end_calls",
+    "forget_calls",
     "main",
 ]
 
@@ -26,6 +28,8 @@ _Tick: TypeAlias = Callable[[], None]
 
 VERSION: str
 
+def end_calls() -> None: ...
+def forget_calls() -> None: ...
 def main(program: list[str], arguments: list[str]) -> int: ...
 
 @final

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -24,6 +25,9 @@ Readable = Location | Sequence[Location] | Dataset | Scan | Rows
 
 #: pyarrow's, Polars' and pandas' ways to tell a size in memory. What has none may be a query that is yet to run.
 SIZES = ("nbytes", "estimated_size", "memory_usage")
+
+atexit.register(_native.end_calls)
+os.register_at_fork(after_in_child=_native.forget_calls)
 
 
 def locations_in(source: object) -> list[str]:
@@ -72,6 +76,8 @@ class Session:
             return source
         if isinstance(source, Stream):
             raise InvalidArgumentError("a stream has no end, and so is no dataset", "join it in its own `sql`")
+        if isinstance(source, type):
+            raise InvalidArgumentError(f"{source.__name__} is a class", f"give an instance: {source.__name__}()")
         if isinstance(source, Scan):
             return Dataset(self, self._native.of_source(native_source(source)))
         if is_arrow(source) and is_in_memory(source) and schema is None:

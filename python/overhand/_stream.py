@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from overhand import _native
 from overhand._arguments import Location, Names, Option, pairs
-from overhand._errors import warn
+from overhand._errors import InvalidArgumentError, warn
 from overhand._native import Reader, Schema
 from overhand._output import Destination, SaveMode
 
@@ -97,7 +97,17 @@ class Stream:
     ) -> StreamReport:
         """Calls `function` with each batch's rows and number, on another thread. A crash may have it see one again."""
         place = None if checkpoint is None else (os.fspath(checkpoint), pairs(checkpoint_options))
-        return self._run(function, place, trigger, output_mode, on_progress)
+
+        def take(rows: Reader, number: int) -> None:
+            result = function(rows, number)
+            # Its body has not run, and the batch must not count as handled.
+            if isinstance(result, Coroutine | Generator | AsyncGenerator):
+                raise InvalidArgumentError(
+                    f"the function gave a {type(result).__name__}, which nothing would run",
+                    "give a plain function, which may call asyncio.run",
+                )
+
+        return self._run(take, place, trigger, output_mode, on_progress)
 
     def stop(self) -> None:
         """Has its runs end after their current batch. Call it from a callback, or from another thread."""

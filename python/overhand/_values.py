@@ -8,10 +8,18 @@ EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.timezone.utc)
 NANOS_PER_DAY = 86_400 * 10**9
 
 
-def instant(nanos: int) -> dt.datetime | None:
+def duration(nanos: int) -> dt.timedelta | None:
     micros, rest = divmod(nanos, 1000)
     try:
-        return None if rest else EPOCH + dt.timedelta(microseconds=micros)
+        return None if rest else dt.timedelta(microseconds=micros)
+    except OverflowError:
+        return None
+
+
+def instant(nanos: int) -> dt.datetime | None:
+    since = duration(nanos)
+    try:
+        return None if since is None else EPOCH + since
     except OverflowError:
         return None
 

@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 
+use overhand_connectors::schema_to_write;
 use overhand_sdk::arrow::array::{RecordBatch, RecordBatchIterator};
 use overhand_sdk::arrow::datatypes::{Schema, SchemaRef};
 use overhand_sdk::arrow::error::ArrowError;
@@ -49,6 +50,7 @@ pub(crate) fn export_stream<'py>(
 ) -> PyResult<Bound<'py, PyCapsule>> {
     // Arrow aborts the process on an error whose text holds a NUL, which data can put there.
     let for_c = |error: Error| ArrowError::ExternalError(error.to_string().replace('\0', "\\0").into());
-    let reader = RecordBatchIterator::new(batches.map(move |batch| batch.map_err(for_c)), schema);
+    let reader =
+        RecordBatchIterator::new(batches.map(move |batch| batch.map_err(for_c)), schema_to_write(&schema));
     PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(reader)), STREAM)
 }

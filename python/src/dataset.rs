@@ -4,14 +4,17 @@ use overhand_cli::steps::{SelectList, parse_aggregates};
 use overhand_sdk::arrow::array::RecordBatch;
 use overhand_sdk::arrow::compute::concat_batches;
 use overhand_sdk::futures::FutureExt;
-use overhand_sdk::{CommitOutcome, Error, JobId, Output, Result, SortKey, column_index, unknown_name};
+use overhand_sdk::{
+    CommitOutcome, Error, ErrorKind, JobId, Output, Result, SortKey, column_index, unknown_name,
+};
 use overhand_shuffle::{JobReport, JoinKind, Place, StorageLevel};
 use pyo3::prelude::*;
 use tokio::sync::oneshot;
 
+use crate::callback::call;
 use crate::errors::{Raise, outcome_name};
 use crate::reader::Reader;
-use crate::runtime::{Owned, Running, call, run};
+use crate::runtime::{Owned, Running, run};
 use crate::schema::{Schema, conform};
 use crate::session::Pairs;
 use crate::table::Table;
@@ -119,6 +122,18 @@ impl Dataset {
     fn then(&self, py: Python<'_>, step: impl FnOnce(Inner) -> Result<Inner>) -> PyResult<Self> {
         Self::of(py, step(self.inner()?).raise()?)
     }
+
+    /// As `then`, for a step that takes only a part of SQL.
+    fn then_computing(&self, py: Python<'_>, step: impl FnOnce(Inner) -> Result<Inner>) -> PyResult<Self> {
+        let further = |error: Error| match error.hint() {
+            Some(hint) if error.kind() == ErrorKind::Unsupported => {
+                let hint = format!("{hint}. For more, use .sql(\"SELECT … FROM this\")");
+                error.with_hint(hint)
+            }
+            _ => error,
+        };
+        self.then(py, |rows| step(rows).map_err(further))
+    }
 }
 
 #[pymethods]
@@ -129,7 +144,7 @@ impl Dataset {
     }
 
     fn select(&self, py: Python<'_>, items: Vec<String>) -> PyResult<Self> {
-        self.then(py, |rows| SelectList::parse(&items, &rows.schema())?.apply(rows, []))
+        self.then_computing(py, |rows| SelectList::parse(&items, &rows.schema())?.apply(rows, []))
     }
 
     fn drop(&self, py: Python<'_>, columns: Vec<String>) -> PyResult<Self> {
@@ -141,7 +156,7 @@ impl Dataset {
     }
 
     fn with_column(&self, py: Python<'_>, name: &str, values: &str) -> PyResult<Self> {
-        self.then(py, |rows| rows.with_column(name, values.parse()?))
+        self.then_computing(py, |rows| rows.with_column(name, values.parse()?))
     }
 
     /// `to` has one column, whose type counts.
@@ -163,7 +178,7 @@ impl Dataset {
     }
 
     fn filter(&self, py: Python<'_>, predicate: &str) -> PyResult<Self> {
-        self.then(py, |rows| rows.filter_sql(predicate))
+        self.then_computing(py, |rows| rows.filter_sql(predicate))
     }
 
     fn limit(&self, py: Python<'_>, count: usize) -> PyResult<Self> {

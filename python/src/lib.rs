@@ -1,5 +1,6 @@
 //! The native part of the Python package. `overhand/_native.pyi` describes it, and the modules beside that wrap it.
 
+mod callback;
 mod capsule;
 mod dataset;
 mod errors;
@@ -35,8 +36,9 @@ fn main(py: Python<'_>, program: Vec<OsString>, arguments: Vec<OsString>) -> u8 
 mod _native {
     #[pymodule_export]
     use super::{
-        dataset::Dataset, main, reader::Reader, schema::Schema, session::Session, shuffle::Shuffle,
-        shuffle::ShuffleManager, source::Source, stream::Run, stream::Stream, table::Table,
+        callback::end_calls, callback::forget_calls, dataset::Dataset, main, reader::Reader, schema::Schema,
+        session::Session, shuffle::Shuffle, shuffle::ShuffleManager, source::Source, stream::Run,
+        stream::Stream, table::Table,
     };
 
     #[pymodule_export]

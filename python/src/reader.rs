@@ -11,9 +11,10 @@ use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use crate::callback::{call, called_back};
 use crate::capsule::{export_schema, export_stream, import_stream};
 use crate::errors::Raise;
-use crate::runtime::{Owned, call, run};
+use crate::runtime::{Lent, Owned, run};
 use crate::schema::Schema;
 use crate::table::Table;
 
@@ -23,6 +24,8 @@ enum State {
     Ended,
     /// A read is under way, or one has failed or was interrupted. What is left must not pass for all of the rows.
     Taken,
+    /// The call that it was made for has returned.
+    Expired,
 }
 
 /// Rows that arrive batch by batch, and can be read once: by iterating, or by any library that takes an Arrow stream.
@@ -36,12 +39,18 @@ fn used_up() -> Error {
     Error::invalid_argument("these rows can be read only once, and have been")
 }
 
+fn expired() -> Error {
+    Error::invalid_argument("a batch's rows can be read only until the function that was given them returns")
+        .with_hint("keep rows.collect() instead")
+}
+
 fn next(py: Python<'_>, state: &Owned<Mutex<State>>) -> PyResult<Option<RecordBatch>> {
     // Batches may come too fast for a wait to hear Ctrl-C.
     py.check_signals()?;
     let state = state.get()?;
     let taken = std::mem::replace(&mut *lock(state), State::Taken);
     let (batch, after) = match taken {
+        State::Expired => return Err(expired()).raise(),
         State::Unread(mut batches) | State::Begun(mut batches) => {
             match run(py, None, async { Ok((batches.try_next().await?, batches)) })? {
                 (None, _) => (None, State::Ended),
@@ -58,6 +67,20 @@ fn next(py: Python<'_>, state: &Owned<Mutex<State>>) -> PyResult<Option<RecordBa
 impl Reader {
     pub(crate) fn of(py: Python<'_>, schema: SchemaRef, batches: BatchStream) -> PyResult<Self> {
         Ok(Self { schema, state: Arc::new(Owned::new(py, Mutex::new(State::Unread(batches)))?) })
+    }
+
+    /// Gives `batches` to `function`, and takes back what is left when that returns.
+    pub(crate) fn lend<T>(
+        py: Python<'_>,
+        schema: SchemaRef,
+        batches: BatchStream,
+        function: impl FnOnce(Self) -> PyResult<T>,
+    ) -> PyResult<T> {
+        let reader = Self::of(py, schema, batches)?;
+        let state = reader.state.clone();
+        let outcome = function(reader);
+        let _left = std::mem::replace(&mut *lock(state.get()?), State::Expired);
+        outcome
     }
 }
 
@@ -101,19 +124,30 @@ impl Reader {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         // The interface leaves it to the consumer to cast.
         drop(requested_schema);
-        if !matches!(*lock(self.state.get()?), State::Unread(_)) {
-            return Err(used_up()).raise();
-        }
-        let state = self.state.clone();
-        // A consumer may hold the GIL, which the job could need. `next` gives it up while it waits.
-        let read = move |py: Python<'_>| {
-            next(py, &state).inspect_err(|error| {
-                // Only text passes through the consumer, so Ctrl-C is raised again once that returns.
-                if error.is_instance_of::<PyKeyboardInterrupt>(py) {
-                    let _ = py.import("_thread").and_then(|module| module.call_method0("interrupt_main"));
-                }
-            })
+        let refusal = match *lock(self.state.get()?) {
+            State::Unread(_) => None,
+            State::Expired => Some(expired()),
+            _ => Some(used_up()),
         };
-        export_stream(py, self.schema.clone(), std::iter::from_fn(move || call(&read).transpose()))
+        refusal.map_or(Ok(()), Err).raise()?;
+        let lent = Lent(Some(self.state.clone()));
+        let read = move || {
+            let Lent(Some(state)) = &lent else { return None };
+            // `next` gives up the GIL while it waits, since the job could need it.
+            let read = || call(|py| next(py, state)).map_err(as_text);
+            called_back(read).flatten().transpose()
+        };
+        export_stream(py, self.schema.clone(), std::iter::from_fn(read))
     }
+}
+
+/// Only text passes through a consumer. So Ctrl-C is signalled again, and is raised once that returns.
+fn as_text(error: Error) -> Error {
+    let _ = call(|py| match error.cause_as::<PyErr>() {
+        Some(cause) if cause.is_instance_of::<PyKeyboardInterrupt>(py) => {
+            py.import("_thread")?.call_method0("interrupt_main").map(drop)
+        }
+        _ => Ok(()),
+    });
+    Error::new(error.kind(), error.to_string())
 }

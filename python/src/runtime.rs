@@ -1,39 +1,32 @@
 //! Running work on other threads, while the caller gives up the GIL and listens for Ctrl-C.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_sdk::{Error, PerProcess, Result};
 use overhand_shuffle::internal::lock;
 use pyo3::prelude::*;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
-use crate::errors::{Raise, from_python};
+use crate::errors::Raise;
 
-const TICK: Duration = Duration::from_millis(50);
+pub(crate) const TICK: Duration = Duration::from_millis(50);
 /// Planning SQL recurses. Only what is used takes memory.
 const STACK_BYTES: usize = 32 << 20;
 
-/// This process's runtime. A fork copies no threads, so a child makes its own. None is ever shut down.
-///
-/// Only a thread that holds the GIL takes the lock, so no fork can copy it while it is held.
+/// Only a thread that holds the GIL asks for it, so no fork can copy its lock while that is held.
 fn runtime(_: Python<'_>) -> Result<Handle> {
-    static RUNTIME: Mutex<Option<(u32, Handle)>> = Mutex::new(None);
-    let (current, process) =
-        (&mut *RUNTIME.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
-    if let Some((_, handle)) = current.as_ref().filter(|(owner, _)| *owner == process) {
-        return Ok(handle.clone());
-    }
-    let runtime = Builder::new_multi_thread()
-        .thread_name("overhand")
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build()?;
-    let handle = Box::leak(Box::new(runtime)).handle().clone();
-    std::mem::forget(current.replace((process, handle.clone())));
-    Ok(handle)
+    static RUNTIME: PerProcess<Runtime> = PerProcess::empty();
+    let start = || {
+        Ok(Builder::new_multi_thread()
+            .thread_name("overhand")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?)
+    };
+    Ok(RUNTIME.get_or_make(start)?.handle().clone())
 }
 
 /// A value that belongs to the process that made it. A forked child may neither use it nor clean up after it.
@@ -56,6 +49,18 @@ impl<T> Owned<T> {
             .with_hint("make it again in this process, as with overhand.read(…)")
         };
         self.value.as_ref().filter(|_| self.process == std::process::id()).ok_or_else(forked).raise()
+    }
+}
+
+/// A share of a value, for another library to hold. It may be dropped on a thread where PyO3 is mistaken about
+/// [the GIL](crate::callback::called_back), so one of our own threads drops what it may hold of Python's.
+pub(crate) struct Lent<T: Send + Sync + 'static>(pub(crate) Option<Arc<Owned<T>>>);
+
+impl<T: Send + Sync + 'static> Drop for Lent<T> {
+    fn drop(&mut self) {
+        if let Some(share) = self.0.take().filter(|share| share.process == std::process::id()) {
+            share.runtime.clone().spawn_blocking(move || drop(share));
+        }
     }
 }
 
@@ -118,10 +123,4 @@ pub(crate) fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> PyResult<T> {
     Running::start(py, work)?.wait(py, tick)?.raise()
-}
-
-/// Runs Python code from one of our threads.
-pub(crate) fn call<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T> {
-    Python::try_attach(|py| work(py).map_err(|error| from_python(py, error)))
-        .unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "Python is shutting down")))
 }

@@ -1,7 +1,9 @@
 //! Where datasets and streams start.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use overhand_datafusion::datafusion::common::TableReference;
 use overhand_datafusion::datafusion::prelude::DataFrame;
 use overhand_datafusion::internal::{context_for, from_engine, query_in};
 use overhand_datafusion::{DataFrameExt, SessionContextExt};
@@ -68,7 +70,11 @@ impl Session {
         run(py, None, async move {
             let (context, mut warnings) = (context_for(&session)?, Vec::new());
             for (name, dataset) in tables {
-                context.register_source(name, dataset.into_nearest_table()).map_err(from_engine)?;
+                // SQL folds a name to lower case, unless it is in quotes.
+                for name in BTreeSet::from([name.to_lowercase(), name]) {
+                    let table = dataset.clone().into_nearest_table();
+                    context.register_source(TableReference::bare(name), table).map_err(from_engine)?;
+                }
             }
             streams.into_iter().try_for_each(|(name, stream)| stream.register(&context, &name))?;
             Ok((query_in(&context, &query, |warning| warnings.push(warning)).await?, warnings))

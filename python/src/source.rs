@@ -11,11 +11,13 @@ use overhand_sdk::{
 };
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use crate::callback::{call, unless_exiting};
 use crate::capsule::import_stream;
 use crate::errors::Raise;
-use crate::runtime::{call, run};
+use crate::runtime::{TICK, run};
 use crate::schema::{Schema, conform};
 use crate::table::Table;
 use crate::values;
@@ -119,14 +121,27 @@ impl Source {
                 let batch =
                     batch.map_err(Error::from).and_then(|batch| conform(&batch, wanted, &self.schema));
                 let is_good = batch.is_ok();
-                out.blocking_send(batch).is_ok() && is_good
+                hand_over(batch, out) && is_good
             };
             if !py.detach(move || batches.all(send)) || out.is_closed() {
                 break;
             }
         }
-        Ok(())
+        // A scan that was cut short must not pass for a whole one.
+        unless_exiting().raise()
     }
+}
+
+/// Waits for room, as long as somebody listens and Python goes on.
+fn hand_over(batch: Result<RecordBatch>, out: &mpsc::Sender<Result<RecordBatch>>) -> bool {
+    Handle::current().block_on(async {
+        while unless_exiting().is_ok() {
+            if let Ok(room) = tokio::time::timeout(TICK, out.reserve()).await {
+                return room.map(|room| room.send(batch)).is_ok();
+            }
+        }
+        false
+    })
 }
 
 #[async_trait]

@@ -14,10 +14,11 @@ use overhand_sdk::{Epoch, Error, Result};
 use overhand_shuffle::internal::lock;
 use pyo3::prelude::*;
 
+use crate::callback::call;
 use crate::dataset::{Destination, place};
 use crate::errors::Raise;
 use crate::reader::Reader;
-use crate::runtime::{Owned, call, run};
+use crate::runtime::{Owned, run};
 use crate::schema::Schema;
 use crate::session::Pairs;
 
@@ -68,8 +69,11 @@ fn for_each_batch(function: Py<PyAny>, schema: SchemaRef) -> StreamOutput {
     let function = Arc::new(function);
     StreamOutput::for_each_batch(move |epoch: Epoch, rows| {
         let (function, schema) = (function.clone(), schema.clone());
-        let take =
-            move || call(|py| function.call1(py, (Reader::of(py, schema, rows)?, epoch.batch)).map(drop));
+        let take = move || {
+            call(|py| {
+                Reader::lend(py, schema, rows, |rows| function.call1(py, (rows, epoch.batch)).map(drop))
+            })
+        };
         async { tokio::task::spawn_blocking(take).await.map_err(Error::external)? }
     })
 }

@@ -2,7 +2,7 @@
 
 use overhand_sdk::arrow::array::{Array, ArrayRef, AsArray};
 use overhand_sdk::arrow::compute::cast;
-use overhand_sdk::arrow::datatypes::{DataType, Field, Fields};
+use overhand_sdk::arrow::datatypes::{DataType, Field, Fields, Int64Type, TimeUnit};
 use overhand_sdk::types::is_uuid;
 use overhand_sdk::{Error, Value};
 use pyo3::IntoPyObjectExt;
@@ -92,19 +92,33 @@ fn column<'py>(py: Python<'py>, field: &Field, values: &ArrayRef) -> PyResult<Ve
             keys?.into_iter().zip(items?).try_for_each(|(key, item)| dict.set_item(key, item))?;
             Ok(dict.into_any())
         }),
+        DataType::Duration(unit) => {
+            let (counts, make) = (cast(values, &DataType::Int64).raise()?, py.import("overhand._values")?);
+            let nanos = |row| i128::from(counts.as_primitive::<Int64Type>().value(row)) * nanos_per(*unit);
+            each(&|row| {
+                let made = make.call_method1("duration", (nanos(row),))?;
+                Some(made).filter(|made| !made.is_none()).ok_or_else(|| inexact(field)).raise()
+            })
+        }
         _ => each(&|row| {
             let found =
                 Value::from_array(values, row).map(|value| exact(py, &value, field)).transpose()?.flatten();
-            let (name, own) = (field.name(), || overhand_sdk::type_name(field.data_type()));
-            found
-                .ok_or_else(|| {
-                    Error::unsupported(format!(
-                        "column `{name}` has a {} that Python cannot hold exactly",
-                        own()
-                    ))
-                    .with_hint("cast the column, as to TIMESTAMP or TEXT, or use to_arrow")
-                })
-                .raise()
+            found.ok_or_else(|| inexact(field)).raise()
         }),
     }
+}
+
+fn nanos_per(unit: TimeUnit) -> i128 {
+    match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
+    }
+}
+
+fn inexact(field: &Field) -> Error {
+    let (name, own) = (field.name(), overhand_sdk::type_name(field.data_type()));
+    Error::unsupported(format!("column `{name}` has a {own} that Python cannot hold exactly"))
+        .with_hint("cast the column, as to TIMESTAMP or TEXT, or use to_arrow")
 }

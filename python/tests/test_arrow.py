@@ -1,6 +1,9 @@
 """Rows to and from other libraries."""
 
+import datetime as dt
+
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -116,3 +119,42 @@ import overhand as oh
 print(oh.read(oh.sql("SELECT sum(cents) AS c FROM 'sales.csv'").to_arrow()).to_pylist())
 """
     assert python(code) == "[{'c': 700}]\n"
+
+
+@pytest.mark.filterwarnings("ignore::overhand.OverhandWarning")
+def test_a_pandas_index_stays_with_its_rows():
+    frame = pd.DataFrame({"v": [30, 10, 20]}, index=pd.RangeIndex(1, 4, name="id"))
+    assert oh.read(frame).sort("v").to_pandas().to_dict("list") == {"id": [2, 3, 1], "v": [10, 20, 30]}
+    assert oh.read(frame.reset_index().set_index("id", drop=False)).columns == ["id", "v"]
+    assert oh.read(frame.reset_index().iloc[[2, 0, 1]]).columns == ["id", "v"]
+    frame.to_parquet("ranged.parquet")
+    for source in ("ranged.parquet", pa.table(frame)):
+        assert oh.read(source).sort("v").to_pandas().index.name is None
+
+
+def test_one_iterator_is_never_shared_by_two_datasets():
+    for rows in (({"n": n} for n in range(10)), pa.table(COLUMNS).to_reader()):
+        with pytest.raises(oh.InvalidArgumentError, match="another dataset"):
+            oh.read(rows).union(rows)
+
+
+def test_numpy_s_and_pandas_values_are_plain():
+    rows = oh.read({"n": np.arange(2), "m": [np.int32(7), pd.NA], "at": [dt.date(2024, 1, 5), pd.NaT]})
+    assert rows.to_pylist() == [{"n": 0, "m": 7, "at": dt.date(2024, 1, 5)}, {"n": 1, "m": None, "at": None}]
+    waits = {"wait": [dt.timedelta(seconds=-1.5), None]}
+    assert [row["wait"] for row in oh.read(pa.table(waits)).to_pylist()] == waits["wait"]
+
+
+@pytest.mark.parametrize(
+    ("values", "schema"),
+    [(["abcd"], "a BINARY"), ([b"ab"], "a TEXT"), ([2**53 + 1, 2.5], None), ([np.datetime64(1, "ns")], None)],
+)
+def test_a_plain_value_is_never_taken_for_another(values, schema):
+    with pytest.raises(ValueError, match="`a`"):
+        oh.read({"a": values}, schema=schema)
+
+
+def test_an_exception_is_the_cause_through_sql():
+    with pytest.raises(oh.ExternalError) as failure:
+        oh.read(COLUMNS).map_batches(lambda batch: {}["x"]).sql("SELECT n FROM this").collect()
+    assert isinstance(failure.value.__cause__, KeyError)

@@ -114,3 +114,16 @@ def test_a_retryable_error_runs_the_task_again():
             return ROWS
 
     assert oh.read(Flaky()).write("out").rows_written == len(ROWS)
+
+
+def test_a_checkpoint_tells_two_classes_apart():
+    class One(oh.TableScan):
+        schema, version, n = "n BIGINT", "1", 1
+
+        def scan(self, partition):
+            return [(self.n,)]
+
+    class Two(One):
+        n = 2
+
+    assert [oh.read(source()).checkpoint("kept").to_pylist() for source in (One, Two)] == [[{"n": 1}], [{"n": 2}]]

@@ -136,3 +136,20 @@ def test_a_notebook_gets_the_first_rows_as_text():
     assert "<th>&lt;b&gt;" in page
     generated = oh.read({"n": n} for n in range(3))
     assert (generated._repr_html_(), repr(generated), generated.count()) == (None, "Dataset(n BIGINT)", 3)
+
+
+def test_a_cast_keeps_the_written_day_and_guesses_no_unit():
+    rows, day = oh.read({"at": ["2024-01-05T23:00:00-05:00"], "n": [1700000000]}), "2024-01-05"
+    query = "SELECT at::DATE AS at, '2024-01-05 23:00:00-05:00'::DATE AS n FROM this"
+    assert str(rows.cast("at", "DATE").to_pylist()[0]["at"]) == day
+    assert list(map(str, rows.sql(query).to_pylist()[0].values())) == [day, day]
+    with pytest.raises(oh.InvalidArgumentError, match="to_timestamp_seconds"):
+        rows.cast("n", "TIMESTAMP")
+
+
+def test_names_are_taken_as_they_are_given():
+    rows = oh.read({"a": [1], "b": [2], "a,b": [3]})
+    assert rows.select("a,b").to_pylist() == [{"a,b": 3}]
+    assert oh.sql('SELECT a FROM "Sales" UNION ALL SELECT a FROM Sales', Sales=rows).count() == 2
+    with pytest.raises(oh.InvalidArgumentError, match="`a:desc`"):
+        rows.sort("a desc")

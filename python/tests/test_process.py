@@ -90,3 +90,62 @@ def test_a_long_job_shows_its_progress(capsys):
 
     oh.Session(progress=True).read("sales.csv").map_batches(until_shown).write("out")
     assert "\rwriting [" in "".join(said)
+
+
+def test_a_forked_child_reads_and_writes_lake_tables(python):
+    code = """
+import os, warnings, overhand as oh
+warnings.simplefilter("ignore", DeprecationWarning)
+oh.read("sales.csv").write("lake", format="delta")
+if os.fork() == 0:
+    oh.read("lake").write("other", format="iceberg")
+    os._exit(0)
+print(os.wait()[1], oh.read("other").count())
+"""
+    assert python(code) == "0 5\n"
+
+
+@pytest.mark.parametrize("last_line", ["rows.limit(3).count()", "reader = rows.batches(); next(reader)"])
+@pytest.mark.parametrize("pause", [0, 0.02])
+def test_python_exits_cleanly_while_a_generator_is_half_read(python, last_line, pause):
+    code = f"""
+import time, overhand as oh, pyarrow as pa
+def pages():
+    for n in range(10**6):
+        time.sleep({pause})
+        yield pa.table({{"n": [n]}})
+rows = oh.read(pages())
+{last_line}
+"""
+    assert python(code) == ""
+
+
+def test_ctrl_c_is_raised_through_another_library(python):
+    code = f"""{ENDLESS}
+try:
+    try:
+        pa.table(rows.sort('n'))
+    except Exception:
+        import time; time.sleep(60)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert python(code) == "stopped\n"
+
+
+@pytest.mark.parametrize("take", ["pa.table(rows)", "pl.DataFrame(rows)", "duckdb.sql('FROM rows').fetchall()"])
+def test_another_library_can_read_our_rows_within_our_call(python, take):
+    code = f"""
+import duckdb, overhand as oh, polars as pl, pyarrow as pa
+def count(rows):
+    print(len({take}))
+def pages():
+    count(oh.read(iter([{{"n": 1}}])).map_batches(lambda batch: batch))
+    yield {{"n": 1}}
+oh.read("sales.csv").write("inbox/a.csv")
+oh.read_stream("inbox", format="csv", settle_seconds=0).for_each_batch(lambda rows, _: count(rows), trigger="available-now")
+oh.read(pages(), schema="n BIGINT").count()
+sales = oh.read("sales.csv")
+print(oh.read(duckdb.sql("FROM sales")).count())
+"""
+    assert python(code) == "5\n1\n5\n"

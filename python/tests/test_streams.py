@@ -54,3 +54,22 @@ def test_a_batch_whose_function_fails_comes_again():
         lambda rows, _: seen.append(len(rows.collect())), checkpoint="kept", trigger="available-now"
     )
     assert seen == [1]
+
+
+def test_rows_that_outlive_their_function_hold_nothing_up():
+    arrive("1.csv", ("a", "00:01"))
+    kept = []
+    clicks().for_each_batch(lambda rows, _: kept.append(rows), trigger="available-now")
+    with pytest.raises(oh.InvalidArgumentError, match="until the function"):
+        kept[0].collect()
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+def test_a_function_whose_body_never_runs_is_refused():
+    async def take(rows, number):
+        rows.collect()
+
+    arrive("1.csv", ("a", "00:01"))
+    with pytest.raises(oh.InvalidArgumentError, match="plain function"):
+        clicks().for_each_batch(take, checkpoint="kept", trigger="available-now")
+    assert clicks().for_each_batch(lambda rows, _: 0, checkpoint="kept", trigger="available-now").input_rows == 1

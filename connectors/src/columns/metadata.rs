@@ -68,7 +68,7 @@ pub(crate) fn as_read(mut schema: Schema) -> Schema {
 }
 
 /// `schema`, without what has become untrue of its columns since they were read.
-pub(crate) fn to_write(schema: &SchemaRef) -> SchemaRef {
+pub fn to_write(schema: &SchemaRef) -> SchemaRef {
     let mut metadata = schema.metadata().clone();
     if metadata.remove(READ_WITH).is_some_and(|read_with| read_with != digest(schema)) {
         metadata.retain(|key, _| !OF_THE_COLUMNS.contains(&key.as_str()));

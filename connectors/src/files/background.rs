@@ -1,10 +1,8 @@
 //! Where network calls run, so that a thread that is busy decoding never holds them up.
 
-use std::sync::LazyLock;
-
 use overhand_sdk::futures::FutureExt;
 use overhand_sdk::futures::future::BoxFuture;
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_sdk::{Error, PerProcess, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,16 +12,18 @@ const CORES_PER_THREAD: usize = 4;
 pub(crate) type Started<T> = BoxFuture<'static, Result<T>>;
 
 pub(crate) fn runtime() -> Result<&'static Handle> {
-    static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    static RUNTIME: PerProcess<Runtime> = PerProcess::empty();
+    let start = || {
         let threads = std::thread::available_parallelism()?.get().div_ceil(CORES_PER_THREAD);
         Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("overhand-network")
             .enable_all()
             .build()
-    });
-    let failed = |why| Error::new(ErrorKind::Io, format!("cannot start a thread: {why}"));
-    RUNTIME.as_ref().map(Runtime::handle).map_err(failed)
+    };
+    RUNTIME
+        .get_or_make(|| start().map_err(|why| Error::from(why).at("cannot start a thread")))
+        .map(Runtime::handle)
 }
 
 /// Waits, under any executor.

@@ -10,13 +10,6 @@ pub fn to_engine(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-/// All of `error` but its cause.
-pub(crate) fn copy_of(error: &Error) -> Error {
-    let copy = Error::new(error.kind(), error.message()).with_retryable(error.is_retryable());
-    let copy = error.hint().into_iter().fold(copy, Error::with_hint);
-    error.commit_outcome().into_iter().fold(copy, Error::with_commit_outcome)
-}
-
 /// Gives one of ours back its kind, hint and outcome, however it was wrapped on its way through the plan.
 pub fn from_engine(error: DataFusionError) -> Error {
     describe(&error)
@@ -27,7 +20,7 @@ pub(crate) fn describe(error: &DataFusionError) -> Error {
     let first: &(dyn std::error::Error + 'static) = error;
     let mut causes = std::iter::successors(Some(first), |cause| cause.source());
     if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
-        return copy_of(ours);
+        return ours.duplicate();
     }
     let kind = match error.find_root() {
         DataFusionError::ResourcesExhausted(_) => ErrorKind::ResourceExhausted,

@@ -1,5 +1,6 @@
 //! The one error type of every Overhand crate.
 
+use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::arrow::error::ArrowError;
@@ -77,13 +78,14 @@ impl fmt::Display for CommitOutcome {
 /// ```
 pub struct Error(Box<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
     retryable: bool,
     outcome: Option<CommitOutcome>,
-    cause: Option<Cause>,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -97,7 +99,7 @@ impl Error {
     pub fn from_cause(kind: ErrorKind, cause: impl Into<Cause>) -> Self {
         let cause = cause.into();
         let mut error = Self::new(kind, cause.to_string());
-        error.0.cause = Some(cause);
+        error.0.cause = Some(cause.into());
         error
     }
 
@@ -184,7 +186,14 @@ impl Error {
 
     /// The typed cause, if it is an `E`.
     pub fn cause_as<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.cause.as_ref()?.downcast_ref()
+        self.0.cause.as_deref()?.downcast_ref()
+    }
+
+    /// For an error that several parties must hear of.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn duplicate(&self) -> Self {
+        Self(self.0.clone())
     }
 }
 

@@ -24,6 +24,7 @@ mod names;
 pub mod numeric_text;
 mod options;
 mod payload;
+mod per_process;
 mod random;
 mod registry;
 mod scan;
@@ -70,6 +71,8 @@ pub use names::column_index;
 pub use names::{column_at, is_slip_for, unknown_name};
 pub use numeric_text::mark as mark_numeric_text;
 pub use options::Options;
+#[doc(hidden)]
+pub use per_process::PerProcess;
 #[doc(hidden)]
 pub use random::random_id;
 pub use registry::Registry;

@@ -45,7 +45,10 @@ pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = 
         .map(|candidate| (similarity(&wanted, &candidate.to_lowercase()), candidate))
         .filter(|(score, _)| *score >= MIN_SIMILARITY)
         .max_by(|a, b| a.0.total_cmp(&b.0));
+    let sorted =
+        wanted.strip_suffix(" desc").and_then(|own| known.iter().find(|name| name.to_lowercase() == own));
     let hint = match nearest {
+        _ if let Some(column) = sorted => format!("as a sort key, write `{column}:desc`"),
         Some((_, nearest)) => format!("did you mean `{nearest}`?"),
         None if known.is_empty() => format!("no {what}s are known here"),
         None if known.len() > MAX_NAMES_LISTED => format!(

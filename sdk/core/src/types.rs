@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::arrow::array::{Array, AsArray, make_array};
+use crate::arrow::array::{Array, ArrayRef, AsArray, StringViewArray, make_array};
+use crate::arrow::compute::cast;
+use crate::arrow::compute::kernels::cast_utils::Parser;
 use crate::arrow::datatypes::{
-    ArrowNativeTypeOp, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
-    Field, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit,
+    ArrowNativeTypeOp, DataType, Date32Type, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type,
+    DecimalType, Field, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit,
 };
 use crate::{Error, Result};
 
@@ -248,4 +250,18 @@ pub fn check_digits(values: &dyn Array) -> Result<()> {
         )
     };
     if is_within { Ok(()) } else { Err(too_large().with_hint("give it a type with more digits")) }
+}
+
+/// `texts`, with each date and time cut to its date. Arrow would cast one with an offset to its day in UTC,
+/// where SQL takes the day that is written.
+pub fn written_days(texts: &ArrayRef) -> Result<ArrayRef> {
+    fn day_of(text: &str) -> &str {
+        match text.split_once(['T', 't', ' ']) {
+            Some((day, _)) if Date32Type::parse(text).is_some() && Date32Type::parse(day).is_some() => day,
+            _ => text,
+        }
+    }
+    let views = cast(texts, &DataType::Utf8View)?;
+    let days = StringViewArray::from_iter(views.as_string_view().iter().map(|text| text.map(day_of)));
+    Ok(cast(&days, texts.data_type())?)
 }

@@ -1,7 +1,10 @@
 //! JSON text, and paths into it. A value keeps its own spelling, so no number is rounded.
 
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::Result;
 use jiter::Jiter;
+use overhand_sdk::Error;
+
+use crate::error::to_engine;
 
 const SHOWN_CHARACTERS: usize = 40;
 
@@ -20,10 +23,8 @@ impl<'a> Json<'a> {
         let mut reader = Jiter::new(text.as_bytes());
         reader.next_skip().and_then(|()| reader.finish()).map_err(|why| {
             let start = String::from_iter(text.chars().take(SHOWN_CHARACTERS));
-            exec_datafusion_err!(
-                "the text that starts with {start:?} is no JSON: {why}. \
-                 To pass over such rows, write CASE WHEN json_valid(j) THEN j END"
-            )
+            let error = Error::invalid_data(format!("the text that starts with {start:?} is no JSON: {why}"));
+            to_engine(error.with_hint("to pass over such rows, write CASE WHEN json_valid(j) THEN j END"))
         })?;
         Ok(Self(text.trim_ascii()))
     }
@@ -83,15 +84,21 @@ impl<'a> Json<'a> {
 
 /// A path such as `$.a."b c"[0]`. Text that does not start with `$` is one key.
 pub(super) fn parse_path(written: &str) -> Result<Vec<Step>> {
-    let Some(mut rest) = written.strip_prefix('$') else { return Ok(vec![Step::Key(written.to_owned())]) };
+    let unreadable = |rest: &str| {
+        let error = Error::invalid_argument(format!("cannot read the JSON path {written:?} at {rest:?}"));
+        to_engine(error.with_hint(
+            "write it as $.a.\"b c\"[0]. For all of an array, use unnest(json_elements(j, '$.a'))",
+        ))
+    };
+    let mut rest = match written.strip_prefix('$') {
+        Some(rest) => rest,
+        // PostgreSQL takes it for a key, and DuckDB for a JSON Pointer.
+        None if written.starts_with('/') => return Err(unreadable(written)),
+        None => return Ok(vec![Step::Key(written.to_owned())]),
+    };
     let mut steps = Vec::new();
     while !rest.is_empty() {
-        let (step, after) = first_step(rest).ok_or_else(|| {
-            exec_datafusion_err!(
-                "cannot read the JSON path {written:?} at {rest:?}. Write it as $.a.\"b c\"[0]. \
-                 For all of an array, use unnest(json_elements(j, '$.a'))"
-            )
-        })?;
+        let (step, after) = first_step(rest).ok_or_else(|| unreadable(rest))?;
         steps.push(step);
         rest = after;
     }

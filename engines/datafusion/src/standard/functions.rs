@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
     TypeSignature, Volatility,
 };
 use datafusion::physical_expr_common::datum;
-use overhand_sdk::types::check_digits;
+use overhand_sdk::types::{check_digits, written_days};
 use overhand_sdk::{Error, type_name};
 
 use super::floats::canonical;
@@ -46,10 +46,12 @@ pub enum ExactFunction {
     WholeDays,
     /// Its argument, unless that is a time which nanoseconds cannot count.
     WithinNanos,
+    /// Its text, without the time after a date.
+    WrittenDay,
 }
 
 impl ExactFunction {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Add,
         Self::Subtract,
         Self::Multiply,
@@ -58,6 +60,7 @@ impl ExactFunction {
         Self::Opaque,
         Self::WholeDays,
         Self::WithinNanos,
+        Self::WrittenDay,
     ];
 
     /// Each of them.
@@ -86,6 +89,7 @@ impl ScalarUDFImpl for ExactFunction {
             Self::Opaque => "opaque",
             Self::WholeDays => "whole_days",
             Self::WithinNanos => "within_nanos",
+            Self::WrittenDay => "written_day",
         }
     }
 
@@ -136,6 +140,7 @@ impl ScalarUDFImpl for ExactFunction {
             (Self::FloatKey, [value]) => each(value, canonical),
             (Self::WholeDays, [value]) => each(value, whole_days),
             (Self::WithinNanos, [value]) => each(value, within_nanos),
+            (Self::WrittenDay, [value]) => each(value, |texts| written_days(texts).map_err(to_engine)),
             (Self::Opaque, values) => Ok(values.first().cloned().unwrap_or(ScalarValue::Null.into())),
             _ => internal_err!("{} has the wrong number of arguments", self.name()),
         }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Cast, Expr, ExprSchemable, TryCast, cast, lit};
 use overhand_sdk::types::{is_uuid, parse_uuid};
 use overhand_sdk::{Error, type_name};
 
-use super::is_comparison;
+use super::{ExactFunction, is_comparison};
 use crate::error::to_engine;
 use crate::types::value_type;
 
@@ -46,12 +46,21 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
                     let in_micros = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
                     *field = field.as_ref().clone().with_data_type(in_micros).into();
                 }
+                (text, DataType::Date32) if may_have_a_time(text, schema) => {
+                    **value = ExactFunction::WrittenDay.call(vec![text.clone()]);
+                }
                 _ => return Ok(Transformed::no(expr)),
             }
         }
         _ => return Ok(Transformed::no(expr)),
     }
     Ok(Transformed::yes(expr))
+}
+
+fn may_have_a_time(text: &Expr, schema: &DFSchema) -> bool {
+    text.get_type(schema).is_ok_and(|own| value_type(&own).is_string())
+        && text_of(text).is_none_or(|text| text.contains(':'))
+        && !matches!(text, Expr::ScalarFunction(call) if call.func.inner().downcast_ref() == Some(&ExactFunction::WrittenDay))
 }
 
 fn is_literal(expr: &Expr) -> bool {

@@ -8,8 +8,6 @@ use overhand_sdk::{BatchStream, Error, Result};
 use overhand_streaming::internal::{Batch, Scanned};
 use tokio::sync::mpsc;
 
-use crate::error::copy_of;
-
 /// How far one reader of a shared scan may run ahead of another.
 const WAITING_BATCHES: usize = 2;
 
@@ -86,7 +84,7 @@ async fn broadcast(mut batches: BatchStream, senders: Vec<mpsc::Sender<Message>>
     while senders.iter().any(|sender| !sender.is_closed()) {
         let next = batches.next().await;
         for sender in &senders {
-            let copy = next.as_ref().map(|batch| batch.as_ref().cloned().map_err(copy_of));
+            let copy = next.as_ref().map(|batch| batch.as_ref().cloned().map_err(Error::duplicate));
             // The others may still want it.
             let _ = sender.send(copy).await;
         }

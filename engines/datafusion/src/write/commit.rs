@@ -23,7 +23,7 @@ use super::progress::{Phase, WriteProgress};
 use super::stage::Staged;
 use super::{Destination, StageExec, properties};
 use crate::background::TASKS;
-use crate::error::{copy_of, describe, to_engine};
+use crate::error::{describe, to_engine};
 use crate::scan::{Invalidator, ScanExec};
 
 /// Begins a write, runs the plan that stages its rows, and commits. It gives their count.
@@ -93,7 +93,7 @@ impl CommitExec {
                     node.downcast_ref::<ScanExec>().inspect(|scan| scan.invalidator().invalidate());
                     Ok(TreeNodeRecursion::Continue)
                 })?;
-                progress.set(location, Phase::Failed(copy_of(&error)));
+                progress.set(location, Phase::Failed(error.duplicate()));
                 // Callers match on the variants of DataFusion's own errors, but those cannot say that rows were left.
                 Err(query_error.filter(|_| sink.is_atomic()).unwrap_or_else(|| to_engine(error)))
             }

@@ -270,6 +270,7 @@ fn json_is_never_misread() {
         (r#"{"a":1}"#, "j ->> 'a' || 'y'", "parentheses"),
         (r#"{"a":[1]}"#, "j ->> '$.a[*]'", "json_elements"),
         ("{}", "named_struct('a', 1) ->> 'a'", "s.name"),
+        ("{}", "j -> '/a/0'", "write it as $.a"),
         ("{}", "json_valid(j, 'a')", "write it as json_valid(j)"),
     ] {
         let (passed, text) = of_json(json, expression);

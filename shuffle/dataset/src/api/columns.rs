@@ -52,6 +52,14 @@ impl Dataset {
             let (from, to) = (overhand_sdk::types::type_name_of(from), type_name(&to));
             return Err(Error::invalid_argument(format!("cannot cast `{column}` from {from} to {to}")));
         }
+        if (from.data_type().is_numeric() && to.is_temporal())
+            || (from.data_type().is_temporal() && to.is_numeric())
+        {
+            return Err(Error::invalid_argument(format!(
+                "a cast of `{column}` would have to guess the unit of time"
+            ))
+            .with_hint("in SQL, use to_timestamp_seconds, to_timestamp_millis or to_unixtime"));
+        }
         Ok(Self { plan: self.plan.with_column(NewColumn::Cast(Field::new(column, to, true)))?, ..self })
     }
 }

@@ -1,24 +1,23 @@
 //! A dataset for callers that are not async, or not Rust.
 
-use std::sync::LazyLock;
-
 use overhand_sdk::arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use overhand_sdk::arrow::error::ArrowError;
 use overhand_sdk::arrow::ffi_stream::FFI_ArrowArrayStream;
 use overhand_sdk::futures::StreamExt;
 use overhand_sdk::futures::executor::block_on;
-use overhand_sdk::{Error, ErrorKind, Result};
+use overhand_sdk::{Error, PerProcess, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::Dataset;
 
 /// A foreign caller has no runtime, and one of its own may be gone or blocked by the time that it reads.
 fn own_runtime() -> Result<&'static Handle> {
-    static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-        Builder::new_multi_thread().worker_threads(1).thread_name("overhand-export").enable_all().build()
-    });
-    let failed = |why| Error::new(ErrorKind::Io, format!("cannot start a thread: {why}"));
-    RUNTIME.as_ref().map(Runtime::handle).map_err(failed)
+    static RUNTIME: PerProcess<Runtime> = PerProcess::empty();
+    let start =
+        || Builder::new_multi_thread().worker_threads(1).thread_name("overhand-export").enable_all().build();
+    RUNTIME
+        .get_or_make(|| start().map_err(|why| Error::from(why).at("cannot start a thread")))
+        .map(Runtime::handle)
 }
 
 impl Dataset {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use overhand_sdk::arrow::array::{ArrayRef, RecordBatch};
 use overhand_sdk::arrow::compute::{CastOptions, cast_with_options};
-use overhand_sdk::arrow::datatypes::{Field, Schema};
+use overhand_sdk::arrow::datatypes::{DataType, Field, Schema};
+use overhand_sdk::types::written_days;
 use overhand_sdk::{Error, Projection, Result, column_index, type_name};
 use overhand_shuffle_storage::internal::Digest;
 
@@ -49,6 +50,14 @@ impl NewColumn {
             Self::Cast(field) => field,
         };
         let values = batch.column(column_index(batch.schema_ref(), field.name())?);
+        let is_text = match values.data_type() {
+            DataType::Dictionary(_, own) => own.is_string(),
+            own => own.is_string(),
+        };
+        let values = match field.data_type() {
+            DataType::Date32 if is_text => &written_days(values)?,
+            _ => values,
+        };
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         cast_with_options(values, field.data_type(), &strict).map_err(|why| {
             let (name, to) = (field.name(), type_name(field.data_type()));

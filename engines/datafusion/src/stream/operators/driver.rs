@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Operator, schema_of};
-use crate::error::{copy_of, from_engine};
+use crate::error::from_engine;
 use crate::stream::event_time::Clock;
 use crate::write::cast_to;
 
@@ -109,7 +109,7 @@ impl Driver {
             let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
             // Its readers must not take the end of its rows for the end of its work.
             if let Err(error) = &outcome {
-                context.send(Err(copy_of(error))).await;
+                context.send(Err(error.duplicate())).await;
             }
             outcome
         });
