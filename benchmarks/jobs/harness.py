@@ -59,7 +59,7 @@ def run(command, output):
     done = subprocess.run(measured, capture_output=True, text=True, check=True, cwd=WORK)
     *printed, figures = done.stdout.splitlines()
     seconds, peak_kib = figures.split()
-    files = output.rglob("*.parquet") if output.is_dir() else [output]
+    files = output.rglob("*.parquet") if output.is_dir() else filter(Path.exists, [output])
     size = sum(file.stat().st_size for file in files)
     return Run(float(seconds), int(peak_kib) >> 10, size / 2**20, "\n".join(printed))
 

@@ -1,11 +1,11 @@
-"""Lake tables beside deltalake, Polars and pyiceberg: a scan, a partitioned write, and planning among 10,000 files.
+"""Lake tables beside deltalake, Polars and pyiceberg: a scan, a load, a partitioned write, and planning among 10,000 files.
 
 The peers write the tables that are read. With a peer's name, a job and two paths, this file is that peer's process.
 """
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import deltalake
@@ -14,9 +14,9 @@ import pyarrow
 from harness import OVERHAND, WORK, Run, check, lineitem, overhand, remove, run
 from pyarrow import parquet
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.table import StaticTable
+from pyiceberg.table import DataScan, StaticTable
 
-ROUNDS = 3
+ROUNDS = 5
 PARTITION = "l_shipmode"
 MANY_FILES = 10_000
 
@@ -40,25 +40,33 @@ def write_pyiceberg(source: Path, table: Path) -> None:
     made.append(rows)
 
 
-def scan_deltalake(table: Path) -> int:
-    return sum(batch.num_rows for batch in deltalake.DeltaTable(table).to_pyarrow_dataset().to_batches())
+def query_deltalake(table: Path) -> pyarrow.RecordBatchReader:
+    return deltalake.QueryBuilder().register("t", deltalake.DeltaTable(table)).execute("SELECT * FROM t")
 
 
-def query_deltalake(table: Path) -> int:
-    batches = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(table)).execute("SELECT * FROM t")
+def scan_pyiceberg(table: Path) -> DataScan:
+    return StaticTable.from_metadata(str(max(table.glob("metadata/*.json")))).scan()
+
+
+def count(batches: Iterable[pyarrow.RecordBatch]) -> int:
     return sum(batch.num_rows for batch in batches)
 
 
-def scan_pyiceberg(table: Path) -> int:
-    return StaticTable.from_metadata(str(max(table.glob("metadata/*.json")))).scan().to_arrow().num_rows
-
-
 WRITERS = {"deltalake": write_deltalake, "Polars": write_polars, "pyiceberg": write_pyiceberg}
-SCANNERS: dict[str, Callable[[Path], int]] = {
-    "deltalake": scan_deltalake,
-    "deltalake in SQL": query_deltalake,
-    "Polars": lambda table: polars.scan_delta(str(table)).collect().height,
-    "pyiceberg": scan_pyiceberg,
+# A scan drops each batch, in whatever order they come. A load holds them all.
+READERS: dict[str, dict[str, Callable[[Path], int]]] = {
+    "scan": {
+        "deltalake": lambda table: count(deltalake.DeltaTable(table).to_pyarrow_dataset().to_batches()),
+        "deltalake in SQL": lambda table: count(query_deltalake(table)),
+        "Polars": lambda table: sum(map(len, polars.scan_delta(str(table)).collect_batches(maintain_order=False))),
+        "pyiceberg": lambda table: count(scan_pyiceberg(table).to_arrow_batch_reader()),
+    },
+    "load": {
+        "deltalake": lambda table: deltalake.DeltaTable(table).to_pyarrow_table().num_rows,
+        "deltalake in SQL": lambda table: query_deltalake(table).read_all().num_rows,
+        "Polars": lambda table: polars.scan_delta(str(table)).collect().height,
+        "pyiceberg": lambda table: scan_pyiceberg(table).to_arrow().num_rows,
+    },
 }
 
 
@@ -66,7 +74,7 @@ def as_peer(peer: str, job: str, source: str, output: str) -> None:
     started = time.perf_counter()
     if job == "write":
         WRITERS[peer](Path(source), Path(output))
-    elif SCANNERS[peer](Path(source)) != parquet.ParquetFile(lineitem()).metadata.num_rows:
+    elif READERS[job][peer](Path(source)) != parquet.ParquetFile(lineitem()).metadata.num_rows:
         sys.exit(f"{peer} has read another number of rows")
     print(time.perf_counter() - started)
 
@@ -78,7 +86,7 @@ def compare(label: str, job: str, ours: list[str | Path], peers: list[str], sour
         for peer, seconds in theirs.items():
             seconds.append(float(run([sys.executable, __file__, peer, job, source, output], output).printed))
         own.append(run(ours, output))
-    if job == "scan" and int(own[0].printed) != parquet.ParquetFile(lineitem()).metadata.num_rows:
+    if job != "write" and int(own[0].printed) != parquet.ParquetFile(lineitem()).metadata.num_rows:
         sys.exit("Overhand has read another number of rows")
     best, fastest = min(done.seconds for done in own), min(theirs.values(), key=min)
     ratios = [peer / done.seconds for peer, done in zip(fastest, own, strict=True)]
@@ -108,8 +116,9 @@ def main() -> None:
         check(copy, source)
         remove(table)
         WRITERS[writers[0]](source, table)
-        scanners = [name for name in SCANNERS if name.split()[0] in writers]
-        compare(kind, "scan", [OVERHAND.with_name("overhand-benchmarks-scan"), table], scanners, table, output)
+        for job, readers in READERS.items():
+            peers = [name for name in readers if name.split()[0] in writers]
+            compare(kind, job, [OVERHAND.with_name("overhand-benchmarks-scan"), job, table], peers, table, output)
         plan_among_many(kind, table, output)
     for path in (table, output, copy):
         remove(path)
