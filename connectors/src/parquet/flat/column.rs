@@ -17,6 +17,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::page::{DataPage, Values};
 use super::plain::{Layout, Picks, Plain, spread};
 use super::rows::Rows;
+use super::short_texts::ShortTexts;
 use crate::damage::damaged;
 use crate::parquet::meter::Metered;
 use crate::parquet::read_error;
@@ -65,6 +66,7 @@ pub(super) struct Column {
     dictionary_len: u32,
     /// The dictionary as an array. Numbers are looked up without it.
     entries: OnceCell<ArrayRef>,
+    short_texts: OnceCell<Option<ShortTexts>>,
     page: Option<DataPage>,
     page_rows: Range<u32>,
 }
@@ -104,6 +106,7 @@ impl Column {
             dictionary: None,
             dictionary_len: truths.as_ref().map_or(0, |truths| truths.len() as u32),
             entries: truths.map(OnceCell::from).unwrap_or_default(),
+            short_texts: OnceCell::new(),
             page: None,
             page_rows: 0..0,
         })
@@ -210,7 +213,13 @@ impl Column {
             (Decoded::Codes(codes), Some(dictionary)) if self.layout != Layout::Text => {
                 dictionary.look_up(codes.values(), codes.nulls().cloned(), &self.data_type)
             }
-            (Decoded::Codes(codes), _) => Ok(take(self.entries()?, &codes, None)?),
+            (Decoded::Codes(codes), _) => {
+                let entries = self.entries()?;
+                match self.short_texts.get_or_init(|| ShortTexts::of(entries)) {
+                    Some(short) if codes.null_count() == 0 => short.look_up(codes.values()),
+                    _ => Ok(take(entries, &codes, None)?),
+                }
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ mod page;
 mod plain;
 mod rows;
 mod runs;
+mod short_texts;
 mod terms;
 
 use std::collections::VecDeque;
