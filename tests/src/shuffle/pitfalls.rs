@@ -158,6 +158,27 @@ fn spilling_succeeds_while_others_hold_the_whole_budget() {
 }
 
 #[test]
+fn rows_in_order_or_nearly_so_come_out_as_a_stable_sort_gives_them() {
+    const ROWS: i64 = 30_000;
+    let shapes: [fn(i64) -> i64; 4] = [|_| 7, |row| row / 3, |row| row % (ROWS - 1), |row| ROWS - row];
+    for (key_of, refused) in shapes.into_iter().flat_map(|shape| [(shape, 0.0), (shape, 0.5)]) {
+        let rows_of = |rows: &[i64]| {
+            batch!(
+                "key" => Int64Array::from_iter_values(rows.iter().copied().map(key_of)),
+                "text" => StringArray::from_iter(rows.iter().map(|row| (row % 5 > 0).then(|| format!("{row:0>300}")))),
+            )
+        };
+        let mut rows = Vec::from_iter(0..ROWS);
+        let rig = Rig::new(by_key(&rows_of(&[]), 1).with_key_ordering(["key"]), 1, None);
+        rig.write(0, rows.chunks(10_000).map(rows_of)).unwrap();
+        let rig = rig.with_task(Stingy::task(refused, 1));
+        rows.sort_by_key(|row| key_of(*row));
+        assert!(lines(&rig.read(PartitionId(0)).unwrap()) == lines(&[rows_of(&rows)]));
+        assert_eq!(rig.task.metrics().read.spills.count > 0, refused > 0.0);
+    }
+}
+
+#[test]
 fn hundreds_of_spills_merge_in_passes_and_keep_their_order() {
     for (writer, serializer) in SETUPS {
         let dependency = by_key(&numbered(0..0), 1).with_serializer(serializer);

@@ -93,10 +93,22 @@ impl Sorter {
         Ok(())
     }
 
-    fn take_sorted(&mut self) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        let order =
-            UInt32Array::from(sorted_order(&std::mem::replace(&mut self.keys, self.encoder.no_rows())));
+    fn take_sorted(&mut self) -> Result<Batches> {
+        let keys = std::mem::replace(&mut self.keys, self.encoder.no_rows());
         let bytes: usize = self.column_bytes.iter_mut().map(std::mem::take).sum();
+        let (normalized, task, rows) = (self.normalized.clone(), self.spiller.task.clone(), keys.num_rows());
+        let step = (BLOCK_BYTES * rows / bytes.max(1)).clamp(1, BATCH_ROWS);
+        // Rows that are in order need no copy, unless their batches are small. A partitioned write often has one key.
+        if rows >= self.batches.len() * step / 4 && keys.iter().is_sorted() {
+            let cut = move |batch: RecordBatch| {
+                let rows = batch.num_rows();
+                (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
+            };
+            let batches = std::mem::take(&mut self.batches).into_iter().flat_map(cut);
+            return Ok(Box::new(batches.map(move |batch| task.check_cancelled().map(|()| batch))));
+        }
+        let order = UInt32Array::from(sorted_order(&keys));
+        drop(keys);
         let mut pieces: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.normalized.fields().len()];
         for batch in self.batches.drain(..) {
             pieces.iter_mut().zip(batch.columns()).for_each(|(pieces, column)| pieces.push(column.clone()));
@@ -104,14 +116,12 @@ impl Sorter {
         let join = |pieces: Vec<ArrayRef>| concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>());
         let columns: Vec<_> =
             pieces.into_iter().filter(|pieces| !pieces.is_empty()).map(join).collect::<Result<_, _>>()?;
-        let (normalized, task, rows) = (self.normalized.clone(), self.spiller.task.clone(), order.len());
-        let step = (BLOCK_BYTES * rows / bytes.max(1)).clamp(1, BATCH_ROWS);
-        Ok((0..rows).step_by(step).map(move |start| {
+        Ok(Box::new((0..rows).step_by(step).map(move |start| {
             task.check_cancelled()?;
             let order = order.slice(start, step.min(rows - start));
             let columns = columns.iter().map(|column| take(column, &order, None));
             batch_of(&normalized, columns.collect::<Result<_, _>>()?, order.len())
-        }))
+        })))
     }
 
     pub(super) fn finish(mut self) -> Result<Batches> {
