@@ -9,6 +9,7 @@ mod runtime;
 mod schema;
 mod session;
 mod shuffle;
+mod slack;
 mod source;
 mod stream;
 mod table;

@@ -11,6 +11,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
 use crate::errors::Raise;
+use crate::slack::Slack;
 
 pub(crate) const TICK: Duration = Duration::from_millis(50);
 /// Planning SQL recurses. Only what is used takes memory.
@@ -103,6 +104,7 @@ impl<T: Send + 'static> Running<T> {
 
     /// Calls `tick` now and then. The outer error is what that or a signal's handler has raised.
     pub(crate) fn wait(&self, py: Python<'_>, tick: Option<&Bound<'_, PyAny>>) -> PyResult<Result<T>> {
+        let mut slack = Slack::default();
         loop {
             match py.detach(|| lock(&self.outcome).recv_timeout(TICK)) {
                 Ok(outcome) => return Ok(outcome),
@@ -111,6 +113,7 @@ impl<T: Send + 'static> Running<T> {
                 }
                 Err(RecvTimeoutError::Timeout) => py.check_signals()?,
             }
+            py.detach(|| slack.trim());
             tick.map(Bound::call0).transpose()?;
         }
     }

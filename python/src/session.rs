@@ -15,6 +15,7 @@ use crate::dataset::Dataset;
 use crate::errors::Raise;
 use crate::runtime::{Owned, run};
 use crate::schema::Schema;
+use crate::slack::note_budget;
 use crate::source::Source;
 use crate::stream::{Stream, Streaming, duration};
 use crate::table::Table;
@@ -92,8 +93,9 @@ impl Session {
         scratch: Vec<PathBuf>,
         history: Option<PathBuf>,
     ) -> PyResult<Self> {
-        let mut builder =
-            overhand_shuffle::Session::builder(overhand_cli::registry()).memory(bytes(memory).raise()?);
+        let memory = bytes(memory).raise()?;
+        note_budget(memory);
+        let mut builder = overhand_shuffle::Session::builder(overhand_cli::registry()).memory(memory);
         if !scratch.is_empty() {
             builder = builder.scratch(scratch);
         }

@@ -31,15 +31,21 @@ fn watch(budget: u64) {
         if resident > budget / 2 {
             refuse_huge_pages();
         }
-        if resident > budget - budget / 4 {
-            // SAFETY: any thread may call it. It returns only pages that are free.
-            unsafe { mi_collect(true) };
-        }
+        collect_if_near(resident, budget);
         std::thread::sleep(WATCH_INTERVAL);
     }
 }
 
-fn resident_bytes() -> Option<u64> {
+/// Returns freed pages to the system, if a job that has `taken` so many bytes is near its budget.
+pub fn collect_if_near(taken: u64, budget: u64) {
+    if taken > budget - budget / 4 {
+        // SAFETY: any thread may call it. It returns only pages that are free.
+        unsafe { mi_collect(true) };
+    }
+}
+
+/// Of this process.
+pub fn resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"))?;
     kib.parse().ok().map(|kib: u64| kib << 10)

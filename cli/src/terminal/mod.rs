@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use overhand_sdk::{CommitOutcome, Error, ErrorKind, Result};
 use tokio::runtime::Builder;
 
-pub use allocator::suit_allocator_to;
+pub use allocator::{collect_if_near, resident_bytes, suit_allocator_to};
 pub use input::StandardInput;
 pub use layout::{cells, counted, lay_out};
 pub(crate) use output::squeezed_table;
