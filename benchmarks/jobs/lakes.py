@@ -3,6 +3,7 @@
 The peers write the tables that are read. With a peer's name, a job and two paths, this file is that peer's process.
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -76,7 +77,9 @@ def as_peer(peer: str, job: str, source: str, output: str) -> None:
         WRITERS[peer](Path(source), Path(output))
     elif READERS[job][peer](Path(source)) != parquet.ParquetFile(lineitem()).metadata.num_rows:
         sys.exit(f"{peer} has read another number of rows")
-    print(time.perf_counter() - started)
+    print(time.perf_counter() - started, flush=True)
+    # deltalake with pyarrow sometimes aborts while Python shuts down.
+    os._exit(0)
 
 
 def compare(label: str, job: str, ours: list[str | Path], peers: list[str], source: Path, output: Path) -> None:
