@@ -81,7 +81,7 @@ pub use self::parquet::Parquet;
 pub use self::redis::Redis;
 #[cfg(feature = "cassandra")]
 pub use cassandra::Cassandra;
-#[cfg(feature = "parquet")]
+#[cfg(any(feature = "_text", feature = "ipc", feature = "parquet"))]
 #[doc(hidden)]
 pub use columns::metadata::to_write as schema_to_write;
 #[cfg(feature = "delta")]
