@@ -72,10 +72,11 @@ READERS: dict[str, dict[str, Callable[[Path], int]]] = {
 
 
 def as_peer(peer: str, job: str, source: str, output: str) -> None:
+    rows = parquet.ParquetFile(lineitem()).metadata.num_rows
     started = time.perf_counter()
     if job == "write":
         WRITERS[peer](Path(source), Path(output))
-    elif READERS[job][peer](Path(source)) != parquet.ParquetFile(lineitem()).metadata.num_rows:
+    elif READERS[job][peer](Path(source)) != rows:
         sys.exit(f"{peer} has read another number of rows")
     print(time.perf_counter() - started, flush=True)
     # deltalake with pyarrow sometimes aborts while Python shuts down.
